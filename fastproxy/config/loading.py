@@ -1,0 +1,56 @@
+"""A configuration file to a checked configuration."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fastproxy.config.advice import find_warnings
+from fastproxy.config.problems import InvalidConfig, Problem
+from fastproxy.config.schema import Config
+from fastproxy.config.validation import validate
+from fastproxy.config.yamltree import Tree
+
+MAX_FILE_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class LoadedFile:
+    config: Config
+    warnings: list[Problem]
+
+
+def load_file(path: Path) -> LoadedFile:
+    """Raises `InvalidConfig` with every error that the file has."""
+    try:
+        return load_text(read_text(path), path.absolute().parent)
+    except InvalidConfig as invalid:
+        raise InvalidConfig(invalid.problems, str(path)) from None
+
+
+def load_text(text: str, folder: Path) -> LoadedFile:
+    """`folder` is where relative paths in the text start from."""
+    tree = Tree(text)
+
+    def with_lines(problems: list[Problem]) -> list[Problem]:
+        return [replace(problem, line=tree.line_of(problem.location)) for problem in problems]
+
+    try:
+        config = validate(tree.value, folder)
+    except InvalidConfig as invalid:
+        raise InvalidConfig(tree.problems + with_lines(invalid.problems)) from None
+    if tree.problems:
+        raise InvalidConfig(tree.problems)
+    return LoadedFile(config, with_lines(find_warnings(config)))
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise InvalidConfig([Problem((), f"is larger than {MAX_FILE_BYTES >> 20} MiB")])
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise InvalidConfig([Problem((), f"can't be read: {error.strerror}")]) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidConfig([Problem((), "is not UTF-8; save it as UTF-8", line)]) from None

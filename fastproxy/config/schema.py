@@ -1,0 +1,221 @@
+"""Every field of the configuration, with its default. docs/configuration.md explains them."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    field_validator,
+    model_validator,
+)
+
+from fastproxy.config.values import (
+    BaseUrl,
+    Count,
+    FilePath,
+    JsonValue,
+    Name,
+    Positive,
+    Secret,
+    Section,
+    Text,
+    Variable,
+    Weight,
+    checked_url,
+    secret_from,
+)
+
+Document = dict[str, Any]
+
+_FRAMING_HEADERS = {
+    "accept-encoding",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "expect",
+    "transfer-encoding",
+    "upgrade",
+}
+_CREDENTIAL_NAME = re.compile(r"(^|[-_])(authorization|(api)?key|token|secret|password)$", re.I)
+_NEVER_STORED = "secrets are never stored; write {env: NAME} or {file: PATH}"
+
+# Tags in angle brackets are left out of the paths in error messages.
+TextOrSecret = Annotated[
+    Annotated[Text, Tag("<text>")] | Annotated[Secret, Tag("<secret>")],
+    Discriminator(lambda value: "<secret>" if isinstance(value, dict | Secret) else "<text>"),
+]
+
+
+def _editable_param(name: str) -> str:
+    if name.casefold() in ("model", "stream"):
+        raise ValueError(f"`{name}` is the gateway's to decide")
+    return name
+
+
+Param = Annotated[Name, AfterValidator(_editable_param)]
+
+
+def shorthand_for(key: str) -> BeforeValidator:
+    """Lets a bare name stand for `{key: name}`."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
+
+
+class Timeouts(Section):
+    connect_ms: Positive = 5000
+    first_token_ms: Positive = 300_000
+    idle_ms: Positive = 300_000
+    total_ms: Positive = 3_600_000
+    heartbeat_ms: Positive = 15_000
+
+    def overridden_by(self, other: "Timeouts") -> "Timeouts":
+        return self.model_copy(update=other.model_dump(exclude_unset=True))
+
+
+class ProviderKey(Secret):
+    weight: Weight = 1
+
+
+class Provider(Section):
+    base_url: BaseUrl
+    kind: Literal["openai", "azure"] = "openai"
+    enabled: bool = True
+    local: bool = False
+    api_key_env: Variable | None = None
+    api_key_file: FilePath | None = None
+    keys: list[ProviderKey] = Field(default=[], max_length=64)
+    headers: dict[Name, TextOrSecret] = {}
+    query: dict[Name, TextOrSecret] = {}
+    ca_file: FilePath | None = None
+    proxy: TextOrSecret | None = None
+    timeouts: Timeouts = Timeouts()
+    strip_params: list[Param] = []
+    allow_params: list[Param] = []
+
+    @field_validator("keys", mode="before")
+    @classmethod
+    def _no_literal_keys(cls, keys: Any) -> Any:
+        if isinstance(keys, list) and any(isinstance(key, str) for key in keys):
+            raise ValueError(_NEVER_STORED)
+        return keys
+
+    @field_validator("headers", "query")
+    @classmethod
+    def _no_literal_credentials(cls, values: dict[str, str | Secret]) -> dict[str, str | Secret]:
+        for name, value in values.items():
+            if isinstance(value, str) and _CREDENTIAL_NAME.search(name):
+                raise ValueError(f"`{name}` holds a credential, and {_NEVER_STORED}")
+        return values
+
+    @field_validator("headers")
+    @classmethod
+    def _sendable_headers(cls, headers: dict[str, str | Secret]) -> dict[str, str | Secret]:
+        for name in headers:
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise ValueError(f"`{name}` is not a valid header name")
+            if name.lower() in _FRAMING_HEADERS:
+                raise ValueError(f"`{name}` is set by the gateway")
+        return headers
+
+    @field_validator("proxy")
+    @classmethod
+    def _plain_proxy(cls, proxy: str | Secret | None) -> str | Secret | None:
+        if isinstance(proxy, str) and "@" in checked_url(proxy, ("http",)):
+            raise ValueError(f"holds a password, and {_NEVER_STORED}")
+        return proxy
+
+    @model_validator(mode="after")
+    def _one_key_source(self) -> Self:
+        if sum(map(bool, (self.api_key_env, self.api_key_file, self.keys))) > 1:
+            raise ValueError("takes only one of `api_key_env`, `api_key_file` and `keys`")
+        return self
+
+    @property
+    def weighted_keys(self) -> list[tuple[Secret, float]]:
+        single = secret_from(self.api_key_env, self.api_key_file)
+        return [(single, 1)] if single else [(key, key.weight) for key in self.keys]
+
+
+class Backend(Section):
+    provider: Name
+    model: Name | None = None
+
+
+class Model(Section):
+    backends: list[Annotated[Backend, shorthand_for("provider")]] = Field(min_length=1)
+    model: Name | None = None
+    context: Positive | None = None
+    strip_params: list[Param] = []
+    set_params: dict[Param, JsonValue] = {}
+
+
+class FrontendModel(Section):
+    fallback: list[Name] = []
+
+
+class Role(Section):
+    models: list[Name] = []
+    frontend_models: list[Name] | None = None
+    direct: bool = True
+
+
+class Principal(Section):
+    roles: list[Name] = []
+    key_env: Variable | None = None
+    key_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _one_key_source(self) -> Self:
+        if self.key_env and self.key_file:
+            raise ValueError("takes only one of `key_env` and `key_file`")
+        return self
+
+    @property
+    def key(self) -> Secret | None:
+        return secret_from(self.key_env, self.key_file)
+
+
+def _origin(origin: str) -> str:
+    if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[!-.0-~]+/?", origin, re.I):
+        raise ValueError('must be "*" or an origin such as https://app.example.com')
+    return origin.rstrip("/").lower()
+
+
+class Cors(Section):
+    origins: list[Annotated[str, AfterValidator(_origin)]] = []
+
+
+class Retry(Section):
+    max_retries: Count = 1
+    max_backends: Positive = 3
+    backoff_initial_ms: Count = 100
+    backoff_max_ms: Count = 2000
+
+
+class Limits(Section):
+    max_request_bytes: Positive = 64 * 2**20
+    max_response_bytes: Positive = 128 * 2**20
+    max_open_requests: Positive = 20_000
+
+
+class Config(Section):
+    anonymous: bool = False
+    cors: Cors = Cors()
+    default_model: Name | None = None
+    providers: dict[Name, Provider] = {}
+    models: dict[Name, Model] = {}
+    frontend_models: dict[Name, FrontendModel] = {}
+    aliases: dict[Name, Name] = {}
+    roles: dict[Name, Role] = {}
+    principals: dict[Name, Principal] = {}
+    retry: Retry = Retry()
+    timeouts: Timeouts = Timeouts()
+    limits: Limits = Limits()
+
+    def document(self) -> Document:
+        """What was written, as plain values: the form that is stored."""
+        return self.model_dump(mode="json", exclude_unset=True)

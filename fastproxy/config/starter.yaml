@@ -1,0 +1,23 @@
+# Check this file with `fastproxy check FILE` and run it with `fastproxy serve -c FILE`.
+
+# A provider is one upstream address with its credentials.
+providers:
+  engine: {base_url: "http://127.0.0.1:8000/v1", local: true}   # vLLM, SGLang, llama.cpp, ...
+  openai: {base_url: "https://api.openai.com/v1", api_key_env: OPENAI_API_KEY}
+
+# A model is served by one or more providers. `model` is the upstream's name for it.
+models:
+  in-house: {backends: [engine], model: Qwen/Qwen3-32B}
+  hosted: {backends: [openai], model: gpt-4.1-mini}
+
+# A frontend model is a name for clients to ask for. Its fallback is tried in order.
+frontend_models:
+  chat:
+    fallback: [in-house, hosted]
+
+# Roles grant models to principals. Mint a key with `fastproxy keys create app`.
+# To check no keys at all, replace both sections with `anonymous: true`.
+roles:
+  everything: {models: ["*"]}
+principals:
+  app: {roles: [everything]}

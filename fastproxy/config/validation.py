@@ -1,0 +1,124 @@
+"""Plain values to a `Config`, or to all of their errors at once."""
+
+import copy
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from fastproxy.config.problems import InvalidConfig, Location, Problem, suggestion
+from fastproxy.config.references import find_broken_references
+from fastproxy.config.schema import Config
+
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "must be a mapping",
+    "dict_type": "must be a mapping",
+    "list_type": "must be a list",
+    "string_type": "must be text",
+    "string_too_short": "must not be empty",
+    "too_short": "must not be empty",
+    "int_parsing": "must be a whole number",
+    "int_type": "must be a whole number",
+    "int_from_float": "must be a whole number",
+    "float_parsing": "must be a number",
+    "float_type": "must be a number",
+    "bool_parsing": "must be true or false",
+    "bool_type": "must be true or false",
+}
+
+
+def validate(document: Any, folder: Path) -> Config:
+    if not isinstance(document, dict):
+        raise InvalidConfig([Problem((), "must be a mapping of sections, such as `providers:`")])
+    context = {"folder": str(folder)}
+    problems = []
+    try:
+        config = Config.model_validate(document, context=context)
+    except ValidationError as failure:
+        problems = [explain(error) for error in failure.errors()]
+        config = Config.model_validate(_sound_part(document, failure.errors()), context=context)
+    problems += find_broken_references(config, document)
+    if problems:
+        raise InvalidConfig(problems)
+    return config
+
+
+def explain(error: ErrorDetails) -> Problem:
+    location = _location(error)
+    if error["type"] == "extra_forbidden":
+        return Problem(location, _unknown_key(location))
+    if error["type"] == "literal_error":
+        choices = error["ctx"]["expected"].replace("'", "")
+        nearest = suggestion(str(error["input"]), choices.replace(" or ", ", ").split(", "))
+        return Problem(location, f"must be {choices}{nearest}")
+    message = error["msg"].removeprefix("Value error, ")
+    for subject in ("Input", "String", "List"):
+        message = message.replace(f"{subject} should", "must")
+    return Problem(location, _PLAIN_WORDS.get(error["type"], message))
+
+
+def _location(error: ErrorDetails) -> Location:
+    return tuple(step for step in error["loc"] if step not in ("[key]", "<text>", "<secret>"))
+
+
+def _unknown_key(location: Location) -> str:
+    key = str(location[-1])
+    valid = _keys_at(location[:-1])
+    if f"{key}_env" in valid:
+        return f"secrets are never stored; use `{key}_env` or `{key}_file`"
+    return "unknown key" + (suggestion(key, valid) or f"; the keys here are {', '.join(valid)}")
+
+
+def _keys_at(location: Location) -> list[str]:
+    node = _schema()
+    for step in location:
+        node = _container(node)
+        node = (
+            node.get("properties", {}).get(step)
+            or node.get("items")
+            or node["additionalProperties"]
+        )
+    return list(_container(node).get("properties", ()))
+
+
+def _container(node: dict[str, Any]) -> dict[str, Any]:
+    """Follows references and unions to the choice that is a mapping or a list."""
+    for choice in node.get("anyOf") or node.get("oneOf") or [node]:
+        if "$ref" in choice:
+            return _container(_schema()["$defs"][choice["$ref"].rpartition("/")[2]])
+        if choice.get("type") in ("object", "array"):
+            found: dict[str, Any] = choice
+            return found
+        if "oneOf" in choice:
+            return _container(choice)
+    return {}
+
+
+@cache
+def _schema() -> dict[str, Any]:
+    return Config.model_json_schema()
+
+
+def _sound_part(document: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
+    """The document less its faulty entries, so that the names in the rest can still be checked."""
+    sound = copy.deepcopy(document)
+    while errors:
+        for error in errors:
+            location = _location(error)
+            *parents, last = location if error["type"] == "extra_forbidden" else location[:2]
+            try:
+                holder: Any = sound
+                for step in parents:
+                    holder = holder[step]
+                del holder[last]
+            except KeyError:
+                continue  # An earlier error has already taken it away.
+        try:
+            Config.model_validate(sound)
+            errors = []
+        except ValidationError as failure:
+            errors = failure.errors()
+    return sound
