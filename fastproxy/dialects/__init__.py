@@ -1,0 +1,1 @@
+"""What requests, answers and streams look like on the wire. Pure."""

@@ -1,0 +1,47 @@
+"""What JSON and form bodies have in common: the fields that the gateway reads and edits."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from fastproxy.errors import Refusal
+
+OUT_OF_SIGHT_FIELDS = frozenset({"models", "background", "conversation"})
+"""These would route or spend where the gateway can't see it."""
+
+READ_FIELDS = OUT_OF_SIGHT_FIELDS | {"model", "stream", "stream_format", "n"}
+
+
+@dataclass(frozen=True, slots=True)
+class Edits:
+    """What changes in a body on its way to one backend."""
+
+    model: str
+    model_json: Any
+    removed: frozenset[str]
+    """Case-folded. It covers the names in `added` too."""
+    added: dict[str, Any]
+
+
+class Body(Protocol):
+    model: str | None
+    stream: bool
+    content_type: bytes
+
+    def get(self, field: str) -> Any:
+        """A top-level field's value, or None."""
+
+    def encode(self, edits: Edits) -> bytes: ...
+
+
+def refuse_other_spellings(fields: Iterable[str]) -> None:
+    """Go servers match field names in any case, so they could read what the gateway did not."""
+    for field in fields:
+        folded = field.casefold()
+        if folded != field and folded in READ_FIELDS:
+            message = f"the field `{field}` must be spelt `{folded}`"
+            raise Refusal(400, "ambiguous_field", message, param=field)
+
+
+def wrong_type(field: str, expected: str) -> Refusal:
+    return Refusal(400, "invalid_field", f"`{field}` must be {expected}", param=field)

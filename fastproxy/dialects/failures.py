@@ -1,0 +1,79 @@
+"""Error bodies: writing the gateway's own, and reading an upstream's."""
+
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import orjson
+
+from fastproxy.errors import Refusal
+
+LONGEST_REST_SECONDS = 3600.0
+
+_TYPES = {
+    401: "authentication_error",
+    402: "insufficient_quota",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+}
+_UNKNOWN_MODEL = re.compile(
+    rb"model_not_found|DeploymentNotFound|(unknown|no such) model"
+    rb"|\bmodels?\b.{0,300}?(not found|not exist)",
+    re.I,
+)
+
+opens_with_error = re.compile(rb'\s*\{\s*"error"\s*:\s*(?:\{\s*"|"[^"])').match
+"""Some providers answer 200 and put the failure in the body."""
+
+
+def refusal_body(refusal: Refusal) -> bytes:
+    general = "invalid_request_error" if refusal.status < 500 else "api_error"
+    error = {
+        "message": refusal.message,
+        "type": _TYPES.get(refusal.status, general),
+        "param": refusal.param,
+        "code": refusal.code,
+    }
+    return orjson.dumps({"error": error})
+
+
+def nested_error(body: bytes) -> dict[str, Any]:
+    """Any upstream's error body as `{"error": {...}}`, the only form SDKs raise on in a stream."""
+    try:
+        document = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        document = None
+    error = (document.get("error") or document) if isinstance(document, dict) else None
+    if not error or not isinstance(error, dict):
+        message = error if isinstance(error, str) else body[:2000].decode(errors="replace")
+        error = {"message": message or "the upstream failed", "type": "api_error"}
+    return {"error": error}
+
+
+def status_of(error: Mapping[str, Any]) -> int:
+    """The status that an error sent under a 200 should have had."""
+    code = str(error["error"].get("code"))
+    return int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else 502
+
+
+def names_unknown_model(body: bytes) -> bool:
+    """Whether a 404 is about the model, and not about the path."""
+    return _UNKNOWN_MODEL.search(body, 0, 4096) is not None
+
+
+def retry_after_seconds(headers: Mapping[bytes, bytes]) -> float:
+    """How long the upstream asks to be left alone; 0 if it does not say."""
+    text = headers.get(b"retry-after", b"").decode("latin-1")
+    try:
+        if milliseconds := headers.get(b"retry-after-ms"):
+            seconds = float(milliseconds) / 1000
+        elif "," in text:
+            seconds = parsedate_to_datetime(text).timestamp() - time.time()
+        else:
+            seconds = float(text)
+    except (ValueError, OverflowError):
+        return 0.0
+    return min(seconds, LONGEST_REST_SECONDS) if seconds > 0 else 0.0

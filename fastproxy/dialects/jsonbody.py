@@ -1,0 +1,91 @@
+"""A JSON request, split at its top level only, so that everything below travels byte for byte."""
+
+from typing import Any
+
+import msgspec
+import orjson
+from msgspec import Raw
+
+from fastproxy.dialects.body import READ_FIELDS, Edits, refuse_other_spellings, wrong_type
+from fastproxy.errors import Refusal
+
+MAX_FIELDS = 1000
+
+_split = msgspec.json.Decoder(dict[str, Raw]).decode
+_join = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_decode_name = msgspec.json.Decoder(str | None).decode
+_decode_flag = msgspec.json.Decoder(bool | None).decode
+
+# A body made of these alone, as most are, needs no search for other spellings.
+_COMMON_FIELDS = """
+    messages prompt input temperature top_p top_k seed stop user metadata tools tool_choice
+    max_tokens max_completion_tokens stream_options response_format parallel_tool_calls store
+    frequency_penalty presence_penalty logprobs reasoning_effort encoding_format
+"""
+_all_familiar = READ_FIELDS.union(_COMMON_FIELDS.split()).issuperset
+
+
+def raw_json(value: Any) -> Raw:
+    return Raw(orjson.dumps(value))
+
+
+class JsonBody:
+    """Of a repeated field only the last is kept, so the upstream sees what the gateway saw."""
+
+    __slots__ = ("_familiar", "fields", "model", "stream")
+
+    content_type = b"application/json"
+
+    def __init__(self, data: bytes) -> None:
+        try:
+            if not data.isascii():
+                data.decode()  # Splitting skips over strings without checking their encoding.
+            fields = self.fields = _split(data)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Refusal(400, "invalid_json", f"the body {_cause(data, error)}") from None
+        self._familiar = _all_familiar(fields)
+        if not self._familiar:
+            if len(fields) > MAX_FIELDS:
+                raise Refusal(400, "too_many_fields", f"the body has over {MAX_FIELDS} fields")
+            refuse_other_spellings(fields)
+        try:
+            self.model: str | None = _decode_name(fields["model"]) if "model" in fields else None
+        except msgspec.DecodeError:
+            raise wrong_type("model", "a string") from None
+        try:
+            self.stream: bool = "stream" in fields and _decode_flag(fields["stream"]) is True
+        except msgspec.DecodeError:
+            raise wrong_type("stream", "true or false") from None
+
+    def get(self, field: str) -> Any:
+        raw = self.fields.get(field)
+        try:
+            return None if raw is None else _decode(raw)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise wrong_type(field, f"readable ({error})") from None
+
+    def encode(self, edits: Edits) -> bytes:
+        fields = self.fields
+        fields["model"] = edits.model_json
+        if not (self._familiar and edits.removed.isdisjoint(fields)):
+            fields = {k: v for k, v in fields.items() if k.casefold() not in edits.removed}
+        return _join(fields | edits.added if edits.added else fields)
+
+
+def _cause(data: bytes, error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "is nested too deeply"
+    if isinstance(error, UnicodeDecodeError):
+        return "is not valid UTF-8"
+    if isinstance(error, msgspec.ValidationError):
+        return "must be a JSON object"
+    if not data:
+        return "is empty; it must be a JSON object"
+    try:
+        orjson.loads(data)  # Its messages tell more causes apart.
+    except orjson.JSONDecodeError as precise:
+        if precise.doc.startswith(("NaN", "Infinity", "-Infinity"), precise.pos):
+            return f"is not valid JSON: NaN and Infinity are not numbers (char {precise.pos})"
+        return f"is not valid JSON: {precise}"
+    return f"is not valid JSON: {error}"

@@ -1,0 +1,190 @@
+"""One HTTP/1.1 connection, which carries one exchange at a time."""
+
+import asyncio
+import zlib
+from collections.abc import Callable
+from typing import cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from fastproxy.dialects.inflate import INFLATABLE, Inflater
+from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
+
+MAX_HEAD_BYTES = 256 * 1024
+
+Headers = dict[bytes, bytes]
+Sink = Callable[[bytes], None]
+Divert = Callable[[int, Headers], Sink | None]
+Answer = tuple[int, Headers, bytes]
+"""Status, headers with lower-case names, and the inflated body unless a sink took it."""
+
+
+class IdleConnections(dict["Connection", bool]):
+    """Newest last. The value says whether a sweep has already seen the connection idle."""
+
+    retired = False
+
+
+class Connection(asyncio.Protocol):
+    """Joins `idle` after a complete exchange, and only then."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, idle: IdleConnections) -> None:
+        self._new_future = loop.create_future
+        self._idle = idle
+        self._reused = False
+        self._waiter: asyncio.Future[Answer] | None = None
+        # httptools appends here without entering Python, and a read reaches the sink in one piece.
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append
+        self._parser: HttpResponseParser | None = HttpResponseParser(self)
+        self._body: list[bytes] = []
+        self._sink: Sink = self._body.append
+        self._divert: Divert | None = None
+        self._inflater: Inflater | None = None
+        self._headers: Headers = {}
+        self._status = self._room = self._head_bytes = 0
+        self._complete = self._keep_alive = False
+
+    def send(
+        self, head: bytes, body: bytes, max_bytes: int, divert: Divert | None
+    ) -> asyncio.Future[Answer]:
+        """Starts an exchange. The future resolves when the answer has ended.
+
+        `divert` sees the answer's head, and may return a sink that takes the body as it arrives.
+        An exception from the sink fails the exchange. Whoever cancels the future or fails it
+        must then call `abandon`.
+        """
+        waiter = self._waiter = self._new_future()
+        self._room = max_bytes
+        self._divert = divert
+        self._status = self._head_bytes = 0
+        self._complete = False
+        if self._transport.is_closing():
+            self.connection_lost(None)
+        else:
+            self._transport.writelines((head, body))
+        return waiter
+
+    def abandon(self, exchange: asyncio.Future[Answer]) -> None:
+        """Harmless if the exchange has ended, though the connection may be another's by now."""
+        if self._waiter is exchange:
+            self.abort()
+
+    def abort(self, error: Exception | None = None) -> None:
+        """Closes the connection at once. An exchange that is still awaited fails with `error`."""
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_exception(error or UpstreamError("was cut off"))
+        self._idle.pop(self, None)
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._waiter is None or self._waiter.done() or self._parser is None:
+            self.abort()  # Nobody is listening, so what follows would go to the wrong request.
+            return
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade) as error:
+            self._keep_alive = False
+            if not self._complete:
+                cause = error.__context__
+                if not isinstance(cause, UpstreamError):
+                    cause = UpstreamError("sent malformed HTTP")
+                self.abort(cause)
+                return
+        if pieces := self._pieces:
+            piece = b"".join(pieces)
+            pieces.clear()
+            try:
+                if self._inflater is not None:
+                    piece = self._inflate(self._inflater, piece)
+                self._room -= len(piece)
+                if self._room < 0:
+                    raise TooLarge("sent more than limits.max_response_bytes")
+                self._sink(piece)
+            except Exception as error:
+                self.abort(error)
+                return
+        elif not self._status:
+            self._head_bytes += len(data)
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self.abort(UpstreamError("sent headers without end"))
+        if self._complete:
+            self._finish()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._keep_alive = False
+        if not (self._status or self._head_bytes):
+            kind = ClosedOnReuse if self._reused else UpstreamError
+            self.abort(kind("closed the connection without answering"))
+        elif self._status and exc is None and not self._is_framed():
+            self._finish()
+        else:
+            self.abort(UpstreamError("closed the connection in the middle of its answer"))
+        # Break the reference cycles now: the collector runs seldom in a worker.
+        self._parser = self._divert = None
+        self._sink = self._body.append
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise UpstreamError("sent a second answer")
+        self._headers = {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        assert self._parser is not None
+        status = self._parser.get_status_code()
+        if status < 200:
+            return
+        self._status = status
+        self._keep_alive = self._parser.should_keep_alive()
+        if b"content-encoding" in self._headers:
+            encoding = self._headers[b"content-encoding"].decode("latin-1").strip().lower()
+            if encoding in INFLATABLE:
+                self._inflater = Inflater()
+            elif encoding not in ("", "identity"):
+                raise UpstreamError("used a content encoding that was not offered")
+        if self._divert is not None:
+            self._sink = self._divert(status, self._headers) or self._sink
+
+    def on_message_complete(self) -> None:
+        self._complete = self._status != 0
+
+    def _is_framed(self) -> bool:
+        """An answer with neither header ends where its connection does (RFC 9112, 6.3)."""
+        return b"content-length" in self._headers or b"transfer-encoding" in self._headers
+
+    def _inflate(self, inflater: Inflater, piece: bytes) -> bytes:
+        try:
+            return inflater.feed(piece, self._room)
+        except zlib.error:
+            raise UpstreamError("sent a damaged compressed body") from None
+
+    def _finish(self) -> None:
+        if self._inflater is not None:
+            if not self._inflater.complete:
+                self.abort(UpstreamError("cut its compressed body short"))
+                return
+            self._inflater = None
+        waiter, self._waiter = self._waiter, None
+        if waiter is None or waiter.done():
+            self.abort()
+            return
+        waiter.set_result((self._status, self._headers, b"".join(self._body)))
+        self._body.clear()
+        if self._divert is not None:
+            self._divert = None
+            self._sink = self._body.append
+        # An early answer can leave part of the request unsent.
+        if self._keep_alive and not (self._transport.get_write_buffer_size() or self._idle.retired):
+            self._reused = True
+            self._idle[self] = False
+        else:
+            self.abort()

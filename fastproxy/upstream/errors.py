@@ -1,0 +1,30 @@
+"""The ways a call to a provider can fail without an HTTP status."""
+
+from fastproxy.errors import Refusal
+
+
+class UpstreamError(Exception):
+    """Its text completes "the provider ...". It holds no address and nothing that was sent."""
+
+    status = 502
+    code = "upstream_failed"
+
+    def as_refusal(self, provider: str) -> Refusal:
+        return Refusal(self.status, self.code, f"the provider `{provider}` {self}")
+
+
+class Unreachable(UpstreamError):
+    code = "upstream_unreachable"
+
+
+class TimedOut(UpstreamError):
+    status = 504
+    code = "upstream_timeout"
+
+
+class TooLarge(UpstreamError):
+    code = "response_too_large"
+
+
+class ClosedOnReuse(UpstreamError):
+    """A kept-alive connection closed before one byte of answer came. Resending is safe."""
