@@ -1,0 +1,3 @@
+from fastproxy.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The commands. They wire things together and decide nothing."""

@@ -1,0 +1,39 @@
+"""The `fastproxy` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from fastproxy import __version__
+from fastproxy.cli import files, keys, serve
+from fastproxy.errors import OperatorError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (serve.serve, files.init, files.check, files.publish):
+    app.command()(command)
+app.add_typer(keys.app, name="keys")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"fastproxy {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """One OpenAI-compatible address in front of your engines and hosted APIs."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="fastproxy")
+    except OperatorError as error:
+        for line in str(error).splitlines():
+            typer.echo(f"{typer.style('error:', fg='red')} {line}", err=True)
+        sys.exit(1)

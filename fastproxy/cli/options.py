@@ -1,0 +1,30 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fastproxy.errors import OperatorError
+from fastproxy.state.datadir import DataDir, default_path
+
+
+def option(flag: str, help: str, *short: str, **settings: Any) -> Any:
+    """Every flag has a variable: --data-dir is FASTPROXY_DATA_DIR."""
+    variable = "FASTPROXY_" + flag.removeprefix("--").replace("-", "_").upper()
+    return typer.Option(flag, *short, help=help, envvar=variable, **settings)
+
+
+ConfigArgument = Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON.")]
+DataDirOption = Annotated[
+    Path | None,
+    option("--data-dir", "The gateway's data directory.", show_default="~/.local/state/fastproxy"),
+]
+JsonOption = Annotated[bool, option("--json", "Print JSON.")]
+
+
+def existing_data_dir(path: Path | None) -> DataDir:
+    data_dir = DataDir(path or default_path())
+    if not data_dir.store.exists():
+        raise OperatorError(f"nothing has been published in {data_dir.path}; check --data-dir")
+    return data_dir

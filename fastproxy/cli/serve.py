@@ -1,0 +1,64 @@
+"""`fastproxy serve`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from fastproxy.cli.options import DataDirOption, option
+from fastproxy.errors import OperatorError
+
+
+def serve(
+    config: Annotated[Path | None, option("--config", "Publish and serve this file.", "-c")] = None,
+    backend: Annotated[
+        list[str] | None,
+        option("--backend", "Serve what this engine lists. Repeatable.", metavar="URL"),
+    ] = None,
+    demo: Annotated[bool, option("--demo", "Run built-in engines and sample traffic.")] = False,
+    data_dir: DataDirOption = None,
+    workers: Annotated[
+        int | None, option("--workers", "Worker processes.", min=1, max=256, show_default="CPUs")
+    ] = None,
+    host: Annotated[str, option("--host", "The address for clients.")] = "127.0.0.1",
+    port: Annotated[int, option("--port", "0 takes any free port.", min=0, max=65535)] = 4000,
+    drain_delay: Annotated[
+        float, option("--drain-delay", "Seconds to keep accepting after SIGTERM.", min=0, max=86400)
+    ] = 0,
+    drain_seconds: Annotated[
+        float, option("--drain-seconds", "Seconds that open requests then get.", min=0, max=86400)
+    ] = 30,
+    tls_cert: Annotated[Path | None, option("--tls-cert", "A PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, option("--tls-key", "Its PEM key.")] = None,
+) -> None:
+    """Run the gateway."""
+    # Imported here, so that the other commands start quickly.
+    from fastproxy.supervisor import backends, sources
+    from fastproxy.supervisor import host as machine
+    from fastproxy.supervisor import serve as gateway
+    from fastproxy.supervisor.demo import Demo
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("fastproxy").setLevel(logging.INFO)
+    if sum(map(bool, (config, backend, demo))) > 1:
+        raise OperatorError("choose one of -c, --backend and --demo")
+    if backend and not machine.is_loopback(host):
+        raise OperatorError(
+            "--backend checks no keys, so --host must be a loopback address; use -c"
+        )
+    settings = gateway.Settings(
+        data_dir=data_dir,
+        workers=workers or machine.usable_cpus(),
+        host=host,
+        port=port,
+        tls=machine.checked_tls(tls_cert, tls_key),
+        drain_delay=drain_delay,
+        drain_seconds=drain_seconds,
+    )
+    source = sources.StoredSnapshot()
+    if config:
+        source = sources.ConfigFile(config)
+    elif backend:
+        source = backends.ListedBackends(backend)
+    elif demo:
+        source = Demo()
+    gateway.serve(settings, source)

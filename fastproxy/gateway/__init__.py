@@ -1,0 +1,1 @@
+"""A worker process. `worker.py` reads as one request, from top to bottom."""

@@ -1,0 +1,145 @@
+"""One try at one backend with one key."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from time import monotonic
+
+import orjson
+
+from fastproxy.dialects.failures import (
+    names_unknown_model,
+    nested_error,
+    opens_with_error,
+    retry_after_seconds,
+    status_of,
+)
+from fastproxy.gateway.call import Call
+from fastproxy.gateway.links import Key, Link
+from fastproxy.gateway.relay import ErrorEvent, content_type_of, relay_for
+from fastproxy.upstream.connection import Answer
+from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
+
+MISCONFIGURED_REST_SECONDS = 10.0
+
+
+class Fault(Enum):
+    """Whose fault a failure is, which decides what is worth trying next."""
+
+    BACKEND = auto()
+    """It may pass: other backends, then this one again."""
+    RATE = auto()
+    """As BACKEND, but another key may have room."""
+    KEY = auto()
+    SETUP = auto()
+    """This backend can't serve this model."""
+    REQUEST = auto()
+    """It would fail anywhere."""
+    MIDWAY = auto()
+    """The client already has part of the answer, and has been told."""
+
+
+@dataclass(slots=True)
+class Failure:
+    fault: Fault
+    link: Link
+    error: UpstreamError | None = None
+    """Set if the upstream gave no answer; the other fields are its answer."""
+    status: int = 0
+    content_type: str = "application/json"
+    body: bytes = b""
+    rest_seconds: float = 0.0
+
+    def describe(self) -> str:
+        return str(self.error or f"answered {self.status}")
+
+
+async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
+    """None means that the client has its whole answer."""
+    endpoint = call.endpoint
+    body = call.body.encode(link.edits)
+    head = b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n" % (
+        key.heads.get(endpoint) or link.make_head(key, endpoint),
+        call.forwarded_headers,
+        call.body.content_type,
+        len(body),
+    )
+    call.link = link
+    call.attempt_started = monotonic()
+    relay = divert = None
+    if (call.streams or endpoint.gives_audio) and (relay := relay_for(call)):
+        call.relay, divert = relay, relay.divert
+    error = None
+    idle = link.pool.idle
+    try:
+        connection = idle.popitem()[0] if idle else None
+        while True:
+            try:
+                connection = connection or await link.pool.connect(link.patience.connect)
+                exchange = connection.send(head, body, call.runtime.max_response_bytes, divert)
+                call.exchange = exchange
+                if call.watch is not None:
+                    call.watch.reschedule()
+                try:
+                    answer = await exchange
+                except BaseException:
+                    connection.abandon(exchange)
+                    raise
+            except ClosedOnReuse:
+                connection = None  # A new connection can't fail this way, so this happens once.
+                continue
+            except UpstreamError as raised:
+                error = raised.with_traceback(None)
+            break
+
+        if relay is not None and relay.is_chosen:
+            error = relay.verdict(error)
+            if relay.send is not None:
+                await relay.close(error)
+                return Failure(Fault.MIDWAY, link, error) if error else None
+    finally:
+        if relay is not None:
+            relay.release()
+            call.relay = None
+        call.exchange = None
+
+    if error is not None:
+        return _failure_without_status(link, error)
+    status, headers, content = answer
+    if status >= 300 or opens_with_error(content):
+        return _failure_with_status(link, answer)
+    if call.send is not None:
+        return Failure(Fault.SETUP, link, UpstreamError("did not answer with a stream"))
+    call.answer(status, content_type_of(headers), content)
+    return None
+
+
+def _failure_without_status(link: Link, error: UpstreamError) -> Failure:
+    if isinstance(error, ErrorEvent):
+        return _error_under_200(link, error.body)
+    return Failure(Fault.REQUEST if isinstance(error, TooLarge) else Fault.BACKEND, link, error)
+
+
+def _error_under_200(link: Link, body: bytes) -> Failure:
+    error = nested_error(body)
+    return Failure(Fault.BACKEND, link, status=status_of(error), body=orjson.dumps(error))
+
+
+def _failure_with_status(link: Link, answer: Answer) -> Failure:
+    status, headers, body = answer
+    if status < 300:
+        return _error_under_200(link, body)
+    if status < 400:
+        error = UpstreamError(f"answered {status}, and redirects are not followed")
+        return Failure(Fault.SETUP, link, error)
+    rest_seconds = retry_after_seconds(headers)
+    if status == 429:
+        fault = Fault.RATE
+    elif status >= 500 or status == 408:
+        fault = Fault.BACKEND
+    elif status in (401, 402, 403):
+        fault = Fault.KEY
+    elif status == 404 and names_unknown_model(body):
+        fault, rest_seconds = Fault.SETUP, MISCONFIGURED_REST_SECONDS
+    else:
+        fault, rest_seconds = Fault.REQUEST, 0.0
+    return Failure(fault, link, None, status, content_type_of(headers), body, rest_seconds)

@@ -1,0 +1,135 @@
+"""One request's state, and everything that is said to its client."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import orjson
+from granian.rsgi import HTTPProtocol, Scope
+
+from fastproxy.dialects.body import Body
+from fastproxy.dialects.endpoints import Endpoint
+from fastproxy.dialects.failures import nested_error, refusal_body
+from fastproxy.dialects.sse import HEARTBEAT, data_event
+from fastproxy.errors import Refusal
+from fastproxy.gateway.links import Link
+from fastproxy.gateway.runtime import Runtime
+from fastproxy.routing.decide import Decision
+from fastproxy.upstream.connection import Answer
+from fastproxy.upstream.errors import UpstreamError
+
+if TYPE_CHECKING:
+    from fastproxy.gateway.relay import Relay
+    from fastproxy.gateway.watchdog import Watch
+
+ResponseHeaders = list[tuple[str, str]]
+
+JSON = ("content-type", "application/json")
+EVENT_STREAM = [
+    ("content-type", "text/event-stream; charset=utf-8"),
+    ("cache-control", "no-cache"),
+    ("x-accel-buffering", "no"),
+]
+_ALLOWED, _FORCED, _FALLBACK, _REJECTED = (
+    ("x-fastproxy-policy", label) for label in ("allowed", "forced", "fallback", "rejected")
+)
+
+
+class Call:
+    """What a short plain request never sets is a class default, which costs it nothing."""
+
+    body: Body
+    decision: Decision | None = None
+    forwarded_headers = b""
+    streams = False
+    """Whether the client asked for events."""
+
+    # The attempt under way.
+    link: Link | None = None
+    attempt_started = 0.0
+    exchange: asyncio.Future[Answer] | None = None
+    relay: "Relay | None" = None
+
+    expired = False
+    """Whether the task was cancelled because the client was too slow, and not because it left."""
+    watch: "Watch | None" = None
+    send: Callable[[bytes], object] | None = None
+    """Queues bytes for the client. Set once a streamed 200 is committed."""
+    last_heartbeat = 0.0
+
+    def __init__(
+        self, scope: Scope, proto: HTTPProtocol, endpoint: Endpoint, runtime: Runtime, id: str
+    ) -> None:
+        self.scope = scope
+        self.proto = proto
+        self.endpoint = endpoint
+        self.runtime = runtime
+        self.started = monotonic()
+        self.task = asyncio.current_task()
+        self.headers: ResponseHeaders = [("x-request-id", id)]
+
+    def fail_exchange(self, error: UpstreamError) -> None:
+        """Ends the attempt under way, unless it has just ended by itself."""
+        if self.exchange is not None and not self.exchange.done():
+            self.exchange.set_exception(error)
+
+    def answer(self, status: int, content_type: str, body: bytes) -> None:
+        """Relays an upstream's whole answer."""
+        if self.send is not None:
+            self.send(data_event(orjson.dumps(nested_error(body))))
+            return
+        headers = self._served_headers(status)
+        headers.append(("content-type", content_type))
+        self.proto.response_bytes(status, headers, body)
+
+    def refuse(self, refusal: Refusal) -> None:
+        if self.send is not None:
+            self.send(data_event(refusal_body(refusal)))
+            return
+        if self.decision is not None:
+            self.headers.append(("x-fastproxy-route", self.decision.route))
+        send_refusal(self.proto, refusal, [*self.headers, _REJECTED])
+
+    def commit(self, status: int, headers: ResponseHeaders) -> Callable[[bytes], object]:
+        """Begins a streamed answer, unless a heartbeat already has."""
+        if self.send is None:
+            stream = self.proto.response_stream(status, self._served_headers(status) + headers)
+            # It queues at once; what it returns need not be awaited.
+            self.send = stream.send_bytes
+        return self.send
+
+    def heartbeat(self) -> None:
+        self.last_heartbeat = monotonic()
+        if self.send is None:
+            # No model has answered yet, so no header can say which one did.
+            assert self.decision is not None
+            headers = [*self.headers, ("x-fastproxy-route", self.decision.route), *EVENT_STREAM]
+            self.send = self.proto.response_stream(200, headers).send_bytes
+        self.send(HEARTBEAT)
+
+    def _served_headers(self, status: int) -> ResponseHeaders:
+        decision, link = self.decision, self.link
+        assert decision is not None and link is not None
+        if status >= 400:
+            policy = _REJECTED
+        elif decision.forced:
+            policy = _FORCED
+        else:
+            policy = _ALLOWED if link.backend.model == decision.chain[0].name else _FALLBACK
+        self.headers += (link.model_header, policy, ("x-fastproxy-route", decision.route))
+        return self.headers
+
+
+def send_refusal(proto: HTTPProtocol, refusal: Refusal, headers: ResponseHeaders) -> None:
+    headers.append(JSON)
+    if refusal.retry_after is not None:
+        headers.append(retry_after_header(refusal.retry_after))
+    if refusal.status == 401:
+        headers.append(("www-authenticate", "Bearer"))
+    proto.response_bytes(refusal.status, headers, refusal_body(refusal))
+
+
+def retry_after_header(seconds: float) -> tuple[str, str]:
+    return "retry-after", str(max(math.ceil(seconds), 1))

@@ -1,0 +1,90 @@
+"""A backend as a worker calls it: its pool, its keys and its ready-made request heads."""
+
+import random
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from fastproxy.config.schema import Config, Timeouts
+from fastproxy.dialects.body import OUT_OF_SIGHT_FIELDS, Edits
+from fastproxy.dialects.endpoints import Endpoint
+from fastproxy.dialects.jsonbody import raw_json
+from fastproxy.routing.catalog import Backend
+from fastproxy.services.providers import Address
+from fastproxy.upstream.pool import Pool
+
+# A shorter value could be an ordinary word, and blanking it would garble the message.
+_SHORTEST_SECRET = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Patience:
+    """`Timeouts` in seconds."""
+
+    connect: float
+    first_token: float
+    idle: float
+    total: float
+    heartbeat: float
+
+    @classmethod
+    def of(cls, timeouts: Timeouts) -> "Patience":
+        return cls(**{name.removesuffix("_ms"): ms / 1000 for name, ms in timeouts})
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Key:
+    secret: str
+    weight: float
+    rest_row: int
+    heads: dict[Endpoint, bytes]
+
+
+class Link:
+    __slots__ = ("address", "backend", "edits", "keys", "model_header", "patience", "pool")
+
+    def __init__(
+        self, backend: Backend, config: Config, address: Address, pool: Pool, keys: list[Key]
+    ) -> None:
+        model, provider = config.models[backend.model], address.provider
+        self.backend = backend
+        self.address = address
+        self.pool = pool
+        self.keys = keys
+        self.patience = Patience.of(config.timeouts.overridden_by(provider.timeouts))
+        self.model_header = ("x-fastproxy-served-model", header_text(backend.model))
+        removed = OUT_OF_SIGHT_FIELDS.difference(provider.allow_params).union(
+            provider.strip_params, model.strip_params, model.set_params
+        )
+        self.edits = Edits(
+            backend.upstream_model,
+            raw_json(backend.upstream_model),
+            frozenset(name.casefold() for name in removed),
+            model.set_params,
+        )
+
+    def shuffled_keys(self) -> list[Key]:
+        """A weighted random order. Keys of weight 0 come last."""
+        return sorted(
+            self.keys, key=lambda key: random.expovariate(key.weight) if key.weight else 1e300
+        )
+
+    def make_head(self, key: Key, endpoint: Endpoint) -> bytes:
+        """All of a request's head that never varies. It is made on first use, and kept."""
+        target = self.address.target(endpoint.path, self.backend.upstream_model)
+        headers = self.address.headers_with(key.secret)
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        head = key.heads[endpoint] = (self.pool.request_line("POST", target) + lines).encode()
+        return head
+
+    def redact(self, error_body: bytes) -> bytes:
+        """Providers quote the key they refused, and that key is not the client's to see."""
+        for secret in self.address.secrets:
+            value = secret.removeprefix("Bearer ")
+            if len(value) >= _SHORTEST_SECRET:
+                error_body = error_body.replace(value.encode(), b"[redacted]")
+        return error_body
+
+
+def header_text(text: str) -> str:
+    """Percent-encodes what a header can't carry."""
+    return quote(text, safe="".join(map(chr, range(0x20, 0x7F))))

@@ -1,0 +1,77 @@
+"""The routes that a worker answers by itself."""
+
+from typing import Any
+
+import orjson
+from granian.rsgi import HTTPProtocol, Scope
+
+from fastproxy.dialects.endpoints import ENDPOINTS
+from fastproxy.errors import Refusal
+from fastproxy.gateway.call import JSON, ResponseHeaders, send_refusal
+from fastproxy.gateway.cors import cors_headers, preflight_headers
+from fastproxy.gateway.follower import Follower
+from fastproxy.gateway.runtime import Runtime
+from fastproxy.routing.catalog import Caller, Entry
+from fastproxy.routing.decide import offered
+
+NO_SNAPSHOT = "no configuration has been published yet"
+
+
+def serve_page(scope: Scope, proto: HTTPProtocol, follower: Follower, request_id: str) -> None:
+    headers: ResponseHeaders = [("x-request-id", request_id)]
+    if follower.runtime is not None and follower.runtime.origins:
+        headers += cors_headers(follower.runtime.origins, scope.headers)
+    if scope.method == "OPTIONS":
+        allowed = "access-control-allow-origin" in dict(headers)
+        proto.response_empty(204, headers + (preflight_headers(scope.headers) if allowed else []))
+        return
+    try:
+        page = _page(scope, follower, headers)
+    except Refusal as refusal:
+        send_refusal(proto, refusal, headers)
+    else:
+        proto.response_bytes(200, [*headers, JSON], orjson.dumps(page))
+
+
+def _page(scope: Scope, follower: Follower, headers: ResponseHeaders) -> dict[str, Any]:
+    path, runtime = scope.path, follower.runtime
+    is_models = path == "/v1/models" or path.startswith("/v1/models/")
+    if not (is_models or path in ENDPOINTS or path in ("/healthz", "/readyz")):
+        hint = "; the base URL must end in /v1" if f"/v1{path}" in ENDPOINTS else ""
+        raise Refusal(404, "unknown_route", f"there is no route {path[:200]}{hint}")
+    if scope.method not in (methods := ["POST"] if path in ENDPOINTS else ["GET", "HEAD"]):
+        headers.append(("allow", ", ".join(methods)))
+        raise Refusal(405, "method_not_allowed", f"this route takes {methods[0]}")
+    if path == "/healthz":
+        return {"status": "ok"}
+    if runtime is None:
+        raise Refusal(503, "not_ready", NO_SNAPSHOT, retry_after=1)
+    if path == "/readyz":
+        if follower.board.draining:
+            raise Refusal(503, "draining", "the gateway is shutting down")
+        return {"status": "ready"}
+
+    caller = follower.authenticator.authenticate(scope.headers)
+    entries = runtime.table.entries
+    if name := path.removeprefix("/v1/models").removeprefix("/"):
+        if name in entries and (card := _card(runtime, caller, entries[name])):
+            return card
+        raise Refusal(404, "model_not_found", f"you have no model `{name[:200]}`", param="model")
+    cards = (_card(runtime, caller, entry) for entry in entries.values())
+    return {"object": "list", "data": [card for card in cards if card]}
+
+
+def _card(runtime: Runtime, caller: Caller, entry: Entry) -> dict[str, Any] | None:
+    models = offered(caller, entry)
+    if not models:
+        return None
+    window = min((model.context for model in models if model.context), default=None)
+    return {
+        "id": entry.name,
+        "object": "model",
+        "created": int(runtime.published),
+        "owned_by": "fastproxy",
+        # As vLLM and as OpenRouter spell it; clients look for one or the other.
+        "max_model_len": window,
+        "context_length": window,
+    }

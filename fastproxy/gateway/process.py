@@ -1,0 +1,55 @@
+"""A worker process from start to end."""
+
+import asyncio
+import gc
+import os
+import socket
+from collections.abc import Callable
+
+import uvloop
+
+from fastproxy.gateway.dispatch import RetryBudget
+from fastproxy.gateway.follower import Follower
+from fastproxy.gateway.server import Tls, serve_rsgi
+from fastproxy.gateway.worker import Worker
+from fastproxy.state.board import Board
+from fastproxy.state.datadir import DataDir
+from fastproxy.state.store import Store
+
+_WATCHDOG_SECONDS = 0.04
+_POOL_SWEEP_SECONDS = 45
+
+
+def run_worker(index: int, data_dir: DataDir, listener: socket.socket, tls: Tls | None) -> None:
+    # Requests leave no cycles behind, so frequent collections would only walk the open streams.
+    gc.set_threshold(50_000, 20, 100)
+    uvloop.run(_work(index, data_dir, listener, tls))
+
+
+async def _work(index: int, data_dir: DataDir, listener: socket.socket, tls: Tls | None) -> None:
+    board = Board.attach(data_dir.board)
+    board.pids[index] = os.getpid()
+    follower = Follower(index, data_dir, board, Store(data_dir.store))
+    await follower.catch_up()
+    worker = Worker(index, follower)
+
+    def sweep_pools() -> None:
+        for pool in follower.runtime.pools.values() if follower.runtime else ():
+            pool.sweep()
+
+    _every(_WATCHDOG_SECONDS, worker.watchdog.tick)
+    _every(_POOL_SWEEP_SECONDS, sweep_pools)
+    _every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
+    following = asyncio.create_task(follower.follow())
+    await serve_rsgi(worker, listener, tls)
+    following.cancel()
+
+
+def _every(seconds: float, action: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+
+    def run() -> None:
+        loop.call_later(seconds, run)
+        action()
+
+    loop.call_later(seconds, run)

@@ -1,0 +1,109 @@
+"""Reading a request: its body, and the few headers that mean something to the gateway."""
+
+import asyncio
+import zlib
+from urllib.parse import unquote
+
+from granian.rsgi import Headers, ProtocolClosed, ProtocolError
+
+from fastproxy.dialects.body import Body
+from fastproxy.dialects.formbody import FormBody
+from fastproxy.dialects.inflate import INFLATABLE, Inflater
+from fastproxy.dialects.jsonbody import JsonBody
+from fastproxy.errors import Refusal
+from fastproxy.gateway.call import Call
+from fastproxy.routing.decide import Facts
+
+_FORWARDED = ("openai-beta", "traceparent", "tracestate")
+_OPTIONS = {
+    f"{prefix}-{option}": option
+    for prefix in ("x-llmux", "x-fastproxy")
+    for option in ("model", "no-fallback")
+}
+
+is_ordinary = frozenset({*_FORWARDED, *_OPTIONS, "content-encoding"}).isdisjoint
+"""True for header names of which none needs a closer look."""
+
+
+async def read_body(call: Call, headers: Headers, ordinary: bool) -> Body:
+    limit = call.runtime.max_request_bytes
+    declared = headers.get("content-length")
+    try:
+        if declared is None:
+            data = await _read_in_pieces(call, limit)
+        else:
+            length = int(declared)
+            if length > limit:
+                raise _too_large(limit)
+            data = await call.proto()
+            if len(data) != length:
+                raise _cut_off()
+    except (ProtocolClosed, ProtocolError, ValueError):
+        raise _cut_off() from None
+    if not ordinary and (encoding := headers.get("content-encoding", "identity")) != "identity":
+        data = await asyncio.to_thread(_inflate, data, encoding.lower(), limit)
+
+    endpoint = call.endpoint
+    body: Body
+    if endpoint.takes_forms and _is_form(content_type := headers.get("content-type", "")):
+        body = await asyncio.to_thread(FormBody, data, content_type)
+    else:
+        body = JsonBody(data)
+    if endpoint.gives_audio:
+        call.streams = body.get("stream_format") == "sse"
+    elif body.stream:
+        call.streams = endpoint.grammar is not None
+    return body
+
+
+def apply_headers(call: Call, headers: Headers, facts: Facts) -> None:
+    options = {option: headers.get(name) for name, option in _OPTIONS.items() if name in headers}
+    if options.get("model"):
+        facts.pin = unquote(options["model"])
+    facts.no_fallback = _flag(options, "no-fallback")
+    call.forwarded_headers = "".join(
+        f"{name}: {value}\r\n" for name in _FORWARDED if (value := headers.get(name))
+    ).encode()
+
+
+def _flag(options: dict[str, str], option: str) -> bool:
+    value = (options.get(option) or "false").lower()
+    if value not in ("true", "false", "1", "0"):
+        raise Refusal(400, "invalid_header", f"x-fastproxy-{option} must be true or false")
+    return value in ("true", "1")
+
+
+def _is_form(content_type: str) -> bool:
+    return content_type.lower().startswith("multipart/form-data")
+
+
+async def _read_in_pieces(call: Call, limit: int) -> bytes:
+    data = bytearray()
+    async for piece in call.proto:
+        data += piece
+        if len(data) > limit:
+            raise _too_large(limit)
+    return bytes(data)
+
+
+def _inflate(data: bytes, encoding: str, limit: int) -> bytes:
+    if encoding not in INFLATABLE:
+        raise Refusal(415, "unsupported_encoding", "Content-Encoding must be gzip or deflate")
+    inflater = Inflater()
+    try:
+        data = inflater.feed(data, limit)
+    except zlib.error:
+        raise Refusal(400, "invalid_encoding", f"the body is not valid {encoding}") from None
+    if len(data) > limit:
+        raise _too_large(limit)
+    if not inflater.complete:
+        raise _cut_off()
+    return data
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(413, "request_too_large", f"the body is larger than {limit} bytes")
+
+
+def _cut_off() -> Refusal:
+    return Refusal(400, "incomplete_body", "the body was cut off before its end")

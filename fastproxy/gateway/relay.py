@@ -1,0 +1,225 @@
+"""Passing an answer on while it is still arriving."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from time import monotonic
+
+from fastproxy.dialects.events import Grammar, Meaning, finished_choices, interpret
+from fastproxy.dialects.sse import EVENT_ENDINGS, EventSplitter, split_events
+from fastproxy.gateway.call import EVENT_STREAM, Call
+from fastproxy.gateway.sever import sever
+from fastproxy.upstream.connection import Headers, Sink
+from fastproxy.upstream.errors import UpstreamError
+
+# The end of the HTTP body nearly always follows [DONE] at once, and saves the connection.
+_GRACE_AFTER_DONE = 0.25
+
+
+class ErrorEvent(UpstreamError):
+    """The upstream reported a failure inside its stream."""
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__("sent an error event")
+        self.body = body
+
+
+class Relay:
+    """An attempt's answer on its way to the client."""
+
+    send: Callable[[bytes], object] | None = None
+    """Set when the first output has been passed on. From then on there is no failover."""
+    last_read = last_sent = 0.0
+    is_chosen = False
+    """Whether the answer turned out to be of the kind that this relay passes on."""
+
+    def divert(self, status: int, headers: Headers) -> Sink | None:
+        raise NotImplementedError
+
+    def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
+        """Called once, when the exchange is over. Says what, if anything, really went wrong."""
+        return error
+
+    async def close(self, error: UpstreamError | None) -> None:
+        """Ends an answer that the client has begun to receive."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Granian ends a stream only when the last reference to it is gone."""
+        self.send = None
+
+
+class EventRelay(Relay):
+    """Holds the opening events back, passes the middle on unread, and checks the ending."""
+
+    def __init__(self, call: Call, grammar: Grammar) -> None:
+        self._call = call
+        self._grammar = grammar
+        self._may_finish = grammar.may_finish
+        self._splitter = EventSplitter()
+        self._opening: list[bytes] = []
+        self._flowing: Callable[[bytes], object] | None = None
+        """`send`, while the stream is in its middle and between two events."""
+        self._latest = self._before_latest = b""
+        self._finishes = 0
+        self._terminator = b""
+        self._grace: asyncio.TimerHandle | None = None
+
+    def divert(self, status: int, headers: Headers) -> Sink | None:
+        if status < 300 and b"event-stream" in headers.get(b"content-type", b"").lower():
+            self.is_chosen = True
+            return self._feed
+        return None
+
+    def _feed(self, data: bytes) -> None:
+        now = self.last_read = monotonic()
+        send = self._flowing
+        if send is not None and data.endswith(EVENT_ENDINGS) and not self._may_finish(data):
+            send(data)
+            self.last_sent = now
+            self._before_latest = self._latest
+            self._latest = data
+            return
+        if block := self._splitter.feed(data):
+            self._pass_on(block)
+            if self.send is not None:
+                self.last_sent = now
+        self._flowing = None if self._finishes or self._splitter.pending else self.send
+
+    def _pass_on(self, block: bytes) -> None:
+        if self.send is not None and not self._finishes and not self._may_finish(block):
+            self.send(block)
+            self._before_latest, self._latest = self._latest, block
+            return
+        ready: list[bytes] = []
+        try:
+            for event in split_events(block):
+                self._read(event, ready)
+        finally:
+            if ready and self.send is not None:
+                self.send(b"".join(ready))
+
+    def _read(self, event: bytes, ready: list[bytes]) -> None:
+        if self._terminator:
+            return
+        meaning, chunk = interpret(event)
+        if meaning is Meaning.ERROR:
+            raise ErrorEvent(json.dumps(chunk).encode())
+        if self.send is None:
+            if meaning is Meaning.PREAMBLE:
+                self._opening.append(event)
+            elif meaning is Meaning.RUBBISH:
+                raise UpstreamError("sent an event that is not JSON")
+            elif meaning is Meaning.DONE:
+                raise UpstreamError("ended its stream without any output")
+            if meaning not in (Meaning.OUTPUT, Meaning.FINISH):
+                return
+            self.send = self._call.commit(200, EVENT_STREAM)
+            ready += self._opening
+            self._opening.clear()
+            if self._call.watch is not None:
+                self._call.watch.reschedule()
+        if meaning is Meaning.DONE:
+            self._terminator = event
+            self._grace = asyncio.get_running_loop().call_later(
+                _GRACE_AFTER_DONE, self._call.fail_exchange, UpstreamError("left its answer open")
+            )
+            return
+        if meaning is Meaning.FINISH:
+            self._finishes += finished_choices(chunk)
+        ready.append(event)
+
+    def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
+        if error is None and self._splitter.pending:
+            error = self._read_unterminated_event()
+        if isinstance(error, ErrorEvent):
+            return error
+        if self._terminator:
+            return None
+        if self._finishes and self._finishes >= self._choices_asked_for():
+            self._terminator = self._grammar.terminator
+            return None
+        # No finish was seen, so the last events went by unread.
+        tail = [interpret(event)[0] for event in split_events(self._before_latest + self._latest)]
+        if Meaning.ERROR in tail:
+            return _AlreadyTold("sent an error event")
+        if Meaning.DONE in tail:
+            return None
+        return error or UpstreamError("ended its stream before it was finished")
+
+    def _read_unterminated_event(self) -> UpstreamError | None:
+        event = bytes(self._splitter.pending).rstrip() + b"\n\n"
+        try:
+            if interpret(event)[0] is not Meaning.RUBBISH:
+                self._pass_on(event)
+        except UpstreamError as error:
+            return error
+        return None
+
+    def _choices_asked_for(self) -> int:
+        choices = self._call.body.get("n")
+        return choices if isinstance(choices, int) else 1
+
+    async def close(self, error: UpstreamError | None) -> None:
+        call = self._call
+        assert self.send is not None and call.link is not None
+        if error is None:
+            if self._terminator:
+                self.send(self._terminator)
+        elif isinstance(error, ErrorEvent):
+            call.answer(502, "", call.link.redact(error.body))
+        elif not isinstance(error, _AlreadyTold):
+            call.refuse(error.as_refusal(call.link.backend.provider))
+
+    def release(self) -> None:
+        self.send = self._flowing = None
+        if self._grace is not None:
+            self._grace.cancel()
+
+
+class _AlreadyTold(UpstreamError):
+    """The upstream's own error event has reached the client."""
+
+
+class AudioRelay(Relay):
+    """Lets a client start playing speech before all of it has been made."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._status = 200
+        self._content_type = ""
+
+    def divert(self, status: int, headers: Headers) -> Sink | None:
+        self._status = status
+        self._content_type = content_type_of(headers)
+        self.is_chosen = status < 300 and "json" not in self._content_type
+        return self._feed if self.is_chosen else None
+
+    def _feed(self, data: bytes) -> None:
+        self.last_read = monotonic()
+        if self.send is None:
+            self.send = self._call.commit(self._status, [("content-type", self._content_type)])
+            if self._call.watch is not None:
+                self._call.watch.reschedule()
+        self.send(data)
+
+    def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
+        return error or (UpstreamError("sent no audio") if self.send is None else None)
+
+    async def close(self, error: UpstreamError | None) -> None:
+        if error is not None:
+            await asyncio.to_thread(sever, self._call.scope.client, self._call.scope.server)
+
+
+def relay_for(call: Call) -> Relay | None:
+    if call.streams and call.endpoint.grammar is not None:
+        return EventRelay(call, call.endpoint.grammar)
+    # Broken audio can only be signalled by cutting the connection, which HTTP/2 requests share.
+    if call.endpoint.gives_audio and call.scope.http_version == "1.1":
+        return AudioRelay(call)
+    return None
+
+
+def content_type_of(headers: Headers) -> str:
+    value = headers.get(b"content-type", b"application/json")
+    return value.decode() if value.isascii() else "application/octet-stream"

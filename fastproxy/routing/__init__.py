@@ -1,0 +1,1 @@
+"""Where a request goes. Pure: values in, values out. `decide.decide` is the entrance."""

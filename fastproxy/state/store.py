@@ -1,0 +1,146 @@
+"""Snapshots and client keys, in one LMDB environment."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import lmdb
+import msgpack
+
+from fastproxy.errors import OperatorError
+
+FORMAT = 1
+SNAPSHOTS_KEPT = 500
+_MAP_BYTES = 8 * 2**30
+
+Source = Literal["file", "demo", "backend"]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: int
+    time: float
+    author: str
+    source: Source
+    document: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class KeyRecord:
+    id: str
+    principal: str
+    created: float
+    expires: float | None = None
+    revoked: float | None = None
+
+
+class Store:
+    """Open it only after forking, and only once in a process."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._env = lmdb.open(
+                str(path), map_size=_MAP_BYTES, max_dbs=8, max_readers=1024, mode=0o700
+            )
+            self._refuse_if_truncated(path)
+            self._env.reader_check()  # A killed reader pins pages until somebody looks.
+            self._tables = {
+                name: self._env.open_db(name.encode()) for name in ("meta", "snapshots", "keys")
+            }
+        except (lmdb.Error, OSError) as error:
+            raise OperatorError(f"can't open the store in {path}: {error}") from None
+        with self.reading() as txn:
+            found = txn.meta("format")
+        if found is None:
+            with self.writing() as txn:
+                txn.set_meta("format", FORMAT)
+        elif found > FORMAT:
+            self._env.close()
+            raise OperatorError(
+                f"the store in {path} has format {found}, and this release reads up to "
+                f"{FORMAT}; upgrade fastproxy"
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._env.close()
+
+    def generation(self) -> int:
+        """A number that grows with every committed write."""
+        with self._env.begin() as txn:
+            return int(txn.id())
+
+    @contextmanager
+    def reading(self) -> Iterator["Transaction"]:
+        with self._env.begin() as txn:
+            yield Transaction(txn, self._tables)
+
+    @contextmanager
+    def writing(self) -> Iterator["Transaction"]:
+        """One writer at a time, across processes. All of it reaches the disk, or none."""
+        try:
+            with self._env.begin(write=True) as txn:
+                yield Transaction(txn, self._tables)
+        except lmdb.Error as error:
+            raise OperatorError(f"can't write to the store: {error}") from None
+
+    def _refuse_if_truncated(self, path: Path) -> None:
+        """Reading past the end of the file would be a SIGBUS."""
+        needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
+        if (path / "data.mdb").stat().st_size < needed:
+            self._env.close()
+            raise OperatorError(f"the store in {path} is truncated; restore it from a backup")
+
+
+class Transaction:
+    def __init__(self, txn: Any, tables: dict[str, Any]) -> None:
+        self._txn = txn
+        self._tables = tables
+
+    def meta(self, name: str) -> Any:
+        return self._get("meta", name.encode())
+
+    def set_meta(self, name: str, value: Any) -> None:
+        self._put("meta", name.encode(), value)
+
+    def version(self) -> int:
+        """The newest snapshot's; 0 before the first."""
+        return self.meta("version") or 0
+
+    def snapshot(self, version: int | None = None) -> Snapshot | None:
+        """The newest, unless a version is given."""
+        fields = self._get("snapshots", _ordered(self.version() if version is None else version))
+        return Snapshot(**fields) if fields else None
+
+    def add_snapshot(self, snapshot: Snapshot) -> None:
+        self._put("snapshots", _ordered(snapshot.version), vars(snapshot))
+        self.set_meta("version", snapshot.version)
+        if snapshot.version > SNAPSHOTS_KEPT:
+            oldest = _ordered(snapshot.version - SNAPSHOTS_KEPT)
+            self._txn.delete(oldest, db=self._tables["snapshots"])
+
+    def key(self, digest: bytes) -> KeyRecord | None:
+        fields = self._get("keys", digest)
+        return KeyRecord(**fields) if fields else None
+
+    def keys_by_digest(self) -> list[tuple[bytes, KeyRecord]]:
+        rows = self._txn.cursor(db=self._tables["keys"])
+        return [(digest, KeyRecord(**msgpack.unpackb(fields))) for digest, fields in rows]
+
+    def put_key(self, digest: bytes, record: KeyRecord) -> None:
+        self._put("keys", digest, asdict(record))
+
+    def _get(self, table: str, key: bytes) -> Any:
+        packed = self._txn.get(key, db=self._tables[table])
+        return None if packed is None else msgpack.unpackb(packed)
+
+    def _put(self, table: str, key: bytes, value: Any) -> None:
+        self._txn.put(key, msgpack.packb(value), db=self._tables[table])
+
+
+def _ordered(version: int) -> bytes:
+    return version.to_bytes(8, "big")

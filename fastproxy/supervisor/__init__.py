@@ -1,0 +1,1 @@
+"""Starting, watching and draining the processes of one gateway."""

@@ -1,0 +1,89 @@
+"""One gateway, from its first check to its last child."""
+
+import logging
+import os
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from fastproxy.config.schema import Config
+from fastproxy.errors import OperatorError
+from fastproxy.gateway.process import run_worker
+from fastproxy.gateway.server import Tls
+from fastproxy.state.board import Board
+from fastproxy.state.datadir import DataDir, default_path, write_json
+from fastproxy.supervisor.children import Child
+from fastproxy.supervisor.host import listen, raise_open_file_limit, url_of
+from fastproxy.supervisor.sources import StoredSnapshot
+from fastproxy.supervisor.watch import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    data_dir: Path | None
+    workers: int
+    host: str
+    port: int
+    tls: Tls | None
+    drain_delay: float
+    drain_seconds: float
+
+
+def serve(settings: Settings, source: StoredSnapshot) -> None:
+    raise_open_file_limit()
+    Config.model_rebuild()  # Once here, and not once in every child.
+    with ExitStack() as stack:
+        path = settings.data_dir
+        if path is None and source.is_throwaway:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fastproxy-")))
+        data_dir = DataDir(path or default_path())
+        try:
+            stack.enter_context(data_dir.owned())
+            listeners = listen(settings.host, settings.port, settings.workers)
+            source.prepare(data_dir)
+            board = Board.create(data_dir.board, settings.workers)
+        except OSError as error:
+            raise OperatorError(f"can't use {data_dir.path} for data: {error.strerror}") from None
+
+        url = url_of(listeners[0], settings.tls)
+        workers = [
+            Child(
+                f"worker-{index}",
+                partial(run_worker, index, data_dir, listener, settings.tls),
+                [listener],
+                after_death=partial(board.clear_worker, index),
+                serves_clients=True,
+            )
+            for index, listener in enumerate(listeners)
+        ]
+        supervisor = Supervisor([*workers, *source.children(data_dir, url)])
+        stack.callback(supervisor.kill_all)
+        supervisor.on_hangup = partial(source.reload, data_dir)
+        supervisor.start(is_ready=lambda: all(board.generations))
+
+        if not supervisor.stop_requests:
+            lines = [
+                f"fastproxy is ready at {url}/v1",
+                f"Data: {data_dir.path}",
+                source.greeting(url),
+            ]
+            print("\n".join(filter(None, lines)), flush=True)
+        supervisor.on_restart = partial(_describe, supervisor, data_dir, url)
+        supervisor.on_restart()
+        supervisor.run()
+
+        board.start_draining()
+        log.info("draining")
+        supervisor.drain(settings.drain_delay, settings.drain_seconds)
+
+
+def _describe(supervisor: Supervisor, data_dir: DataDir, url: str) -> None:
+    children = {child.name: child.pid for child in supervisor.children}
+    try:
+        write_json(data_dir.gateway, {"pid": os.getpid(), "url": url, "children": children})
+    except OSError as error:
+        log.warning("can't write %s: %s", data_dir.gateway, error.strerror)

@@ -1,0 +1,80 @@
+"""Where a starting gateway gets its configuration."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from fastproxy.config.loading import load_file
+from fastproxy.config.schema import Config
+from fastproxy.errors import OperatorError
+from fastproxy.services.publishing import publish, publish_if_changed
+from fastproxy.state.datadir import DataDir
+from fastproxy.state.store import Source, Store
+from fastproxy.supervisor.children import Child
+
+log = logging.getLogger(__name__)
+
+
+class StoredSnapshot:
+    """Serves what was last published. The other sources add to this."""
+
+    is_throwaway = False
+    """Whether it needs no data directory that lasts."""
+
+    def prepare(self, data_dir: DataDir) -> None:
+        with Store(data_dir.store) as store, store.reading() as txn:
+            if not txn.version():
+                log.warning("nothing is configured yet: publish a file, or start with -c or --demo")
+
+    def reload(self, data_dir: DataDir) -> None:
+        log.warning("SIGHUP is ignored: the gateway was started without -c")
+
+    def children(self, data_dir: DataDir, url: str) -> Sequence[Child]:
+        return ()
+
+    def greeting(self, url: str) -> str:
+        return ""
+
+
+class ConfigFile(StoredSnapshot):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._loaded = load_file(path)
+
+    def prepare(self, data_dir: DataDir) -> None:
+        for warning in self._loaded.warnings:
+            log.warning("%s", warning.describe(str(self._path)))
+        with Store(data_dir.store) as store, store.writing() as txn:
+            publication = publish_if_changed(txn, self._loaded.config)
+            version = txn.version()
+            differs = (
+                stored := txn.snapshot()
+            ) and stored.document != self._loaded.config.document()
+        if publication is not None and publication.is_new:
+            log.info("published %s as version %d", self._path, version)
+        elif differs:
+            log.warning(
+                "%s has not changed since it was last read, so the later version %d is served",
+                *(self._path, version),
+            )
+        else:
+            log.info("%s is unchanged; serving version %d", self._path, version)
+
+    def reload(self, data_dir: DataDir) -> None:
+        try:
+            self._loaded = load_file(self._path)
+            self.prepare(data_dir)
+        except (OperatorError, OSError) as error:
+            log.error("the configuration stays as it was:\n%s", error)
+
+
+def publish_generated(data_dir: DataDir, config: Config, source: Source) -> None:
+    """For --demo and --backend, which must never replace what an operator has published."""
+    with Store(data_dir.store) as store, store.writing() as txn:
+        current = txn.snapshot()
+        if current is not None and current.source not in ("demo", "backend"):
+            raise OperatorError(
+                f"--{source} would replace the configuration in {data_dir.path}; "
+                "use another --data-dir"
+            )
+        publish(txn, config, source)
