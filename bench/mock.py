@@ -1,0 +1,167 @@
+"""An OpenAI-compatible upstream that costs as little as it can.
+
+Plain requests are answered at once. A stream sends `max_tokens` tokens, one an event, at the pace
+of an engine.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import Annotated, Any, cast
+
+import httptools
+import orjson
+import typer
+import uvloop
+
+from bench import chat, command
+
+MODEL = "upstream-name"
+EVENTS_PER_SECOND = 50
+
+_DEFAULT_TOKENS = 64
+_IDENTITY = {"id": "chatcmpl-8f3c1d0e5b7a4c29a6e1f04d92b7c358", "created": 1750000000}
+# Only streams are parsed: at 64 KB, parsing would make the mock the slowest part of the run.
+_WANTS_STREAM = re.compile(rb'"stream"\s*:\s*true')
+
+
+def _usage(tokens: int) -> dict[str, int]:
+    return {"prompt_tokens": 256, "completion_tokens": tokens, "total_tokens": 256 + tokens}
+
+
+def _response(status: HTTPStatus, document: object) -> bytes:
+    body = orjson.dumps(document)
+    head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
+    return b"%bcontent-length: %d\r\n\r\n%b" % (head.encode(), len(body), body)
+
+
+def _error(status: HTTPStatus) -> bytes:
+    return _response(status, {"error": {"message": status.phrase, "type": "invalid_request_error"}})
+
+
+def _chunk(payload: bytes) -> bytes:
+    event = b"data: %b\n\n" % payload
+    return b"%x\r\n%b\r\n" % (len(event), event)
+
+
+def _event(**fields: object) -> bytes:
+    envelope = {**_IDENTITY, "object": "chat.completion.chunk", "model": MODEL}
+    return _chunk(orjson.dumps(envelope | fields))
+
+
+def _delta(delta: dict[str, str], finish_reason: str | None = None) -> bytes:
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
+    return _event(choices=[choice])
+
+
+_MESSAGE = {"role": "assistant", "content": "The bearing is worn and should be replaced. " * 6}
+_COMPLETION = _response(
+    HTTPStatus.OK,
+    {
+        **_IDENTITY,
+        "object": "chat.completion",
+        "model": MODEL,
+        "choices": [{"index": 0, "message": _MESSAGE, "logprobs": None, "finish_reason": "stop"}],
+        "usage": _usage(_DEFAULT_TOKENS),
+    },
+)
+_MODEL_ENTRY = {"id": MODEL, "object": "model", "created": 1750000000, "owned_by": "bench"}
+_PAGES = {
+    b"/health": _response(HTTPStatus.OK, {"status": "ok"}),
+    b"/v1/models": _response(HTTPStatus.OK, {"object": "list", "data": [_MODEL_ENTRY]}),
+}
+_CHAT_PATH = chat.PATH.encode()
+_STREAM_OPENING = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncache-control: no-cache\r\n"
+    b"transfer-encoding: chunked\r\n\r\n" + _delta({"role": "assistant", "content": ""})
+)
+# Varied, because LiteLLM ends a stream that repeats one chunk.
+_TOKENS = [_delta({"content": f" {word}"}) for word in _MESSAGE["content"].split()]
+
+
+def _stream_writes(tokens: int, include_usage: bool) -> Iterator[bytes]:
+    yield _STREAM_OPENING
+    for index in range(tokens):
+        yield _TOKENS[index % len(_TOKENS)]
+    usage = _event(choices=[], usage=_usage(tokens)) if include_usage else b""
+    yield _delta({}, "stop") + usage + _chunk(b"[DONE]") + b"0\r\n\r\n"
+
+
+class _Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, event_interval: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._event_interval = event_interval
+        self._parser = httptools.HttpRequestParser(self)
+        self._path = b""
+        self._body: list[bytes] = []
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._transport.close()
+
+    def on_url(self, url: bytes) -> None:
+        self._path += url
+
+    def on_body(self, data: bytes) -> None:
+        self._body.append(data)
+
+    def on_message_complete(self) -> None:
+        path, body = self._path, b"".join(self._body)
+        self._path, self._body = b"", []
+        if path != _CHAT_PATH:
+            self._transport.write(_PAGES.get(path) or _error(HTTPStatus.NOT_FOUND))
+        elif _WANTS_STREAM.search(body):
+            self._start_stream(body)
+        else:
+            self._transport.write(_COMPLETION)
+
+    def _start_stream(self, body: bytes) -> None:
+        try:
+            request: dict[str, Any] = orjson.loads(body)
+            cap = request.get("max_tokens") or request.get("max_completion_tokens")
+            include_usage = (request.get("stream_options") or {}).get("include_usage", False)
+            writes = _stream_writes(int(cap or _DEFAULT_TOKENS), include_usage)
+        except (ValueError, AttributeError, TypeError):
+            self._transport.write(_error(HTTPStatus.BAD_REQUEST))
+        else:
+            self._send_next(writes, self._loop.time())
+
+    def _send_next(self, writes: Iterator[bytes], due: float) -> None:
+        data = next(writes, None)
+        if data is None or self._transport.is_closing():
+            return
+        self._transport.write(data)
+        # From when it was due, not from now, so that late timers don't slow the pace.
+        due += self._event_interval
+        self._loop.call_at(due, self._send_next, writes, due)
+
+
+async def listen(port: int, events_per_second: float = EVENTS_PER_SECOND) -> asyncio.Server:
+    return await asyncio.get_running_loop().create_server(
+        lambda: _Connection(1 / events_per_second), "127.0.0.1", port, backlog=4096
+    )
+
+
+def main(port: Annotated[int, typer.Option(min=1, max=65535)] = 8000) -> None:
+    """Serve the mock upstream on 127.0.0.1 until interrupted."""
+
+    async def serve() -> None:
+        try:
+            server = await listen(port)
+        except OSError as error:
+            raise command.BenchError(f"can't listen on port {port}: {error.strerror}") from None
+        await server.serve_forever()
+
+    uvloop.run(serve())
+
+
+if __name__ == "__main__":
+    command.run(main)
