@@ -1,0 +1,121 @@
+"""fastproxy beside its peers, on loopback, in front of a mock upstream.
+
+The contenders are pinned to one core; the load and the mock, to another. Absolute times on a shared
+machine drift from minute to minute, so the contenders take turns of about a second, and each is
+compared with vllm-router (round robin) in the same round. Any error fails the run.
+"""
+
+import contextlib
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import track
+
+from bench import command, install, report, wrk
+from bench.command import BenchError
+from bench.contenders import CONTENDERS, REFERENCE, Contender, launch_mock
+from bench.processes import ProcessTree, Server, serving
+from bench.workloads import WORKLOADS, Round, Workload, check_answer, run_round
+
+
+def _installed(names: list[str]) -> list[Contender]:
+    installed = []
+    for contender in (CONTENDERS[name] for name in names):
+        if contender.is_installed:
+            installed.append(contender)
+        else:
+            hint = contender.how_to_install
+            command.remarks.print(f"skipping {contender.name}; to install it: {hint}")
+    if not installed:
+        raise BenchError("none of these contenders is installed")
+    return installed
+
+
+def _two_cores() -> tuple[int, int]:
+    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    if len(cores) < 2:
+        raise BenchError("the comparison needs Linux and two cores; choose them with taskset")
+    return cores[0], cores[1]
+
+
+def _take_turn(workload: Workload, name: str, server: Server) -> Round:
+    connections, seconds = workload.connections, 1
+    if contender := CONTENDERS.get(name):
+        connections = min(connections, contender.max_connections or connections)
+        seconds = contender.round_seconds
+    measured = run_round(workload, server, connections, seconds)
+    ProcessTree(server.pid).wait_until_quiet()
+    return measured
+
+
+def _run_rounds(
+    workload: Workload, servers: Mapping[str, Server], count: int
+) -> dict[str, list[Round]]:
+    rounds: dict[str, list[Round]] = {name: [] for name in servers}
+    order = list(servers)
+    numbers = track(
+        range(count + 1),
+        workload.title,
+        console=command.remarks,
+        transient=True,
+        auto_refresh=False,  # drawing during a round would take time from the load
+        disable=not command.remarks.is_terminal,
+    )
+    for _ in numbers:
+        for name in order:
+            rounds[name].append(_take_turn(workload, name, servers[name]))
+        order.reverse()  # so that a steady drift favours nobody
+    return {name: measured[1:] for name, measured in rounds.items()}  # the first warmed up
+
+
+def main(
+    contenders: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(CONTENDERS),
+    workloads: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(WORKLOADS),
+    rounds: Annotated[int, typer.Option(min=1, help="Per workload, after one to warm up.")] = 15,
+    json: Annotated[Path | None, typer.Option(help="Save the figures and every round.")] = None,
+) -> None:
+    """Compare the CPU cost, added latency and memory of fastproxy and its peers."""
+    chosen = [WORKLOADS[name] for name in command.choose("workload", workloads, list(WORKLOADS))]
+    entrants = _installed(command.choose("contender", contenders, list(CONTENDERS)))
+    wrk.check_installed()
+    command.check_writable(json)
+    load_core, contender_core = _two_cores()
+    os.sched_setaffinity(0, {load_core})  # wrk and the mock inherit it
+
+    saved = {}
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
+        mock = stack.enter_context(serving("mock", launch_mock(), scratch))
+        servers = {}
+        for contender in entrants:
+            folder = scratch / contender.name
+            folder.mkdir()
+            launch = contender.launch(mock.url, folder)
+            server = stack.enter_context(serving(contender.name, launch, folder, contender_core))
+            check_answer(server)
+            servers[contender.name] = server
+
+        for workload in chosen:
+            baseline = {report.DIRECT: mock} if workload.measures_latency else {}
+            measured = _run_rounds(workload, baseline | servers, rounds)
+            figures = report.summarise(measured)
+            command.results.print(report.table(workload, figures), "")
+            saved[workload.name] = {"title": workload.title, "figures": figures, "rounds": measured}
+
+    setting = {
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "peers": install.REQUIREMENTS,
+        "reference": REFERENCE,
+    }
+    command.write_json(json, {**setting, "workloads": saved})
+
+
+if __name__ == "__main__":
+    command.run(main)

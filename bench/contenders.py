@@ -1,0 +1,171 @@
+"""How each gateway, and the mock behind it, is configured and started.
+
+All get the same requests. Each runs one worker, keeps its upstream connections alive, logs only
+warnings and listens only on loopback. fastproxy and LiteLLM check the key and rewrite the model's
+name; nginx and vllm-router do neither.
+"""
+
+import importlib.util
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench import chat, install, mock
+from bench.command import write_json
+from bench.processes import Launch, free_port
+
+KEY = f"sk-{secrets.token_hex(24)}"
+REFERENCE = "vllm-router"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    launch: Callable[[str, Path], Launch]  # given the upstream's URL and a folder of its own
+    is_installed: bool
+    how_to_install: str
+    # For one so slow that the full load would finish nothing in a round.
+    max_connections: int | None = None
+    round_seconds: int = 1
+
+
+def launch_mock() -> Launch:
+    port = free_port()
+    return Launch([sys.executable, "-m", "bench.mock", "--port", str(port)], port, "/health")
+
+
+def fastproxy_config(upstream: str) -> dict[str, Any]:
+    """What fastproxy is measured with: a key checked and the model's name rewritten."""
+    return {
+        "providers": {"mock": {"base_url": f"{upstream}/v1"}},
+        "models": {chat.MODEL: {"backends": ["mock"], "model": mock.MODEL}},
+        "roles": {"user": {"models": ["*"]}},
+        "principals": {"bench": {"roles": ["user"], "key_env": "BENCH_KEY"}},
+    }
+
+
+def fastproxy_command(action: str, folder: Path) -> list[str]:
+    return [sys.executable, "-m", "fastproxy", action, "--data-dir", str(folder / "data")]
+
+
+def launch_fastproxy(upstream: str, folder: Path, workers: int = 1) -> Launch:
+    port, config = free_port(), folder / "fastproxy.json"
+    write_json(config, fastproxy_config(upstream))
+    argv = fastproxy_command("serve", folder)
+    argv += ["-c", str(config), "--port", str(port), "--workers", str(workers)]
+    return Launch(argv, port, "/readyz", {"FASTPROXY_ADMIN_PORT": "0", "BENCH_KEY": KEY})
+
+
+def _launch_vllm_router(policy: str, upstream: str, folder: Path) -> Launch:
+    port = free_port()
+    argv = [
+        str(install.program("vllm-router")),
+        *("--host", "127.0.0.1", "--port", str(port)),
+        *("--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())),
+        *("--worker-urls", upstream, "--worker-startup-check-interval", "1"),
+        *("--policy", policy, "--log-level", "warning"),
+    ]
+    # Its Rust half takes --log-level warning for info.
+    return Launch(argv, port, "/health", {"RUST_LOG": "warn"})
+
+
+_NGINX = shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
+_NGINX_CONFIG = """
+daemon off;
+worker_processes 1;
+pid nginx.pid;
+error_log stderr warn;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi;
+    scgi_temp_path scgi;
+    client_body_buffer_size 128k;  # or large prompts go through a file
+    keepalive_requests 1000000;
+    upstream mock {{
+        server {upstream};
+        keepalive 1024;
+        keepalive_requests 1000000;
+    }}
+    server {{
+        listen 127.0.0.1:{port} backlog=4096;
+        location / {{
+            proxy_pass http://mock;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_buffering off;  # or events are held back
+        }}
+    }}
+}}
+"""
+
+
+def _launch_nginx(upstream: str, folder: Path) -> Launch:
+    port, config = free_port(), folder / "nginx.conf"
+    config.write_text(_NGINX_CONFIG.format(upstream=upstream.removeprefix("http://"), port=port))
+    argv = [str(_NGINX), "-e", "stderr", "-p", str(folder), "-c", str(config)]
+    return Launch(argv, port, "/health")
+
+
+def _launch_litellm(upstream: str, folder: Path) -> Launch:
+    port, config = free_port(), folder / "litellm.yaml"
+    backend = {"model": f"openai/{mock.MODEL}", "api_base": f"{upstream}/v1", "api_key": "unused"}
+    write_json(
+        config,
+        {
+            "model_list": [{"model_name": chat.MODEL, "litellm_params": backend}],
+            "litellm_settings": {"telemetry": False},
+            "general_settings": {"master_key": "os.environ/BENCH_KEY"},
+        },
+    )
+    argv = [
+        str(install.program("litellm")),
+        *("--host", "127.0.0.1", "--port", str(port), "--num_workers", "1"),
+        *("--config", str(config)),
+    ]
+    env = {
+        "BENCH_KEY": KEY,
+        "LITELLM_MODE": "PRODUCTION",
+        "LITELLM_LOG": "WARNING",
+        # Or it fetches these from the internet.
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+        "LITELLM_LOCAL_AUTOROUTER_PRESETS": "True",
+        "LITELLM_LOCAL_BLOG_POSTS": "True",
+        "LITELLM_LOCAL_POLICY_TEMPLATES": "True",
+    }
+    return Launch(argv, port, "/health/liveliness", env)
+
+
+def _from_pypi(peer: str) -> tuple[bool, str]:
+    return install.program(peer).exists(), f"python -m bench.install --peers {peer}"
+
+
+_ALL = (
+    Contender(
+        "fastproxy",
+        launch_fastproxy,
+        importlib.util.find_spec("fastproxy") is not None,
+        "pip install -e .",
+    ),
+    Contender(REFERENCE, partial(_launch_vllm_router, "round_robin"), *_from_pypi("vllm-router")),
+    Contender(
+        "vllm-router-cache-aware",
+        partial(_launch_vllm_router, "cache_aware"),
+        *_from_pypi("vllm-router"),
+    ),
+    Contender("nginx", _launch_nginx, _NGINX is not None, "apt-get install nginx"),
+    Contender(
+        "litellm", _launch_litellm, *_from_pypi("litellm"), max_connections=8, round_seconds=4
+    ),
+)
+CONTENDERS = {contender.name: contender for contender in _ALL}

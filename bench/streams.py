@@ -1,0 +1,90 @@
+"""Paced streams from the mock, read to the end and checked. wrk can't see inside a stream."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench import chat, mock
+from bench.client import ChatClient
+from bench.command import BenchError
+
+# Opened over this time, streams fall evenly across the interval between two events.
+_OPENING_SECONDS = 0.2
+_SPARE_SECONDS = 0.3
+_PATIENCE_SECONDS = 30
+
+
+class Stream:
+    """Only collects while it runs: parsing would take time from the mock, on the same core."""
+
+    def __init__(self, seconds: float) -> None:
+        self.received = bytearray()
+        self._seconds = seconds
+        self._tokens = round(seconds * mock.EVENTS_PER_SECOND)
+        self._status = 0
+        self._network_failure: str | None = None
+
+    async def read(self, client: ChatClient) -> None:
+        body = chat.request_body(1024, stream=True, max_tokens=self._tokens)
+        try:
+            async with asyncio.timeout(self._seconds + _PATIENCE_SECONDS):
+                self._status = await client.post(body, self.received.extend)
+        except OSError as error:
+            self._network_failure = str(error) or "timeout"
+
+    def failure(self) -> str | None:
+        if self._status != 200:
+            return self._network_failure or f"status {self._status}"
+        judge = chat.StreamJudge()
+        judge.feed(bytes(self.received))
+        is_whole = judge.outputs == self._tokens and judge.saw_done
+        return judge.failure or (None if is_whole else "short stream")
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a round in which every stream was flowing."""
+
+    events: int
+    seconds: float
+    cpu_seconds: float
+
+
+async def measure(
+    client: ChatClient, count: int, seconds: float, cpu_seconds: Callable[[], float]
+) -> Window:
+    """Measure from when the last stream has begun until the first ends: events, not set-up."""
+    loop = asyncio.get_running_loop()
+    streams = [Stream(seconds + _OPENING_SECONDS + _SPARE_SECONDS) for _ in range(count)]
+
+    async def read(stream: Stream, delay: float) -> None:
+        await asyncio.sleep(delay)
+        await stream.read(client)
+
+    def mark() -> tuple[float, float, list[int]]:
+        return loop.time(), cpu_seconds(), [len(stream.received) for stream in streams]
+
+    # Beforehand, because a connection that meets a full listen queue is a second late.
+    for _ in streams:
+        await client.connect()
+    reads = [
+        asyncio.create_task(read(stream, _OPENING_SECONDS * index / count))
+        for index, stream in enumerate(streams)
+    ]
+    ended: set[asyncio.Task[None]] = set()
+    while not ended and not all(stream.received for stream in streams):
+        ended, _ = await asyncio.wait(reads, timeout=0.05, return_when=asyncio.FIRST_COMPLETED)
+    began_at, cpu_before, starts = mark()
+    await asyncio.wait(reads, return_when=asyncio.FIRST_COMPLETED)
+    ended_at, cpu_after, ends = mark()
+    await asyncio.gather(*reads)
+
+    if failures := [failure for stream in streams if (failure := stream.failure())]:
+        raise BenchError(f"{len(failures)} of {count} streams failed, the first: {failures[0]}")
+    events = sum(
+        stream.received.count(b"\n\n", start, end)
+        for stream, start, end in zip(streams, starts, ends, strict=True)
+    )
+    if ended or not events:
+        raise BenchError(f"the {count} streams were never all open at once; is the machine busy?")
+    return Window(events, ended_at - began_at, cpu_after - cpu_before)
