@@ -1,0 +1,63 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from fastproxy.config.validation import validate
+from fastproxy.errors import OperatorError
+from fastproxy.services.keys import create_key, list_keys
+from fastproxy.services.publishing import publish
+from fastproxy.state.board import Board, Directory
+from fastproxy.state.store import FORMAT, Store
+
+
+def publish_principals(store, *names):
+    with store.writing() as txn:
+        return publish(txn, validate({"principals": dict.fromkeys(names)}, Path()), "file")
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    with Store(tmp_path) as store, store.writing() as txn:
+        txn.set_meta("format", FORMAT + 1)
+    with pytest.raises(OperatorError, match="upgrade fastproxy"):
+        Store(tmp_path)
+
+
+def test_a_truncated_store_is_refused_before_it_can_crash_the_process(tmp_path):
+    with Store(tmp_path) as store:
+        publish_principals(store, *map(str, range(5000)))
+    os.truncate(tmp_path / "data.mdb", 3 * 4096)
+    with pytest.raises(OperatorError, match="truncated"):
+        Store(tmp_path)
+
+
+def test_only_a_change_makes_a_version(tmp_path):
+    with Store(tmp_path) as store:
+        versions = [publish_principals(store, name).version for name in "aab"]
+    assert versions == [1, 1, 2]
+
+
+def test_a_deleted_principals_keys_stay_dead_when_the_name_returns(tmp_path):
+    with Store(tmp_path) as store:
+        publish_principals(store, "stays", "goes")
+        create_key(store, "stays")
+        create_key(store, "goes")
+        publish_principals(store, "stays")
+        publish_principals(store, "stays", "goes")
+        revoked = {key.principal: key.revoked is not None for key in list_keys(store)}
+    assert revoked == {"stays": False, "goes": True}
+
+
+def test_a_board_row_is_the_same_for_every_process_and_snapshot(tmp_path):
+    first, second = Board.create(tmp_path / "board", 2), Board.attach(tmp_path / "board")
+    first.rest_until[first.rest_row("a", version=1)] = 12.5
+    assert second.rest_until[second.rest_row("a", version=2)] == 12.5
+    assert second.rest_until[second.rest_row("b", version=2)] == 0
+
+
+def test_names_that_come_and_go_never_push_out_one_that_stays():
+    directory = Directory(*(memoryview(bytearray(8 * 128)).cast("q") for _ in range(2)))
+    kept, _ = directory.claim("kept", 1)
+    for version in range(2, 1000):
+        assert directory.claim(f"pod-{version}", version)[0] != kept
+        assert directory.claim("kept", version) == (kept, False)
