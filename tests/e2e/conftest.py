@@ -1,0 +1,88 @@
+import contextlib
+import ssl
+from types import SimpleNamespace
+
+import pytest
+import trustme
+
+pytest.register_assert_rewrite(f"{__package__}.client", f"{__package__}.gateway")
+
+from .gateway import Gateway  # noqa: E402
+from .upstream import Upstream  # noqa: E402
+
+
+@pytest.fixture
+def upstream():
+    """`upstream(*replies, **provider_fields)` starts a mock."""
+    with contextlib.ExitStack() as cleanup:
+        yield lambda *replies, **options: cleanup.enter_context(
+            contextlib.closing(Upstream(*replies, **options))
+        )
+
+
+@pytest.fixture
+def launch(tmp_path_factory):
+    """`launch(config, *flags, env=...)` starts a gateway for this test alone."""
+    with contextlib.ExitStack() as cleanup:
+
+        def start(config=None, *flags, **options):
+            gateway = Gateway(tmp_path_factory.mktemp("gateway"), config, *flags, **options)
+            cleanup.callback(gateway.check_log)
+            cleanup.callback(gateway.stop)
+            return gateway.wait_until_ready()
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def shared_gateway(tmp_path_factory):
+    gateway = Gateway(tmp_path_factory.mktemp("shared"), {"anonymous": True})
+    try:
+        yield gateway.wait_until_ready()
+    finally:
+        gateway.stop()
+    gateway.check_log()
+
+
+@pytest.fixture
+def serve(shared_gateway):
+    """`serve(config)` gives a running gateway that configuration, which is quicker than `launch`.
+
+    Tests take turns with this gateway. One that needs flags, variables, stored keys or
+    untouched counters, or that harms processes, should launch its own.
+    """
+
+    def configure(config):
+        if config.get("anonymous"):
+            shared_gateway.reload(config)
+        else:
+            shared_gateway.publish(config)
+        return shared_gateway
+
+    yield configure
+    shared_gateway.check_log()
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    """A private authority, and its certificate for 127.0.0.1 as files and as TLS contexts."""
+    folder = tmp_path_factory.mktemp("pki")
+    ca_file, cert_file, key_file = (str(folder / f"{name}.pem") for name in ("ca", "cert", "key"))
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca_file)
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.cert_chain_pems[0].write_to_path(cert_file)
+    certificate.private_key_pem.write_to_path(key_file)
+
+    def server(name="127.0.0.1"):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert(name).configure_cert(context)
+        return context
+
+    return SimpleNamespace(
+        ca_file=ca_file,
+        cert_file=cert_file,
+        key_file=key_file,
+        server=server,
+        client=lambda: ssl.create_default_context(cafile=ca_file),
+    )

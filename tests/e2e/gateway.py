@@ -1,0 +1,220 @@
+"""The real gateway and its commands, as child processes."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import openai
+
+from .client import OpenStream, chat_body, receive_status
+from .waiting import PATIENCE, wait_until
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+FASTPROXY = (sys.executable, "-m", "fastproxy")
+
+# Each new connection lands on either of two workers: this many miss one twice in a million runs.
+ENOUGH_FOR_BOTH_WORKERS = 20
+
+
+def environment(extra=None):
+    """Ours, less anything that would steer the gateway or send its traffic through a proxy."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("FASTPROXY_") and not name.upper().endswith("_PROXY")
+    }
+    return inherited | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(REPOSITORY),
+        "FASTPROXY_ADMIN_PORT": "0",
+        "NO_COLOR": "1",
+        **(extra or {}),
+    }
+
+
+def run(*args, command=FASTPROXY, env=None, cwd=None, status=0):
+    """Run a command to its end and check its exit status. `.output` is all it printed."""
+    result = subprocess.run(
+        [*command, *map(str, args)],
+        env=environment(env),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    result.output = result.stdout + result.stderr
+    assert "Traceback" not in result.output, result.output
+    assert result.returncode == status, result.output
+    return result
+
+
+def replace_file(path, content):
+    """Write text, or a configuration as JSON, so that no reader sees a part of it."""
+    draft = path.with_name(path.name + ".draft")
+    draft.write_text(content if isinstance(content, str) else json.dumps(content, indent=1))
+    draft.replace(path)
+    return path
+
+
+def family(pid):
+    """A process and all its descendants."""
+    children = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            children += map(int, listing.read_text().split())
+    return [pid, *(member for child in children for member in family(child))]
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Gateway:
+    """One `fastproxy serve`, with its configuration, log and data directory in `folder`.
+
+    Every request made through it uses a new connection, so that requests reach all workers.
+    """
+
+    def __init__(self, folder, config=None, *args, env=None, workers=2, data_dir=None, verify=None):
+        self.config_file = folder / "fastproxy.yaml"
+        self.log_file = folder / "gateway.log"
+        self.data_dir = data_dir or folder / "data"
+        self.env = env
+        self.http = None
+        self._verify = verify or False  # False spares plain HTTP the loading of root certificates
+        self._reloads = itertools.count()
+        self._log_checked = 0
+        flags = ["--data-dir", self.data_dir, "--port", 0, "--workers", workers, *args]
+        if config is not None:
+            flags += ["-c", replace_file(self.config_file, config)]
+        with self.log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*FASTPROXY, "serve", *map(str, flags)],
+                env=environment(env),
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    # The process
+
+    def wait_until_ready(self):
+        def announced():
+            assert self.process.poll() is None, f"the gateway exited:\n{self.log}"
+            with contextlib.suppress(FileNotFoundError):
+                return self.info["pid"] == self.process.pid
+
+        wait_until(announced, "the gateway to start")
+        self.url = self.info["url"]
+        self.port = httpx.URL(self.url).port
+        self.http = self.client(limits=httpx.Limits(max_keepalive_connections=0))
+        return self
+
+    @property
+    def info(self):
+        return json.loads((self.data_dir / "gateway.json").read_text())
+
+    @property
+    def log(self):
+        return self.log_file.read_text(errors="replace")
+
+    def check_log(self):
+        """Fail on a traceback logged since the last check. pytest shows the rest on failure."""
+        fresh = self.log[self._log_checked :]
+        self._log_checked += len(fresh)
+        print(fresh)
+        assert "Traceback" not in fresh, fresh
+
+    def files_holding(self, secret):
+        files = [self.log_file, *(each for each in self.data_dir.rglob("*") if each.is_file())]
+        return [each.name for each in files if secret.encode() in each.read_bytes()]
+
+    def stop(self):
+        if self.http:
+            self.http.close()
+        self.process.terminate()
+        try:
+            self.process.wait(PATIENCE)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    # Changing it
+
+    def run(self, *args, **options):
+        return run(*args, "--data-dir", self.data_dir, env=self.env, **options)
+
+    def publish(self, config, *flags, **options):
+        return self.run("publish", replace_file(self.config_file, config), *flags, **options)
+
+    def reload(self, config):
+        """Serve an anonymous configuration by SIGHUP, which is far cheaper than a command.
+
+        A frontend model is added to it, by which to tell when every worker has it.
+        """
+        marker = f"reload-{next(self._reloads)}"
+        marked = {**config.get("frontend_models", {}), marker: {"fallback": list(config["models"])}}
+        replace_file(self.config_file, config | {"frontend_models": marked})
+        self.process.send_signal(signal.SIGHUP)
+
+        def knows_marker():
+            with self.connect() as sock:
+                sock.sendall(f"GET /v1/models/{marker} HTTP/1.1\r\nhost: x\r\n\r\n".encode())
+                return receive_status(sock) == 200
+
+        tries = range(ENOUGH_FOR_BOTH_WORKERS)
+        wait_until(lambda: all(knows_marker() for _ in tries), "the new configuration")
+
+    # Calling it
+
+    def client(self, **options):
+        """An httpx client of its own. It keeps its connection, and so stays with one worker."""
+        return httpx.Client(
+            base_url=self.url, verify=self._verify, trust_env=False, timeout=PATIENCE, **options
+        )
+
+    def sdk(self, key="unused"):
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key=key,
+            max_retries=0,
+            http_client=openai.DefaultHttpxClient(trust_env=False, verify=self._verify),
+            default_headers={"connection": "close"},
+        )
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+
+    def get(self, path, **options):
+        return self.http.get(path, **options)
+
+    def post(self, path, **options):
+        return self.http.post(path, **options)
+
+    def chat(self, model="chat", *, headers=None, **fields):
+        return self.post("/v1/chat/completions", json=chat_body(model, **fields), headers=headers)
+
+    def chat_bytes(self, content, headers=None):
+        headers = {"content-type": "application/json", **(headers or {})}
+        return self.post("/v1/chat/completions", content=content, headers=headers)
+
+    @contextlib.contextmanager
+    def open_stream(self, model="chat", *, headers=None, **fields):
+        body = chat_body(model, stream=True, **fields)
+        with self.http.stream("POST", "/v1/chat/completions", json=body, headers=headers) as reply:
+            yield OpenStream(reply)

@@ -1,0 +1,109 @@
+"""The official SDK, two workers and two llama.cpp engines.
+
+Needs `llama-server` on the PATH, and in TEST_MODEL_GGUF a model from tools/make_test_model.py.
+"""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+
+import httpx
+import pytest
+
+from .client import bearer, text_of
+from .waiting import wait_until
+
+LLAMA_SERVER = shutil.which("llama-server")
+MODEL = os.environ.get("TEST_MODEL_GGUF")
+
+pytestmark = pytest.mark.skipif(
+    not (LLAMA_SERVER and MODEL), reason="needs llama-server on the PATH and TEST_MODEL_GGUF"
+)
+
+QUESTION = {
+    "model": "chat",
+    "messages": [{"role": "user", "content": "What is the capital of France?"}],
+    "temperature": 0,
+    "max_tokens": 12,
+}
+COUNTING = {
+    "model": "chat",
+    "prompt": "one, two,",
+    "temperature": 0,
+    "max_tokens": 4,
+    "stream": True,
+}
+
+
+class Engine:
+    def __init__(self, log_file):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.origin = f"http://127.0.0.1:{port}"
+        self.log_file = log_file
+        flags = f"--host 127.0.0.1 --port {port} --alias smol --metrics -np 2 -c 1024 -t 1"
+        with log_file.open("wb") as log:
+            self.process = subprocess.Popen(
+                [LLAMA_SERVER, "-m", MODEL, *flags.split()], stdout=log, stderr=log
+            )
+
+    def ready(self):
+        assert self.process.poll() is None, self.log_file.read_text()
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"{self.origin}/health", trust_env=False, verify=False).is_success
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def engines(tmp_path):
+    with contextlib.ExitStack() as cleanup:
+        started = {}
+        for name in ("first", "second"):
+            started[name] = Engine(tmp_path / f"{name}.log")
+            cleanup.callback(started[name].kill)
+        for engine in started.values():
+            wait_until(engine.ready, "llama-server to load", timeout=120, interval=0.1)
+        yield started
+
+
+def assert_answered_by(sdk, name):
+    create = sdk.chat.completions.with_raw_response.create
+
+    plain = create(**QUESTION)
+    assert plain.headers["x-fastproxy-served-model"] == name
+    assert "Paris" in plain.parse().choices[0].message.content
+
+    streamed = create(**QUESTION, stream=True, stream_options={"include_usage": True})
+    assert streamed.headers["x-fastproxy-served-model"] == name
+    chunks = list(streamed.parse())
+    choices = [choice for chunk in chunks for choice in chunk.choices]
+    assert "Paris" in "".join(choice.delta.content or "" for choice in choices)
+    assert choices[-1].finish_reason in ("stop", "length")
+    assert chunks[-1].usage.prompt_tokens == plain.parse().usage.prompt_tokens
+
+
+def test_the_sdk_is_answered_by_one_engine_and_then_by_its_survivor(engines, launch):
+    key = "sk-real-engine-0123456789abcdef"
+    config = {
+        "providers": {
+            name: {"base_url": f"{engine.origin}/v1", "local": True}
+            for name, engine in engines.items()
+        },
+        "models": {name: {"backends": [name], "model": "smol"} for name in engines},
+        "frontend_models": {"chat": {"fallback": ["first", "second"]}},
+        "roles": {"all": {"models": ["*"]}},
+        "principals": {"sdk": {"roles": ["all"], "key_env": "SDK_KEY"}},
+    }
+    gateway = launch(config, env={"SDK_KEY": key})
+    assert "three" in text_of(gateway.post("/v1/completions", json=COUNTING, headers=bearer(key)))
+    with gateway.sdk(key) as sdk:
+        for _ in range(4):
+            assert_answered_by(sdk, "first")
+        engines["first"].kill()
+        for _ in range(2):
+            assert_answered_by(sdk, "second")
