@@ -31,11 +31,10 @@ def serve(
     tls_key: Annotated[Path | None, option("--tls-key", "Its PEM key.")] = None,
 ) -> None:
     """Run the gateway."""
-    # Imported here, so that the other commands start quickly.
-    from fastproxy.supervisor import backends, sources
+    # Imported late: the other commands start sooner, and workers inherit only what is in use.
     from fastproxy.supervisor import host as machine
     from fastproxy.supervisor import serve as gateway
-    from fastproxy.supervisor.demo import Demo
+    from fastproxy.supervisor import sources
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("fastproxy").setLevel(logging.INFO)
@@ -58,7 +57,11 @@ def serve(
     if config:
         source = sources.ConfigFile(config)
     elif backend:
-        source = backends.ListedBackends(backend)
+        from fastproxy.supervisor.backends import ListedBackends
+
+        source = ListedBackends(backend)
     elif demo:
+        from fastproxy.supervisor.demo import Demo
+
         source = Demo()
     gateway.serve(settings, source)

@@ -76,7 +76,7 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
             try:
                 connection = connection or await link.pool.connect(link.patience.connect)
                 exchange = connection.send(head, body, call.runtime.max_response_bytes, divert)
-                call.exchange = exchange
+                call.exchange = connection, exchange
                 if call.watch is not None:
                     call.watch.reschedule()
                 try:

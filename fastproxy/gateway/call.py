@@ -17,7 +17,7 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.links import Link
 from fastproxy.gateway.runtime import Runtime
 from fastproxy.routing.decide import Decision
-from fastproxy.upstream.connection import Answer
+from fastproxy.upstream.connection import Answer, Connection
 from fastproxy.upstream.errors import UpstreamError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Call:
     # The attempt under way.
     link: Link | None = None
     attempt_started = 0.0
-    exchange: asyncio.Future[Answer] | None = None
+    exchange: tuple[Connection, asyncio.Future[Answer]] | None = None
     relay: "Relay | None" = None
 
     expired = False
@@ -72,8 +72,9 @@ class Call:
 
     def fail_exchange(self, error: UpstreamError) -> None:
         """Ends the attempt under way, unless it has just ended by itself."""
-        if self.exchange is not None and not self.exchange.done():
-            self.exchange.set_exception(error)
+        if self.exchange is not None:
+            connection, exchange = self.exchange
+            connection.abandon(exchange, error)
 
     def answer(self, status: int, content_type: str, body: bytes) -> None:
         """Relays an upstream's whole answer."""

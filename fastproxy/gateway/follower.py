@@ -47,7 +47,10 @@ class Follower:
                     pool.retire()
         self.board.generations[self._index] = generation
 
-    async def follow(self) -> None:
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._follow())
+
+    async def _follow(self) -> None:
         polls = 0
         while True:
             await asyncio.sleep(_STORE_POLL_SECONDS)

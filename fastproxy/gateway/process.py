@@ -5,12 +5,12 @@ import gc
 import os
 import socket
 from collections.abc import Callable
-
-import uvloop
+from contextlib import suppress
+from functools import partial
 
 from fastproxy.gateway.dispatch import RetryBudget
 from fastproxy.gateway.follower import Follower
-from fastproxy.gateway.server import Tls, serve_rsgi
+from fastproxy.gateway.server import Tls, serve_app
 from fastproxy.gateway.worker import Worker
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
@@ -23,10 +23,14 @@ _POOL_SWEEP_SECONDS = 45
 def run_worker(index: int, data_dir: DataDir, listener: socket.socket, tls: Tls | None) -> None:
     # Requests leave no cycles behind, so frequent collections would only walk the open streams.
     gc.set_threshold(50_000, 20, 100)
-    uvloop.run(_work(index, data_dir, listener, tls))
+    # Granian's thread then waits for the event loop to pause instead of interrupting it for each
+    # event, when the two share a core: a tenth less CPU an event.
+    with suppress(OSError):  # Some sandboxes forbid it.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    serve_app(partial(_start, index, data_dir), listener, tls)
 
 
-async def _work(index: int, data_dir: DataDir, listener: socket.socket, tls: Tls | None) -> None:
+async def _start(index: int, data_dir: DataDir) -> Worker:
     board = Board.attach(data_dir.board)
     board.pids[index] = os.getpid()
     follower = Follower(index, data_dir, board, Store(data_dir.store))
@@ -40,9 +44,8 @@ async def _work(index: int, data_dir: DataDir, listener: socket.socket, tls: Tls
     _every(_WATCHDOG_SECONDS, worker.watchdog.tick)
     _every(_POOL_SWEEP_SECONDS, sweep_pools)
     _every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
-    following = asyncio.create_task(follower.follow())
-    await serve_rsgi(worker, listener, tls)
-    following.cancel()
+    follower.start()
+    return worker
 
 
 def _every(seconds: float, action: Callable[[], None]) -> None:

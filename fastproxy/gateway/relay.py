@@ -14,6 +14,7 @@ from fastproxy.upstream.errors import UpstreamError
 
 # The end of the HTTP body nearly always follows [DONE] at once, and saves the connection.
 _GRACE_AFTER_DONE = 0.25
+_LONGEST_DONE = len(b"data: [DONE]\r\n\r\n")
 
 
 class ErrorEvent(UpstreamError):
@@ -27,11 +28,19 @@ class ErrorEvent(UpstreamError):
 class Relay:
     """An attempt's answer on its way to the client."""
 
-    send: Callable[[bytes], object] | None = None
-    """Set when the first output has been passed on. From then on there is no failover."""
-    last_read = last_sent = 0.0
-    is_chosen = False
-    """Whether the answer turned out to be of the kind that this relay passes on."""
+    __slots__ = ("_call", "_last_held", "is_chosen", "last_sent", "send")
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self.send: Callable[[bytes], object] | None = None
+        """Set when the first output has been passed on. From then on there is no failover."""
+        self.is_chosen = False
+        """Whether the answer turned out to be of the kind that this relay passes on."""
+        self.last_sent = self._last_held = 0.0
+
+    @property
+    def last_read(self) -> float:
+        return max(self.last_sent, self._last_held)
 
     def divert(self, status: int, headers: Headers) -> Sink | None:
         raise NotImplementedError
@@ -52,15 +61,21 @@ class Relay:
 class EventRelay(Relay):
     """Holds the opening events back, passes the middle on unread, and checks the ending."""
 
+    __slots__ = (
+        *("_finishes", "_flowing", "_grace", "_grammar", "_latest", "_may_finish"),
+        *("_opening", "_splitter", "_terminator"),
+    )
+
     def __init__(self, call: Call, grammar: Grammar) -> None:
-        self._call = call
+        super().__init__(call)
         self._grammar = grammar
         self._may_finish = grammar.may_finish
         self._splitter = EventSplitter()
         self._opening: list[bytes] = []
         self._flowing: Callable[[bytes], object] | None = None
         """`send`, while the stream is in its middle and between two events."""
-        self._latest = self._before_latest = b""
+        self._latest = b""
+        """The last block that went by unread."""
         self._finishes = 0
         self._terminator = b""
         self._grace: asyncio.TimerHandle | None = None
@@ -72,24 +87,30 @@ class EventRelay(Relay):
         return None
 
     def _feed(self, data: bytes) -> None:
-        now = self.last_read = monotonic()
         send = self._flowing
-        if send is not None and data.endswith(EVENT_ENDINGS) and not self._may_finish(data):
+        if (
+            send is not None
+            and len(data) > _LONGEST_DONE
+            and data.endswith(EVENT_ENDINGS)
+            and not self._may_finish(data)
+        ):
             send(data)
-            self.last_sent = now
-            self._before_latest = self._latest
+            self.last_sent = monotonic()
             self._latest = data
             return
+        self._last_held = monotonic()
         if block := self._splitter.feed(data):
             self._pass_on(block)
             if self.send is not None:
-                self.last_sent = now
-        self._flowing = None if self._finishes or self._splitter.pending else self.send
+                self.last_sent = self._last_held
+        is_over = self._finishes or self._terminator
+        self._flowing = None if is_over or self._splitter.pending else self.send
 
     def _pass_on(self, block: bytes) -> None:
-        if self.send is not None and not self._finishes and not self._may_finish(block):
+        is_ending = self._finishes or self._terminator or b"[DONE]" in block
+        if self.send is not None and not is_ending and not self._may_finish(block):
             self.send(block)
-            self._before_latest, self._latest = self._latest, block
+            self._latest = block
             return
         ready: list[bytes] = []
         try:
@@ -134,16 +155,13 @@ class EventRelay(Relay):
             error = self._read_unterminated_event()
         if isinstance(error, ErrorEvent):
             return error
-        if self._terminator:
+        if self._finishes and (self._terminator or self._finishes >= self._choices_asked_for()):
+            self._terminator = self._terminator or self._grammar.terminator
             return None
-        if self._finishes and self._finishes >= self._choices_asked_for():
-            self._terminator = self._grammar.terminator
-            return None
-        # No finish was seen, so the last events went by unread.
-        tail = [interpret(event)[0] for event in split_events(self._before_latest + self._latest)]
+        tail = [interpret(event)[0] for event in split_events(self._latest)]
         if Meaning.ERROR in tail:
             return _AlreadyTold("sent an error event")
-        if Meaning.DONE in tail:
+        if self._terminator or Meaning.DONE in tail:
             return None
         return error or UpstreamError("ended its stream before it was finished")
 
@@ -185,7 +203,7 @@ class AudioRelay(Relay):
     """Lets a client start playing speech before all of it has been made."""
 
     def __init__(self, call: Call) -> None:
-        self._call = call
+        super().__init__(call)
         self._status = 200
         self._content_type = ""
 
@@ -196,7 +214,7 @@ class AudioRelay(Relay):
         return self._feed if self.is_chosen else None
 
     def _feed(self, data: bytes) -> None:
-        self.last_read = monotonic()
+        self.last_sent = monotonic()
         if self.send is None:
             self.send = self._call.commit(self._status, [("content-type", self._content_type)])
             if self._call.watch is not None:

@@ -1,16 +1,17 @@
-"""Granian, run inside this process on a socket that the supervisor keeps open."""
+"""Granian's worker, run inside this process on a socket that the supervisor keeps open."""
 
 import asyncio
 import signal
 import socket
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from granian._granian import SocketHolder
-from granian.constants import Interfaces, SSLProtocols
+from granian.constants import Interfaces, Loops, RuntimeModes, SSLProtocols
 from granian.log import LogLevels
-from granian.server.embed import Server
+from granian.server.mp import MPServer
 
 BACKLOG = 4096
 # Granian leaves connections past this number hanging. `max_open_requests` refuses them instead.
@@ -23,18 +24,40 @@ class Tls:
     key: Path
 
 
-class _ServerOnSocket(Server):
+class _InThisProcess(MPServer):
+    """Everything private to Granian that fastproxy touches is in this class."""
+
     listener: socket.socket
 
-    def _init_shared_socket(self) -> None:
-        self._shd = SocketHolder(self.listener.detach(), False, BACKLOG)  # type: ignore[assignment, call-arg]
+    def _serve(self, spawn_target: Any, target_loader: Any) -> None:
+        holder: Any = SocketHolder
+        self._shd, self._sso = holder(self.listener.detach(), False, BACKLOG), None
+        self._spawn_worker(0, spawn_target, target_loader).inner.run()
 
 
-async def serve_rsgi(app: Any, listener: socket.socket, tls: Tls | None = None) -> None:
+def serve_app(
+    make_app: Callable[[], Coroutine[None, None, Any]],
+    listener: socket.socket,
+    tls: Tls | None = None,
+    interface: Interfaces = Interfaces.RSGI,
+) -> None:
     """Serves until SIGTERM, and then until the open requests have ended."""
-    server = _ServerOnSocket(
-        app,
-        interface=Interfaces.RSGI,
+
+    def load() -> Any:
+        loop = asyncio.get_event_loop()
+        # Granian takes SIGINT over. But a terminal sends it to every process, and only the
+        # supervisor knows whether there is a drain delay to sit out first.
+        app = loop.run_until_complete(make_app())
+        loop.call_later(0.01, loop.add_signal_handler, signal.SIGINT, lambda: None)
+        return app
+
+    server = _InThisProcess(
+        "fastproxy",
+        interface=interface,
+        loop=Loops.uvloop,
+        # One thread either way, but this scheduler is not woken again while it is already awake:
+        # a tenth less CPU a request.
+        runtime_mode=RuntimeModes.mt,
         websockets=False,
         backpressure=_MAX_CONNECTIONS,
         log_level=LogLevels.error,
@@ -43,5 +66,4 @@ async def serve_rsgi(app: Any, listener: socket.socket, tls: Tls | None = None) 
         ssl_protocol_min=SSLProtocols.tls12,
     )
     server.listener = listener
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, server.stop)
-    await server.serve()
+    server.serve(target_loader=load, wrap_loader=False)

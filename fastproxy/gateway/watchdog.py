@@ -22,13 +22,20 @@ class Watchdog:
         self._older, self.young = self.young, set()
 
 
+async def _cancel_on_disconnect(call: Call) -> None:
+    # Not a method: a cancelled task keeps its frame, which would close a cycle through the watch.
+    await call.proto.client_disconnect()
+    if call.task is not None:
+        call.task.cancel()
+
+
 class Watch:
     __slots__ = ("_call", "_listener", "_timer")
 
     def __init__(self, call: Call) -> None:
         self._call = call
         loop = asyncio.get_running_loop()
-        self._listener = loop.create_task(self._cancel_on_disconnect())
+        self._listener = loop.create_task(_cancel_on_disconnect(call))
         self._timer = loop.call_soon(self._check)
 
     def reschedule(self) -> None:
@@ -39,11 +46,6 @@ class Watch:
     def stop(self) -> None:
         self._timer.cancel()
         self._listener.cancel()
-
-    async def _cancel_on_disconnect(self) -> None:
-        await self._call.proto.client_disconnect()
-        if self._call.task is not None:
-            self._call.task.cancel()
 
     def _check(self) -> None:
         call, now = self._call, monotonic()

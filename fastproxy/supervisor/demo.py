@@ -9,10 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import httpx
-import uvloop
 
 from fastproxy.config.validation import validate
-from fastproxy.gateway.server import serve_rsgi
+from fastproxy.gateway.server import serve_app
 from fastproxy.state.datadir import DataDir
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.echo import EchoEngine
@@ -64,7 +63,10 @@ class Demo(StoredSnapshot):
 
 
 def _run_engine(name: str, listener: socket.socket) -> None:
-    uvloop.run(serve_rsgi(EchoEngine(_SECONDS_PER_WORD[name]), listener))
+    async def make_engine() -> EchoEngine:
+        return EchoEngine(_SECONDS_PER_WORD[name])
+
+    serve_app(make_engine, listener)
 
 
 def _send_traffic(url: str) -> None:

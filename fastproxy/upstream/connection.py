@@ -28,6 +28,12 @@ class IdleConnections(dict["Connection", bool]):
 class Connection(asyncio.Protocol):
     """Joins `idle` after a complete exchange, and only then."""
 
+    __slots__ = (
+        *("_body", "_complete", "_divert", "_head_bytes", "_headers", "_idle", "_inflater"),
+        *("_keep_alive", "_new_future", "_parser", "_pieces", "_reused", "_room", "_sink"),
+        *("_status", "_transport", "_waiter", "on_body"),
+    )
+
     _transport: asyncio.Transport
 
     def __init__(self, loop: asyncio.AbstractEventLoop, idle: IdleConnections) -> None:
@@ -53,8 +59,7 @@ class Connection(asyncio.Protocol):
         """Starts an exchange. The future resolves when the answer has ended.
 
         `divert` sees the answer's head, and may return a sink that takes the body as it arrives.
-        An exception from the sink fails the exchange. Whoever cancels the future or fails it
-        must then call `abandon`.
+        An exception from the sink fails the exchange. Whoever stops waiting calls `abandon`.
         """
         waiter = self._waiter = self._new_future()
         self._room = max_bytes
@@ -67,10 +72,10 @@ class Connection(asyncio.Protocol):
             self._transport.writelines((head, body))
         return waiter
 
-    def abandon(self, exchange: asyncio.Future[Answer]) -> None:
+    def abandon(self, exchange: asyncio.Future[Answer], error: Exception | None = None) -> None:
         """Harmless if the exchange has ended, though the connection may be another's by now."""
         if self._waiter is exchange:
-            self.abort()
+            self.abort(error)
 
     def abort(self, error: Exception | None = None) -> None:
         """Closes the connection at once. An exchange that is still awaited fails with `error`."""
@@ -84,7 +89,7 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if self._waiter is None or self._waiter.done() or self._parser is None:
+        if self._waiter is None or self._parser is None:
             self.abort()  # Nobody is listening, so what follows would go to the wrong request.
             return
         try:
