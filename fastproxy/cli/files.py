@@ -31,10 +31,10 @@ def init(file: ConfigArgument = Path("fastproxy.yaml")) -> None:
     typer.echo(f"Wrote {file}. Edit it, then run: fastproxy serve -c {file}")
 
 
-def check(file: ConfigArgument, json: JsonOption = False) -> None:
+def check(file: ConfigArgument, data_dir: DataDirOption = None, json: JsonOption = False) -> None:
     """Report a file's errors and warnings, without a server."""
     try:
-        loaded = load_file(file)
+        loaded = load_file(file, publishing.stored_document(DataDir(data_dir or default_path())))
     except InvalidConfig as invalid:
         if not json:
             raise
@@ -59,8 +59,8 @@ def publish(
     json: JsonOption = False,
 ) -> None:
     """Make a file the live configuration. Returns once every worker serves it."""
-    loaded = load_file(file)
     folder = DataDir(data_dir or default_path())
+    loaded = load_file(file, publishing.stored_document(folder))
     folder.create()
     with Store(folder.store) as store:
         if dry_run:

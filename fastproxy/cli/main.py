@@ -6,11 +6,19 @@ from typing import Annotated
 import typer
 
 from fastproxy import __version__
-from fastproxy.cli import files, keys, serve
+from fastproxy.cli import files, keys, routing, serve
 from fastproxy.errors import OperatorError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve.serve, files.init, files.check, files.publish):
+for command in (
+    serve.serve,
+    files.init,
+    files.check,
+    files.publish,
+    routing.dry_run,
+    routing.drain,
+    routing.undrain,
+):
     app.command()(command)
 app.add_typer(keys.app, name="keys")
 

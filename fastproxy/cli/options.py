@@ -20,6 +20,10 @@ DataDirOption = Annotated[
     Path | None,
     option("--data-dir", "The gateway's data directory.", show_default="~/.local/state/fastproxy"),
 ]
+UrlOption = Annotated[
+    str | None,
+    option("--url", "The admin port of a gateway elsewhere. Needs FASTPROXY_ADMIN_TOKEN."),
+]
 JsonOption = Annotated[bool, option("--json", "Print JSON.")]
 
 

@@ -21,6 +21,22 @@ def serve(
     ] = None,
     host: Annotated[str, option("--host", "The address for clients.")] = "127.0.0.1",
     port: Annotated[int, option("--port", "0 takes any free port.", min=0, max=65535)] = 4000,
+    admin_host: Annotated[str, option("--admin-host", "The address for operators.")] = "127.0.0.1",
+    admin_port: Annotated[
+        int, option("--admin-port", "0 takes any free port.", min=0, max=65535)
+    ] = 4001,
+    engine_scrape_interval: Annotated[
+        float,
+        option(
+            "--engine-scrape-interval",
+            "Seconds between readings of an engine's load.",
+            min=0.01,
+            max=86400,
+        ),
+    ] = 2,
+    health_interval: Annotated[
+        float, option("--health-interval", "Seconds between health probes.", min=0.01, max=86400)
+    ] = 5,
     drain_delay: Annotated[
         float, option("--drain-delay", "Seconds to keep accepting after SIGTERM.", min=0, max=86400)
     ] = 0,
@@ -32,6 +48,7 @@ def serve(
 ) -> None:
     """Run the gateway."""
     # Imported late: the other commands start sooner, and workers inherit only what is in use.
+    from fastproxy.scraper.monitor import Intervals
     from fastproxy.supervisor import host as machine
     from fastproxy.supervisor import serve as gateway
     from fastproxy.supervisor import sources
@@ -49,6 +66,9 @@ def serve(
         workers=workers or machine.usable_cpus(),
         host=host,
         port=port,
+        admin_host=admin_host,
+        admin_port=admin_port,
+        intervals=Intervals(engine_scrape_interval, health_interval),
         tls=machine.checked_tls(tls_cert, tls_key),
         drain_delay=drain_delay,
         drain_seconds=drain_seconds,

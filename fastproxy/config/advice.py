@@ -4,12 +4,23 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from fastproxy.config.patterns import matching
+from fastproxy.config.prices import prices_of
 from fastproxy.config.problems import Problem
+from fastproxy.config.reach import reachable_models
+from fastproxy.config.rules import Rule
 from fastproxy.config.schema import Config
+from fastproxy.config.shadowing import shadows
 
 
 def find_warnings(config: Config) -> list[Problem]:
-    return [*_providers(config), *_frontend_models(config), *_callers(config)]
+    reach = {name: reachable_models(config, name) for name in config.frontend_models}
+    return [
+        *_providers(config),
+        *_rules(config),
+        *_cost_conditions(config, reach),
+        *_callers(config),
+        *_shortened_chains(config, reach),
+    ]
 
 
 def _providers(config: Config) -> Iterator[Problem]:
@@ -21,11 +32,41 @@ def _providers(config: Config) -> Iterator[Problem]:
             yield Problem(("providers", name, "base_url"), "has no path; most servers need /v1")
 
 
-def _frontend_models(config: Config) -> Iterator[Problem]:
+def _rules(config: Config) -> Iterator[Problem]:
     for name, frontend in config.frontend_models.items():
+        earlier: list[tuple[int, Rule]] = []
+        for index, rule in frontend.ordered_rules():
+            location = ("frontend_models", name, "rules", index)
+            if rule.jump_to and rule.jump_to not in config.frontend_models:
+                message = f"`{rule.jump_to}` has been deleted, so this rule never matches"
+                yield Problem((*location, "jump_to"), message)
+                continue
+            shadow = next((at for at, other in earlier if shadows(other, rule)), None)
+            if shadow is not None:
+                yield Problem(location, f"never matches: rules[{shadow}] always shadows it")
+            earlier.append((index, rule))
         if not frontend.fallback:
             message = "has no fallback: a request that matches no rule gets 503"
             yield Problem(("frontend_models", name), message)
+
+
+def _cost_conditions(config: Config, reach: dict[str, list[str]]) -> Iterator[Problem]:
+    for name, frontend in config.frontend_models.items():
+        for index, rule in enumerate(frontend.rules):
+            low, high = rule.bounds("request_cost_micros")
+            if low is None and high is None:
+                continue
+            field = "max_request_cost_micros" if low is None else "min_request_cost_micros"
+            location = ("frontend_models", name, "rules", index, field)
+            prices = [(m, price) for m in reach[name] for price in prices_of(config.models[m])]
+            if not any(price.is_known for _, price in prices):
+                yield Problem(
+                    location, f"never holds: no model that `{name}` can reach has a price"
+                )
+            elif free := next((model for model, price in prices if price.is_free), None):
+                outcome = "never" if low else "always"
+                message = f"{outcome} holds: `{free}` is free and in reach, so the cost is always 0"
+                yield Problem(location, message)
 
 
 def _callers(config: Config) -> Iterator[Problem]:
@@ -38,3 +79,16 @@ def _callers(config: Config) -> Iterator[Problem]:
         for index, pattern in enumerate(role.models):
             if not matching([pattern], config.models):
                 yield Problem(("roles", name, "models", index), f"`{pattern}` matches no model")
+
+
+def _shortened_chains(config: Config, reach: dict[str, list[str]]) -> Iterator[Problem]:
+    for name, role in config.roles.items():
+        granted = matching(role.models, config.models)
+        nameable = matching(["*"] if role.frontend_models is None else role.frontend_models, reach)
+        for frontend, models in reach.items():
+            lost = [model for model in models if model not in granted]
+            # A role with no grant in a chain it does not list was not meant for that chain.
+            meant = len(lost) < len(models) or frontend in (role.frontend_models or ())
+            if lost and meant and frontend in nameable:
+                message = f"has no grant on {', '.join(lost)}, which shortens `{frontend}`'s chain"
+                yield Problem(("roles", name), message)

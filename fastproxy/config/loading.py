@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fastproxy.config.advice import find_warnings
 from fastproxy.config.problems import InvalidConfig, Problem
-from fastproxy.config.schema import Config
+from fastproxy.config.schema import Config, Document
 from fastproxy.config.validation import validate
 from fastproxy.config.yamltree import Tree
 
@@ -18,15 +18,15 @@ class LoadedFile:
     warnings: list[Problem]
 
 
-def load_file(path: Path) -> LoadedFile:
+def load_file(path: Path, stored: Document | None = None) -> LoadedFile:
     """Raises `InvalidConfig` with every error that the file has."""
     try:
-        return load_text(read_text(path), path.absolute().parent)
+        return load_text(read_text(path), path.absolute().parent, stored)
     except InvalidConfig as invalid:
         raise InvalidConfig(invalid.problems, str(path)) from None
 
 
-def load_text(text: str, folder: Path) -> LoadedFile:
+def load_text(text: str, folder: Path, stored: Document | None = None) -> LoadedFile:
     """`folder` is where relative paths in the text start from."""
     tree = Tree(text)
 
@@ -34,7 +34,7 @@ def load_text(text: str, folder: Path) -> LoadedFile:
         return [replace(problem, line=tree.line_of(problem.location)) for problem in problems]
 
     try:
-        config = validate(tree.value, folder)
+        config = validate(tree.value, folder, stored)
     except InvalidConfig as invalid:
         raise InvalidConfig(tree.problems + with_lines(invalid.problems)) from None
     if tree.problems:

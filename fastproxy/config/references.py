@@ -1,26 +1,29 @@
 """Errors that only show across sections: names that clash or point nowhere."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from fastproxy.config.problems import Location, Problem, suggestion
+from fastproxy.config.reach import jump_trouble
+from fastproxy.config.rules import Rule
 from fastproxy.config.schema import Config, Document
 
 # The board has fixed room for these.
 MAX_PROVIDERS = 2048
 MAX_BACKEND_KEYS = 32_768
 
-_ASKABLE_SECTIONS = ("models", "frontend_models", "aliases")
+_ASKABLE_SECTIONS = ("models", "pools", "frontend_models", "aliases")
 
 
-def find_broken_references(config: Config, document: Document) -> list[Problem]:
+def find_broken_references(config: Config, document: Document, stored: Document) -> list[Problem]:
     """`config` may be only the sound part of `document`; names are looked up in the whole."""
-    return list(_Checker(config, document).problems())
+    return list(_Checker(config, document, stored).problems())
 
 
 class _Checker:
-    def __init__(self, config: Config, document: Document) -> None:
+    def __init__(self, config: Config, document: Document, stored: Document) -> None:
         self.config = config
         self.document = document
+        self.stored = stored
 
     def problems(self) -> Iterator[Problem]:
         config = self.config
@@ -28,11 +31,8 @@ class _Checker:
         yield from self._models()
         yield from self._callers()
         yield from self._sizes()
-        for name, frontend in config.frontend_models.items():
-            for index, target in enumerate(frontend.fallback):
-                yield from self._find(
-                    ("frontend_models", name, "fallback", index), target, "models"
-                )
+        yield from self._pools()
+        yield from self._frontend_models()
         for name, model in config.aliases.items():
             yield from self._find(("aliases", name), model, "models")
         if config.default_model:
@@ -49,6 +49,10 @@ class _Checker:
         yield Problem(
             location, f"`{name}` is not in {' or '.join(sections)}{suggestion(name, known)}"
         )
+
+    def _find_all(self, here: Location, names: Iterable[str], *sections: str) -> Iterator[Problem]:
+        for index, name in enumerate(names):
+            yield from self._find((*here, index), name, *sections)
 
     def _one_namespace(self) -> Iterator[Problem]:
         owners: dict[str, str] = {}
@@ -72,6 +76,36 @@ class _Checker:
                     yield Problem(location, f"`{backend.provider}` is listed twice")
                 seen.add(identity)
 
+    def _pools(self) -> Iterator[Problem]:
+        for name, pool in self.config.pools.items():
+            models = [member.model for member in pool.members]
+            for index, model in enumerate(models):
+                location = ("pools", name, "members", index)
+                yield from self._find(location, model, "models")
+                if models.index(model) < index:
+                    yield Problem(location, f"`{model}` is listed twice")
+
+    def _frontend_models(self) -> Iterator[Problem]:
+        for name, frontend in self.config.frontend_models.items():
+            here = ("frontend_models", name)
+            yield from self._find_all((*here, "fallback"), frontend.fallback, "models", "pools")
+            for index, rule in enumerate(frontend.rules):
+                yield from self._rule((*here, "rules", index), name, rule)
+        if trouble := jump_trouble(self.config):
+            name, destination, message = trouble
+            jumps = [rule.jump_to for rule in self.config.frontend_models[name].rules]
+            location = ("frontend_models", name, "rules", jumps.index(destination), "jump_to")
+            yield Problem(location, message)
+
+    def _rule(self, here: Location, frontend: str, rule: Rule) -> Iterator[Problem]:
+        yield from self._find_all((*here, "targets"), rule.targets, "models", "pools")
+        yield from self._find_all((*here, "principals"), rule.principals or (), "principals")
+        yield from self._find_all((*here, "roles"), rule.roles or (), "roles")
+        # A jump that is already stored may outlive its destination; a new one must have one.
+        stored_rules = self.stored.get("frontend_models", {}).get(frontend, {}).get("rules", ())
+        if rule.jump_to and all(rule.jump_to != old.get("jump_to") for old in stored_rules):
+            yield from self._find((*here, "jump_to"), rule.jump_to, "frontend_models")
+
     def _callers(self) -> Iterator[Problem]:
         if self.config.anonymous and self._names("principals"):
             yield Problem(
@@ -84,8 +118,7 @@ class _Checker:
                     if "*" not in pattern:
                         yield from self._find(("roles", name, section, index), pattern, section)
         for name, principal in self.config.principals.items():
-            for index, role_name in enumerate(principal.roles):
-                yield from self._find(("principals", name, "roles", index), role_name, "roles")
+            yield from self._find_all(("principals", name, "roles"), principal.roles, "roles")
 
     def _sizes(self) -> Iterator[Problem]:
         providers = self.config.providers

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from fastproxy.config.rules import Rule
 from fastproxy.config.values import (
     BaseUrl,
     Count,
@@ -23,13 +24,17 @@ from fastproxy.config.values import (
     Secret,
     Section,
     Text,
+    Usd,
     Variable,
     Weight,
+    Whole,
     checked_url,
     secret_from,
 )
 
 Document = dict[str, Any]
+
+MAX_PRIORITY = 1000
 
 _FRAMING_HEADERS = {
     "accept-encoding",
@@ -85,6 +90,7 @@ class Provider(Section):
     kind: Literal["openai", "azure"] = "openai"
     enabled: bool = True
     local: bool = False
+    max_inflight: Positive | None = None
     api_key_env: Variable | None = None
     api_key_file: FilePath | None = None
     keys: list[ProviderKey] = Field(default=[], max_length=64)
@@ -140,27 +146,68 @@ class Provider(Section):
         return [(single, 1)] if single else [(key, key.weight) for key in self.keys]
 
 
-class Backend(Section):
+PoolPolicy = Literal["cache-affinity", "least-loaded", "lowest-latency", "round-robin", "weighted"]
+Policy = Literal[PoolPolicy, "cheapest"]
+
+
+class Priced(Section):
+    input_per_mtok: Usd | None = None
+    output_per_mtok: Usd | None = None
+    per_request_usd: Usd | None = None
+
+
+class Backend(Priced):
     provider: Name
     model: Name | None = None
+    weight: Weight = 1
 
 
-class Model(Section):
+class Model(Priced):
     backends: list[Annotated[Backend, shorthand_for("provider")]] = Field(min_length=1)
     model: Name | None = None
+    policy: Policy = "cache-affinity"
     context: Positive | None = None
     strip_params: list[Param] = []
     set_params: dict[Param, JsonValue] = {}
 
 
+class Member(Section):
+    model: Name
+    weight: Weight = 1
+
+
+class Pool(Section):
+    members: list[Annotated[Member, shorthand_for("model")]] = Field(min_length=1)
+    policy: PoolPolicy = "weighted"
+
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _not_by_price(cls, policy: Any) -> Any:
+        if policy == "cheapest":
+            raise ValueError(
+                "`cheapest` only chooses among one model's backends; to choose a model by price, "
+                "target `auto`, or use the min_ and max_request_cost_micros conditions"
+            )
+        return policy
+
+
 class FrontendModel(Section):
+    rules: list[Rule] = Field(default=[], max_length=1000)
     fallback: list[Name] = []
+
+    def ordered_rules(self) -> list[tuple[int, Rule]]:
+        """In the order they are tested, each with its place in `rules`."""
+        return sorted(
+            enumerate(self.rules),
+            key=lambda item: item[0] if item[1].position is None else item[1].position,
+        )
 
 
 class Role(Section):
     models: list[Name] = []
     frontend_models: list[Name] | None = None
     direct: bool = True
+    priority: Annotated[Whole, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
 
 
 class Principal(Section):
@@ -194,6 +241,12 @@ class Retry(Section):
     max_backends: Positive = 3
     backoff_initial_ms: Count = 100
     backoff_max_ms: Count = 2000
+    on_context_overflow: bool = False
+
+
+class Queue(Section):
+    max_waiting: Count = 1000
+    max_wait_ms: Count = 30_000
 
 
 class Limits(Section):
@@ -208,12 +261,14 @@ class Config(Section):
     default_model: Name | None = None
     providers: dict[Name, Provider] = {}
     models: dict[Name, Model] = {}
+    pools: dict[Name, Pool] = {}
     frontend_models: dict[Name, FrontendModel] = {}
     aliases: dict[Name, Name] = {}
     roles: dict[Name, Role] = {}
     principals: dict[Name, Principal] = {}
     retry: Retry = Retry()
     timeouts: Timeouts = Timeouts()
+    queue: Queue = Queue()
     limits: Limits = Limits()
 
     def document(self) -> Document:

@@ -10,10 +10,12 @@ models:
   in-house: {backends: [engine], model: Qwen/Qwen3-32B}
   hosted: {backends: [openai], model: gpt-4.1-mini}
 
-# A frontend model is a name for clients to ask for. Its fallback is tried in order.
+# A frontend model is a name for clients to ask for. The first rule that matches decides.
 frontend_models:
   chat:
-    fallback: [in-house, hosted]
+    rules:
+      - {max_inflight_per_backend: 8, targets: [in-house]}   # while the engine has room
+    fallback: [hosted, in-house]
 
 # Roles grant models to principals. Mint a key with `fastproxy keys create app`.
 # To check no keys at all, replace both sections with `anonymous: true`.

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from fastproxy.config.problems import InvalidConfig, Location, Problem, suggestion
 from fastproxy.config.references import find_broken_references
-from fastproxy.config.schema import Config
+from fastproxy.config.schema import Config, Document
 
 _PLAIN_WORDS = {
     "missing": "is required",
@@ -30,7 +30,8 @@ _PLAIN_WORDS = {
 }
 
 
-def validate(document: Any, folder: Path) -> Config:
+def validate(document: Any, folder: Path, stored: Document | None = None) -> Config:
+    """`stored` is the configuration that this one would replace."""
     if not isinstance(document, dict):
         raise InvalidConfig([Problem((), "must be a mapping of sections, such as `providers:`")])
     context = {"folder": str(folder)}
@@ -40,7 +41,7 @@ def validate(document: Any, folder: Path) -> Config:
     except ValidationError as failure:
         problems = [explain(error) for error in failure.errors()]
         config = Config.model_validate(_sound_part(document, failure.errors()), context=context)
-    problems += find_broken_references(config, document)
+    problems += find_broken_references(config, document, stored or {})
     if problems:
         raise InvalidConfig(problems)
     return config

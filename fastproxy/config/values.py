@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
     model_validator,
 )
@@ -34,6 +35,17 @@ class Section(BaseModel):
             known = cls.model_fields
             return {k: v for k, v in value.items() if v is not None or k not in known}
         return value
+
+
+def field_errors(faults: dict[str, str]) -> ValidationError:
+    """For a check across fields to raise, so that each fault is reported at its own field."""
+    return ValidationError.from_exception_data(
+        "Section",
+        [
+            {"type": "value_error", "loc": (field,), "input": None, "ctx": {"error": message}}
+            for field, message in faults.items()
+        ],
+    )
 
 
 class WrittenInt(int):
@@ -121,9 +133,11 @@ Name = Annotated[
     BeforeValidator(_as_written),
     AfterValidator(_one_line),
 ]
+Whole = Annotated[int, Field(ge=-(2**53), le=2**53), BeforeValidator(_not_a_boolean)]
 Count = Annotated[int, Field(ge=0, le=2**53), BeforeValidator(_not_a_boolean)]
 Positive = Annotated[int, Field(ge=1, le=2**53), BeforeValidator(_not_a_boolean)]
 Weight = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_not_a_boolean)]
+Usd = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_not_a_boolean)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 FilePath = Annotated[Text, AfterValidator(_beside_the_file)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]

@@ -9,7 +9,15 @@ from fastproxy.errors import Refusal
 OUT_OF_SIGHT_FIELDS = frozenset({"models", "background", "conversation"})
 """These would route or spend where the gateway can't see it."""
 
-READ_FIELDS = OUT_OF_SIGHT_FIELDS | {"model", "stream", "stream_format", "n"}
+OUTPUT_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+TEXT_FIELDS = ("prompt", "input", "query", "documents", "text_1", "text_2")
+"""Where endpoints other than chat take their text."""
+
+READ_FIELDS = OUT_OF_SIGHT_FIELDS.union(
+    OUTPUT_CAP_FIELDS,
+    TEXT_FIELDS,
+    ("model", "stream", "stream_format", "n", "messages", "tools", "functions"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +35,14 @@ class Body(Protocol):
     model: str | None
     stream: bool
     content_type: bytes
+    attachments: int
+    """Uploaded files."""
 
     def get(self, field: str) -> Any:
         """A top-level field's value, or None."""
+
+    def size_of(self, field: str) -> int:
+        """Its length in bytes, as sent."""
 
     def encode(self, edits: Edits) -> bytes: ...
 

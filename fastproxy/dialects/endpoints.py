@@ -11,17 +11,18 @@ class Endpoint:
     """Below /v1 here, and below the provider's `base_url` upstream."""
     grammar: Grammar | None = None
     """How its event stream reads, if it can stream."""
+    generates_text: bool = False
     takes_forms: bool = False
     gives_audio: bool = False
 
 
-CHAT = Endpoint("/chat/completions", TEXT_EVENTS)
+CHAT = Endpoint("/chat/completions", TEXT_EVENTS, generates_text=True)
 
 ENDPOINTS = {
     f"/v1{endpoint.path}": endpoint
     for endpoint in (
         CHAT,
-        Endpoint("/completions", TEXT_EVENTS),
+        Endpoint("/completions", TEXT_EVENTS, generates_text=True),
         Endpoint("/embeddings"),
         Endpoint("/rerank"),
         Endpoint("/score"),

@@ -24,6 +24,13 @@ _UNKNOWN_MODEL = re.compile(
     rb"|\bmodels?\b.{0,300}?(not found|not exist)",
     re.I,
 )
+_PROMPT_TOO_LONG = re.compile(
+    rb"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
+    rb"|exceeds? the (available |model's )?context"
+    rb"|longer than the (maximum model|model's context) length"
+    rb"|`inputs`.{0,60}must (be <=|have less than)",
+    re.I,
+)
 
 opens_with_error = re.compile(rb'\s*\{\s*"error"\s*:\s*(?:\{\s*"|"[^"])').match
 """Some providers answer 200 and put the failure in the body."""
@@ -62,6 +69,10 @@ def status_of(error: Mapping[str, Any]) -> int:
 def names_unknown_model(body: bytes) -> bool:
     """Whether a 404 is about the model, and not about the path."""
     return _UNKNOWN_MODEL.search(body, 0, 4096) is not None
+
+
+def says_prompt_too_long(body: bytes) -> bool:
+    return _PROMPT_TOO_LONG.search(body, 0, 4096) is not None
 
 
 def retry_after_seconds(headers: Mapping[bytes, bytes]) -> float:

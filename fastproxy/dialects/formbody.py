@@ -8,10 +8,17 @@ import orjson
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from fastproxy.dialects.body import READ_FIELDS, Edits, refuse_other_spellings, wrong_type
+from fastproxy.dialects.body import (
+    OUTPUT_CAP_FIELDS,
+    READ_FIELDS,
+    Edits,
+    refuse_other_spellings,
+    wrong_type,
+)
 from fastproxy.errors import Refusal
 
 MAX_PARTS = 1000
+_NUMBER_FIELDS = {"n", *OUTPUT_CAP_FIELDS}
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "": False}
 
 
@@ -44,17 +51,22 @@ class FormBody:
         if stream is None:
             raise wrong_type("stream", "true or false")
         self.stream: bool = stream
+        self.attachments = sum(part.filename is not None for part in self.parts)
         self._boundary = secrets.token_hex(16).encode()
         self.content_type = b"multipart/form-data; boundary=" + self._boundary
 
     def get(self, field: str) -> Any:
         for part in self.parts:
             if part.name == field:
+                is_number = field in _NUMBER_FIELDS
                 try:
-                    return part.data.decode()
-                except UnicodeDecodeError:
-                    raise wrong_type(field, "UTF-8 text") from None
+                    return int(part.data) if is_number else part.data.decode()
+                except ValueError:
+                    raise wrong_type(field, "a whole number" if is_number else "text") from None
         return None
+
+    def size_of(self, field: str) -> int:
+        return sum(len(part.data) for part in self.parts if part.name == field)
 
     def encode(self, edits: Edits) -> bytes:
         model = Part("model", edits.model.encode())

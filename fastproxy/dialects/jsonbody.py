@@ -19,9 +19,9 @@ _decode_flag = msgspec.json.Decoder(bool | None).decode
 
 # A body made of these alone, as most are, needs no search for other spellings.
 _COMMON_FIELDS = """
-    messages prompt input temperature top_p top_k seed stop user metadata tools tool_choice
-    max_tokens max_completion_tokens stream_options response_format parallel_tool_calls store
-    frequency_penalty presence_penalty logprobs reasoning_effort encoding_format
+    temperature top_p top_k seed stop user metadata tool_choice stream_options response_format
+    parallel_tool_calls store frequency_penalty presence_penalty logprobs reasoning_effort
+    encoding_format
 """
 _all_familiar = READ_FIELDS.union(_COMMON_FIELDS.split()).issuperset
 
@@ -33,9 +33,10 @@ def raw_json(value: Any) -> Raw:
 class JsonBody:
     """Of a repeated field only the last is kept, so the upstream sees what the gateway saw."""
 
-    __slots__ = ("_familiar", "fields", "model", "stream")
+    __slots__ = ("_familiar", "_messages", "fields", "model", "stream")
 
     content_type = b"application/json"
+    attachments = 0
 
     def __init__(self, data: bytes) -> None:
         try:
@@ -44,6 +45,7 @@ class JsonBody:
             fields = self.fields = _split(data)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Refusal(400, "invalid_json", f"the body {_cause(data, error)}") from None
+        self._messages: Any = None
         self._familiar = _all_familiar(fields)
         if not self._familiar:
             if len(fields) > MAX_FIELDS:
@@ -60,10 +62,19 @@ class JsonBody:
 
     def get(self, field: str) -> Any:
         raw = self.fields.get(field)
+        if raw is None:
+            return None
         try:
-            return None if raw is None else _decode(raw)
+            if field != "messages":
+                return _decode(raw)
+            if self._messages is None:  # The bulk of a request, and several facts come from it.
+                self._messages = _decode(raw)
         except (msgspec.DecodeError, RecursionError) as error:
             raise wrong_type(field, f"readable ({error})") from None
+        return self._messages
+
+    def size_of(self, field: str) -> int:
+        return len(self.fields.get(field, b""))
 
     def encode(self, edits: Edits) -> bytes:
         fields = self.fields

@@ -11,6 +11,7 @@ from fastproxy.dialects.failures import (
     nested_error,
     opens_with_error,
     retry_after_seconds,
+    says_prompt_too_long,
     status_of,
 )
 from fastproxy.gateway.call import Call
@@ -32,6 +33,8 @@ class Fault(Enum):
     KEY = auto()
     SETUP = auto()
     """This backend can't serve this model."""
+    WINDOW = auto()
+    """The prompt is too long for this model, and a larger one may be tried."""
     REQUEST = auto()
     """It would fail anywhere."""
     MIDWAY = auto()
@@ -48,6 +51,12 @@ class Failure:
     content_type: str = "application/json"
     body: bytes = b""
     rest_seconds: float = 0.0
+
+    @property
+    def is_sign_of_sickness(self) -> bool:
+        if self.fault not in (Fault.BACKEND, Fault.MIDWAY) or isinstance(self.error, TooLarge):
+            return False
+        return self.error is not None or self.status >= 500
 
     def describe(self) -> str:
         return str(self.error or f"answered {self.status}")
@@ -103,14 +112,22 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
         call.exchange = None
 
     if error is not None:
-        return _failure_without_status(link, error)
+        return _blame_the_window(call, _failure_without_status(link, error))
     status, headers, content = answer
     if status >= 300 or opens_with_error(content):
-        return _failure_with_status(link, answer)
+        return _blame_the_window(call, _failure_with_status(link, answer))
     if call.send is not None:
         return Failure(Fault.SETUP, link, UpstreamError("did not answer with a stream"))
+    call.note_first_output()
     call.answer(status, content_type_of(headers), content)
     return None
+
+
+def _blame_the_window(call: Call, failure: Failure) -> Failure:
+    is_overflow = failure.status in (400, 413, 422) and says_prompt_too_long(failure.body)
+    if is_overflow and call.runtime.retry.on_context_overflow:
+        failure.fault = Fault.WINDOW
+    return failure
 
 
 def _failure_without_status(link: Link, error: UpstreamError) -> Failure:

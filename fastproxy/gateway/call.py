@@ -14,9 +14,10 @@ from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.failures import nested_error, refusal_body
 from fastproxy.dialects.sse import HEARTBEAT, data_event
 from fastproxy.errors import Refusal
-from fastproxy.gateway.links import Link
+from fastproxy.gateway.links import Link, header_text
 from fastproxy.gateway.runtime import Runtime
 from fastproxy.routing.decide import Decision
+from fastproxy.routing.facts import Facts
 from fastproxy.upstream.connection import Answer, Connection
 from fastproxy.upstream.errors import UpstreamError
 
@@ -41,7 +42,9 @@ class Call:
     """What a short plain request never sets is a class default, which costs it nothing."""
 
     body: Body
+    facts: Facts
     decision: Decision | None = None
+    queued_at = 0.0
     forwarded_headers = b""
     streams = False
     """Whether the client asked for events."""
@@ -76,6 +79,10 @@ class Call:
             connection, exchange = self.exchange
             connection.abandon(exchange, error)
 
+    def note_first_output(self) -> None:
+        if self.link is not None and self.link.backend.is_timed:
+            self.link.backend_cells.note_latency(monotonic() - self.attempt_started)
+
     def answer(self, status: int, content_type: str, body: bytes) -> None:
         """Relays an upstream's whole answer."""
         if self.send is not None:
@@ -89,12 +96,11 @@ class Call:
         if self.send is not None:
             self.send(data_event(refusal_body(refusal)))
             return
-        if self.decision is not None:
-            self.headers.append(("x-fastproxy-route", self.decision.route))
-        send_refusal(self.proto, refusal, [*self.headers, _REJECTED])
+        send_refusal(self.proto, refusal, [*self.headers, *self._route_header(), _REJECTED])
 
     def commit(self, status: int, headers: ResponseHeaders) -> Callable[[bytes], object]:
         """Begins a streamed answer, unless a heartbeat already has."""
+        self.note_first_output()
         if self.send is None:
             stream = self.proto.response_stream(status, self._served_headers(status) + headers)
             # It queues at once; what it returns need not be awaited.
@@ -105,8 +111,7 @@ class Call:
         self.last_heartbeat = monotonic()
         if self.send is None:
             # No model has answered yet, so no header can say which one did.
-            assert self.decision is not None
-            headers = [*self.headers, ("x-fastproxy-route", self.decision.route), *EVENT_STREAM]
+            headers = [*self.headers, *self._route_header(), *EVENT_STREAM]
             self.send = self.proto.response_stream(200, headers).send_bytes
         self.send(HEARTBEAT)
 
@@ -119,8 +124,16 @@ class Call:
             policy = _FORCED
         else:
             policy = _ALLOWED if link.backend.model == decision.chain[0].name else _FALLBACK
-        self.headers += (link.model_header, policy, ("x-fastproxy-route", decision.route))
+        self.headers += (
+            link.model_header,
+            policy,
+            ("x-fastproxy-route", header_text(decision.route or "")),
+        )
         return self.headers
+
+    def _route_header(self) -> ResponseHeaders:
+        route = self.decision and self.decision.route
+        return [("x-fastproxy-route", header_text(route))] if route else []
 
 
 def send_refusal(proto: HTTPProtocol, refusal: Refusal, headers: ResponseHeaders) -> None:

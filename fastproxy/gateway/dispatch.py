@@ -1,132 +1,98 @@
-"""Working down a chain until somebody answers. docs/failures.md has the table."""
+"""Following a request's plan until somebody answers, and learning from those who don't."""
 
 import asyncio
 import logging
 import math
-import random
-from collections.abc import Iterator, Sequence
 from time import monotonic
 
 from fastproxy.errors import Refusal
 from fastproxy.gateway.attempt import Failure, Fault, attempt
 from fastproxy.gateway.call import Call, retry_after_header
-from fastproxy.gateway.links import Key, Link
-from fastproxy.routing.catalog import Backend, Model
+from fastproxy.gateway.links import Key
+from fastproxy.gateway.plan import Plan, RetryBudget
+from fastproxy.gateway.slots import Slots, rank_of
+from fastproxy.routing.decide import Decision
+from fastproxy.state.board import Board
 
 log = logging.getLogger(__name__)
 
-Step = tuple[Link, Key] | float
-"""An attempt to make, or seconds to wait."""
-
-
-class RetryBudget:
-    """Keeps same-model retries to a share of recent requests, so an outage adds little load."""
-
-    SHARE = 0.2
-    FLOOR = 10
-    HALF_LIFE_SECONDS = 10
-
-    def __init__(self) -> None:
-        self.requests = 0
-        self._retries = 0
-
-    def spend(self) -> bool:
-        if self._retries >= self.FLOOR + self.SHARE * self.requests:
-            return False
-        self._retries += 1
-        return True
-
-    def halve(self) -> None:
-        self.requests //= 2
-        self._retries //= 2
-
 
 class Dispatcher:
-    def __init__(self) -> None:
+    def __init__(self, board: Board, slots: Slots) -> None:
         self.retry_budget = RetryBudget()
+        self._board = board
+        self._slots = slots
         self._logged: dict[str, float] = {}
 
-    async def dispatch(self, call: Call, chain: Sequence[Model]) -> None:
+    async def dispatch(self, call: Call, decision: Decision) -> bool:
+        """False if nothing was tried because the fleet has changed since the decision."""
         self.retry_budget.requests += 1
-        failures: list[Failure] = []
-        for step in self._steps(call, chain, failures):
-            if isinstance(step, float):
-                await asyncio.sleep(step)
-                continue
-            link, key = step
-            failure = await attempt(call, link, key)
-            if failure is None:
-                return
-            self._note(call, failure, key)
-            if failure.fault is Fault.MIDWAY:
-                return
-            failures.append(failure)
-            if failure.fault is Fault.REQUEST:
-                break
-        _give_up(call, chain, failures)
+        plan = Plan(call, decision, self._slots, self.retry_budget)
+        steps = plan.steps()
+        try:
+            while True:
+                for step in steps:
+                    if isinstance(step, float):
+                        await asyncio.sleep(step)
+                        continue
+                    link, key = step
+                    failure = await attempt(call, link, key)
+                    if failure is None:
+                        link.cells.note_answer()
+                        return True
+                    self._learn_from(failure, call, key)
+                    if failure.fault is Fault.MIDWAY:
+                        return True
+                    plan.failures.append(failure)
+                    if failure.fault is Fault.REQUEST:
+                        return _give_up(call, decision, plan)
 
-    def _steps(self, call: Call, chain: Sequence[Model], failures: list[Failure]) -> Iterator[Step]:
-        """It is resumed only after a failure, which it finds at the end of `failures`."""
-        runtime = call.runtime
-        retry, rest_until = runtime.retry, runtime.rest_until
-        for model in chain:
-            backends: Sequence[Backend] = model.backends
-            if len(backends) > 1:
-                backends = random.sample(backends, len(backends))
-            retries = 0
-            while backends:
-                worth_retrying = []
-                visited = 0
-                for backend in backends:
-                    link = runtime.links[backend.index]
-                    if retries and not self.retry_budget.spend():
-                        break
-                    fault = None
-                    for key in link.keys if len(link.keys) == 1 else link.shuffled_keys():
-                        if rest_until[key.rest_row] > monotonic():
-                            continue
-                        yield link, key
-                        fault = failures[-1].fault
-                        if fault not in (Fault.KEY, Fault.RATE):
-                            break
-                    if fault in (Fault.BACKEND, Fault.RATE):
-                        worth_retrying.append(backend)
-                    visited += fault is not None
-                    if visited == retry.max_backends:
-                        break
-                backends = [b for b in worth_retrying if _rest_left(call, b) <= 0]
-                if retries == retry.max_retries:
-                    break
-                if backends:
-                    longest = retry.backoff_initial_ms * 2 ** min(retries, 32)
-                    yield min(longest, retry.backoff_max_ms) * random.uniform(0.5, 1) / 1000
-                retries += 1
+                links = plan.links_to_wait_for()
+                if not links:
+                    return _give_up(call, decision, plan)
+                limits = call.runtime.config.queue
+                call.queued_at = call.queued_at or monotonic()
+                seconds = call.queued_at + limits.max_wait_ms / 1000 - monotonic()
+                rank = rank_of(call.facts.caller.grants.priority, call.started)
+                granted = await self._slots.wait(links, decision.ceiling, rank, limits, seconds)
+                if granted is None:
+                    return bool(plan.failures) and _give_up(call, decision, plan)
+                steps = plan.steps_after_waiting(granted)
+        finally:
+            plan.release()
 
-    def _note(self, call: Call, failure: Failure, key: Key) -> None:
-        now = monotonic()
+    def _learn_from(self, failure: Failure, call: Call, key: Key) -> None:
+        now, link = monotonic(), failure.link
+        provider = link.backend.provider
         if failure.rest_seconds:
             rest_until = call.runtime.rest_until
             # A backend that lacks its model lacks it under every key.
-            for resting in failure.link.keys if failure.fault is Fault.SETUP else [key]:
+            for resting in link.keys if failure.fault is Fault.SETUP else [key]:
                 row = resting.rest_row
                 rest_until[row] = max(rest_until[row], now + failure.rest_seconds)
-        backend = failure.link.backend
+        if failure.is_sign_of_sickness:
+            with self._board.lock:
+                ejected_for = link.cells.note_failure(now)
+            if ejected_for:
+                log.warning("provider %s keeps failing; ejected for %d s", provider, ejected_for)
+        else:
+            link.cells.note_answer()
         # One line a second for each provider, however many requests fail.
-        if failure.fault is not Fault.REQUEST and now > self._logged.get(backend.provider, 0) + 1:
-            self._logged[backend.provider] = now
-            log.warning(
-                "provider %s, for %s, %s", backend.provider, backend.model, failure.describe()
-            )
+        is_news = failure.fault not in (Fault.REQUEST, Fault.WINDOW)
+        if is_news and now > self._logged.get(provider, 0) + 1:
+            self._logged[provider] = now
+            log.warning("provider %s, for %s, %s", provider, link.backend.model, failure.describe())
 
 
-def _rest_left(call: Call, backend: Backend) -> float:
-    keys = call.runtime.links[backend.index].keys
-    return min(call.runtime.rest_until[key.rest_row] for key in keys) - monotonic()
-
-
-def _give_up(call: Call, chain: Sequence[Model], failures: list[Failure]) -> None:
-    rest_left = min(_rest_left(call, backend) for model in chain for backend in model.backends)
+def _give_up(call: Call, decision: Decision, plan: Plan) -> bool:
+    """Tells the client why nobody served it. False if there is nothing to tell."""
+    failures = plan.failures
+    links = [call.runtime.links[b.index] for model in decision.chain for b in model.backends]
+    rests = [plan.rest_left(link) for link in links]
     if not failures:
+        if not plan.met_resting:
+            return False
+        rest_left = min((seconds for seconds in rests if seconds > 0), default=0)
         message = f"every backend is resting; try again in {max(math.ceil(rest_left), 1)} s"
         raise Refusal(429, "backends_resting", message, retry_after=rest_left)
     answers = [failure for failure in failures if failure.error is None]
@@ -134,6 +100,7 @@ def _give_up(call: Call, chain: Sequence[Model], failures: list[Failure]) -> Non
     if last.error is not None:
         raise last.error.as_refusal(last.link.backend.provider)
     if last.rest_seconds and last.fault is not Fault.SETUP:
-        call.headers.append(retry_after_header(rest_left))
+        call.headers.append(retry_after_header(min(rests)))
     call.link = last.link
     call.answer(last.status, last.content_type, last.link.redact(last.body))
+    return True

@@ -1,15 +1,16 @@
 """A backend as a worker calls it: its pool, its keys and its ready-made request heads."""
 
 import random
+import string
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from fastproxy.config.schema import Config, Timeouts
+from fastproxy.config.schema import Timeouts
 from fastproxy.dialects.body import OUT_OF_SIGHT_FIELDS, Edits
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.jsonbody import raw_json
 from fastproxy.routing.catalog import Backend
-from fastproxy.services.providers import Address
+from fastproxy.services.following import Compiled
 from fastproxy.upstream.pool import Pool
 
 # A shorter value could be an ordinary word, and blanking it would garble the message.
@@ -40,14 +41,19 @@ class Key:
 
 
 class Link:
-    __slots__ = ("address", "backend", "edits", "keys", "model_header", "patience", "pool")
+    __slots__ = (
+        *("address", "backend", "backend_cells", "cells", "edits", "keys", "max_inflight"),
+        *("model_header", "patience", "pool"),
+    )
 
-    def __init__(
-        self, backend: Backend, config: Config, address: Address, pool: Pool, keys: list[Key]
-    ) -> None:
+    def __init__(self, backend: Backend, compiled: Compiled, pool: Pool, keys: list[Key]) -> None:
+        config, address = compiled.config, compiled.addresses[backend.provider]
         model, provider = config.models[backend.model], address.provider
         self.backend = backend
         self.address = address
+        self.cells = compiled.view.providers[backend.provider]
+        self.backend_cells = compiled.view.backends[backend.index]
+        self.max_inflight = provider.max_inflight
         self.pool = pool
         self.keys = keys
         self.patience = Patience.of(config.timeouts.overridden_by(provider.timeouts))
@@ -72,8 +78,7 @@ class Link:
         """All of a request's head that never varies. It is made on first use, and kept."""
         target = self.address.target(endpoint.path, self.backend.upstream_model)
         headers = self.address.headers_with(key.secret)
-        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        head = key.heads[endpoint] = (self.pool.request_line("POST", target) + lines).encode()
+        head = key.heads[endpoint] = self.pool.head("POST", target, headers)
         return head
 
     def redact(self, error_body: bytes) -> bytes:
@@ -87,4 +92,4 @@ class Link:
 
 def header_text(text: str) -> str:
     """Percent-encodes what a header can't carry."""
-    return quote(text, safe="".join(map(chr, range(0x20, 0x7F))))
+    return text if text.isascii() else quote(text, safe=string.punctuation + " ")

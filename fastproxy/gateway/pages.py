@@ -9,7 +9,7 @@ from fastproxy.dialects.endpoints import ENDPOINTS
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import JSON, ResponseHeaders, send_refusal
 from fastproxy.gateway.cors import cors_headers, preflight_headers
-from fastproxy.gateway.follower import Follower
+from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.runtime import Runtime
 from fastproxy.routing.catalog import Caller, Entry
 from fastproxy.routing.decide import offered
@@ -17,10 +17,12 @@ from fastproxy.routing.decide import offered
 NO_SNAPSHOT = "no configuration has been published yet"
 
 
-def serve_page(scope: Scope, proto: HTTPProtocol, follower: Follower, request_id: str) -> None:
+def serve_page(
+    scope: Scope, proto: HTTPProtocol, follower: WorkerFollower, request_id: str
+) -> None:
     headers: ResponseHeaders = [("x-request-id", request_id)]
-    if follower.runtime is not None and follower.runtime.origins:
-        headers += cors_headers(follower.runtime.origins, scope.headers)
+    if follower.current is not None and follower.current.origins:
+        headers += cors_headers(follower.current.origins, scope.headers)
     if scope.method == "OPTIONS":
         allowed = "access-control-allow-origin" in dict(headers)
         proto.response_empty(204, headers + (preflight_headers(scope.headers) if allowed else []))
@@ -33,8 +35,8 @@ def serve_page(scope: Scope, proto: HTTPProtocol, follower: Follower, request_id
         proto.response_bytes(200, [*headers, JSON], orjson.dumps(page))
 
 
-def _page(scope: Scope, follower: Follower, headers: ResponseHeaders) -> dict[str, Any]:
-    path, runtime = scope.path, follower.runtime
+def _page(scope: Scope, follower: WorkerFollower, headers: ResponseHeaders) -> dict[str, Any]:
+    path, runtime = scope.path, follower.current
     is_models = path == "/v1/models" or path.startswith("/v1/models/")
     if not (is_models or path in ENDPOINTS or path in ("/healthz", "/readyz")):
         hint = "; the base URL must end in /v1" if f"/v1{path}" in ENDPOINTS else ""
@@ -65,7 +67,7 @@ def _card(runtime: Runtime, caller: Caller, entry: Entry) -> dict[str, Any] | No
     models = offered(caller, entry)
     if not models:
         return None
-    window = min((model.context for model in models if model.context), default=None)
+    window = min(filter(None, map(runtime.view.window, models)), default=None)
     return {
         "id": entry.name,
         "object": "model",

@@ -4,47 +4,56 @@ import asyncio
 import gc
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from fastproxy.gateway.dispatch import RetryBudget
-from fastproxy.gateway.follower import Follower
+from fastproxy.gateway.dispatch import Dispatcher
+from fastproxy.gateway.follower import WorkerFollower
+from fastproxy.gateway.plan import RetryBudget
 from fastproxy.gateway.server import Tls, serve_app
+from fastproxy.gateway.slots import Slots
 from fastproxy.gateway.worker import Worker
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
-from fastproxy.state.store import Store
 
 _WATCHDOG_SECONDS = 0.04
+_QUEUE_SECONDS = 0.1
 _POOL_SWEEP_SECONDS = 45
 
 
-def run_worker(index: int, data_dir: DataDir, listener: socket.socket, tls: Tls | None) -> None:
+def run_worker(
+    index: int,
+    data_dir: DataDir,
+    listener: socket.socket,
+    tls: Tls | None,
+    doorbells: Sequence[int],
+) -> None:
     # Requests leave no cycles behind, so frequent collections would only walk the open streams.
     gc.set_threshold(50_000, 20, 100)
     # Granian's thread then waits for the event loop to pause instead of interrupting it for each
     # event, when the two share a core: a tenth less CPU an event.
     with suppress(OSError):  # Some sandboxes forbid it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    serve_app(partial(_start, index, data_dir), listener, tls)
+    serve_app(partial(_start, index, data_dir, doorbells), listener, tls)
 
 
-async def _start(index: int, data_dir: DataDir) -> Worker:
+async def _start(index: int, data_dir: DataDir, doorbells: Sequence[int]) -> Worker:
     board = Board.attach(data_dir.board)
     board.pids[index] = os.getpid()
-    follower = Follower(index, data_dir, board, Store(data_dir.store))
-    await follower.catch_up()
-    worker = Worker(index, follower)
+    follower = WorkerFollower(index, data_dir, board)
+    await follower.start()
+    slots = Slots(index, board, follower.drained, doorbells)
+    worker = Worker(index, follower, Dispatcher(board, slots))
 
     def sweep_pools() -> None:
-        for pool in follower.runtime.pools.values() if follower.runtime else ():
+        for pool in follower.current.pools.values() if follower.current else ():
             pool.sweep()
 
     _every(_WATCHDOG_SECONDS, worker.watchdog.tick)
+    _every(_QUEUE_SECONDS, slots.serve_waiters)
     _every(_POOL_SWEEP_SECONDS, sweep_pools)
     _every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
-    follower.start()
     return worker
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import zlib
-from urllib.parse import unquote
 
 from granian.rsgi import Headers, ProtocolClosed, ProtocolError
 
@@ -12,16 +11,11 @@ from fastproxy.dialects.inflate import INFLATABLE, Inflater
 from fastproxy.dialects.jsonbody import JsonBody
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
-from fastproxy.routing.decide import Facts
+from fastproxy.services.facts import OPTION_HEADERS, apply_option_headers
 
 _FORWARDED = ("openai-beta", "traceparent", "tracestate")
-_OPTIONS = {
-    f"{prefix}-{option}": option
-    for prefix in ("x-llmux", "x-fastproxy")
-    for option in ("model", "no-fallback")
-}
 
-is_ordinary = frozenset({*_FORWARDED, *_OPTIONS, "content-encoding"}).isdisjoint
+is_ordinary = frozenset({*_FORWARDED, *OPTION_HEADERS, "content-encoding"}).isdisjoint
 """True for header names of which none needs a closer look."""
 
 
@@ -56,21 +50,11 @@ async def read_body(call: Call, headers: Headers, ordinary: bool) -> Body:
     return body
 
 
-def apply_headers(call: Call, headers: Headers, facts: Facts) -> None:
-    options = {option: headers.get(name) for name, option in _OPTIONS.items() if name in headers}
-    if options.get("model"):
-        facts.pin = unquote(options["model"])
-    facts.no_fallback = _flag(options, "no-fallback")
+def apply_headers(call: Call, headers: Headers) -> None:
+    apply_option_headers(call.facts)
     call.forwarded_headers = "".join(
         f"{name}: {value}\r\n" for name in _FORWARDED if (value := headers.get(name))
     ).encode()
-
-
-def _flag(options: dict[str, str], option: str) -> bool:
-    value = (options.get(option) or "false").lower()
-    if value not in ("true", "false", "1", "0"):
-        raise Refusal(400, "invalid_header", f"x-fastproxy-{option} must be true or false")
-    return value in ("true", "1")
 
 
 def _is_form(content_type: str) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import secrets
-from asyncio import CancelledError
+from asyncio import CancelledError, sleep
 
 from granian.rsgi import HTTPProtocol, Scope
 
@@ -12,19 +12,20 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.cors import cors_headers
 from fastproxy.gateway.dispatch import Dispatcher
-from fastproxy.gateway.follower import Follower
+from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.pages import serve_page
 from fastproxy.gateway.reading import apply_headers, is_ordinary, read_body
 from fastproxy.gateway.watchdog import Watchdog
-from fastproxy.routing.decide import Facts, decide
+from fastproxy.routing.decide import decide
+from fastproxy.services.facts import RequestFacts
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, index: int, follower: Follower) -> None:
+    def __init__(self, index: int, follower: WorkerFollower, dispatcher: Dispatcher) -> None:
         self.watchdog = Watchdog()
-        self.dispatcher = Dispatcher()
+        self.dispatcher = dispatcher
         self._index = index
         self._follower = follower
         self._open_requests = follower.board.open_requests
@@ -32,7 +33,7 @@ class Worker:
 
     async def __rsgi__(self, scope: Scope, proto: HTTPProtocol) -> None:
         follower = self._follower
-        runtime = follower.runtime
+        runtime = follower.current
         endpoint = ENDPOINTS.get(scope.path)
         if endpoint is None or runtime is None or scope.method != "POST":
             serve_page(scope, proto, follower, next(self._request_ids))
@@ -58,15 +59,21 @@ class Worker:
             # Read.
             ordinary = is_ordinary(headers.keys())
             body = call.body = await read_body(call, headers, ordinary)
-            facts = Facts(caller, body.model)
+            facts = call.facts = RequestFacts(caller, body, headers, endpoint.generates_text)
             if not ordinary:
-                apply_headers(call, headers, facts)
+                apply_headers(call, headers)
 
-            # Route.
-            decision = call.decision = decide(facts, runtime.table)
+            while True:
+                # Route.
+                decision = call.decision = decide(facts, runtime.view)
+                if decision.refusal is not None:
+                    call.refuse(decision.refusal)
+                    break
 
-            # Dispatch, and relay what comes back.
-            await self.dispatcher.dispatch(call, decision.chain)
+                # Reserve a slot, dispatch, and relay what comes back.
+                if await self.dispatcher.dispatch(call, decision):
+                    break
+                await sleep(0)  # Another worker took the room that the decision counted on.
         except Refusal as refusal:
             call.refuse(refusal)
         except CancelledError:

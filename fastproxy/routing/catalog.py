@@ -1,15 +1,55 @@
 """The compiled form of a configuration: what `decide` works on."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from fastproxy.config.prices import Price
+from fastproxy.config.rules import Rule as WrittenRule
+from fastproxy.config.schema import Policy
+
+if TYPE_CHECKING:
+    from fastproxy.routing.facts import Facts
+    from fastproxy.routing.view import View
+
+Test = Callable[["Facts", "View"], bool]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Backend:
     index: int
-    """Its place in `Table.backends`, by which a worker finds its own data about it."""
+    """Its place in `Table.backends`, by which others find their own data about it."""
     model: str
     provider: str
     upstream_model: str
+    price: Price
+    is_timed: bool
+    """Whether some policy wants its latency."""
+
+
+Choice = TypeVar("Choice")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Option(Generic[Choice]):
+    """One thing that a policy can choose: a model's backend, or a pool's member."""
+
+    choice: Choice
+    weight: float
+    backends: tuple[Backend, ...]
+    name: bytes
+    identity: int
+    """A hash of its name and its group's, the same in every process and snapshot."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Group(Generic[Choice]):
+    index: int
+    """Its place in `Table.groups`."""
+    name: str
+    identity: int
+    policy: Policy
+    options: tuple[Option[Choice], ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -17,17 +57,49 @@ class Model:
     name: str
     backends: tuple[Backend, ...]
     """Those whose provider is enabled and has its secrets."""
+    group: Group[Backend]
     context: int | None
 
 
+Pool = Group[Model]
+Targets = tuple[Model | Pool, ...]
+
+
+def models_in(targets: Targets) -> tuple[Model, ...]:
+    models: list[Model] = []
+    for target in targets:
+        models += [target] if isinstance(target, Model) else [o.choice for o in target.options]
+    return tuple(dict.fromkeys(models))
+
+
 @dataclass(frozen=True, slots=True, eq=False)
+class Rule:
+    """A rule, or what stands in for one: a fallback, or a name asked for directly."""
+
+    route: str
+    index: int | None
+    matches: Test
+    written: WrittenRule | None = None
+    targets: Targets = ()
+    ceiling: int | None = None
+    tag: str | None = None
+    denial: tuple[int, str] | None = None
+    jump: "Entry | None" = None
+
+
+@dataclass(slots=True, eq=False)
 class Entry:
-    """A name that a client may ask for."""
+    """A name that a client may ask for. Jumps refer to entries, so `rules` is filled in last."""
 
     name: str
+    fallback: Rule
     models: tuple[Model, ...]
+    """All that it can reach."""
     is_frontend: bool = False
     is_alias: bool = False
+    is_pinnable: bool = False
+    prices: tuple[Price, ...] = ()
+    rules: tuple[Rule, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,12 +109,14 @@ class Grants:
     models: frozenset[str]
     frontend_models: frozenset[str]
     direct: bool
+    priority: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Caller:
     name: str | None
     """None when the gateway is anonymous."""
+    roles: frozenset[str]
     grants: Grants
 
 
@@ -51,5 +125,6 @@ class Table:
     entries: dict[str, Entry]
     default: Entry | None
     backends: tuple[Backend, ...]
+    groups: tuple[Group[Backend] | Pool, ...]
     callers: dict[str, Caller]
     anonymous: Caller | None

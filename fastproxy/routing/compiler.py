@@ -1,55 +1,171 @@
-"""A configuration to a routing table. Names and patterns are resolved here, once."""
+"""A configuration to a routing table. Names, patterns and jumps are resolved here, once."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from functools import cache
 
+from xxhash import xxh3_64_intdigest
+
 from fastproxy.config.patterns import matching
-from fastproxy.config.schema import Config
-from fastproxy.routing.catalog import Backend, Caller, Entry, Grants, Model, Table
+from fastproxy.config.prices import Price, prices_of
+from fastproxy.config.reach import reachable_models
+from fastproxy.config.rules import Rule as WrittenRule
+from fastproxy.config.schema import Config, Policy
+from fastproxy.routing.catalog import (
+    Backend,
+    Caller,
+    Choice,
+    Entry,
+    Grants,
+    Group,
+    Model,
+    Option,
+    Pool,
+    Rule,
+    Table,
+    Targets,
+    models_in,
+)
+from fastproxy.routing.conditions import always, compile_conditions, never
 
 
 def compile_table(config: Config, usable_providers: Container[str]) -> Table:
-    backends: list[Backend] = []
-    models = {}
-    for name, model in config.models.items():
-        first = len(backends)
-        for backend in model.backends:
-            if backend.provider in usable_providers:
-                upstream_model = backend.model or model.model or name
-                backends.append(Backend(len(backends), name, backend.provider, upstream_model))
-        models[name] = Model(name, tuple(backends[first:]), model.context)
+    return _Compiler(config, usable_providers).table()
 
-    entries = {name: Entry(name, (model,)) for name, model in models.items()}
-    for name, frontend in config.frontend_models.items():
-        chain = tuple(models[target] for target in dict.fromkeys(frontend.fallback))
-        entries[name] = Entry(name, chain, is_frontend=True)
-    for name, target in config.aliases.items():
-        entries[name] = Entry(name, (models[target],), is_alias=True)
 
-    everything = Grants(frozenset(config.models), frozenset(config.frontend_models), direct=True)
-    return Table(
-        entries=entries,
-        default=entries[config.default_model] if config.default_model else None,
-        backends=tuple(backends),
-        callers=_callers(config),
-        anonymous=Caller(None, everything) if config.anonymous else None,
+def grants_of(config: Config, role_names: Iterable[str]) -> Grants:
+    roles = [config.roles[name] for name in role_names]
+    # A role that lists frontend models narrows the caller, whatever its other roles leave open.
+    lists = [role.frontend_models for role in roles if role.frontend_models is not None]
+    nameable = [pattern for patterns in lists for pattern in patterns] if lists else ["*"]
+    return Grants(
+        models=matching((pattern for role in roles for pattern in role.models), config.models),
+        frontend_models=matching(nameable, config.frontend_models),
+        direct=all(role.direct for role in roles),
+        priority=max((role.priority for role in roles), default=0),
     )
 
 
-def _callers(config: Config) -> dict[str, Caller]:
-    @cache
-    def grants(role_names: frozenset[str]) -> Grants:
-        roles = [config.roles[name] for name in role_names]
-        # A role that lists frontend models narrows the caller, whatever its other roles leave open.
-        lists = [role.frontend_models for role in roles if role.frontend_models is not None]
-        nameable = [pattern for patterns in lists for pattern in patterns] if lists else ["*"]
-        return Grants(
-            models=matching((p for role in roles for p in role.models), config.models),
-            frontend_models=matching(nameable, config.frontend_models),
-            direct=all(role.direct for role in roles),
+def anonymous_caller(config: Config) -> Caller:
+    everything = Grants(frozenset(config.models), frozenset(config.frontend_models), True, 0)
+    return Caller(None, frozenset(), everything)
+
+
+class _Compiler:
+    def __init__(self, config: Config, usable_providers: Container[str]) -> None:
+        self.config = config
+        self.usable_providers = usable_providers
+        self.backends: list[Backend] = []
+        self.groups: list[Group[Backend] | Pool] = []
+        self.timed_models = {
+            member.model
+            for pool in config.pools.values()
+            if pool.policy == "lowest-latency"
+            for member in pool.members
+        }
+        self.models = {name: self._model(name) for name in config.models}
+        self.pools = {name: self._pool(name) for name in config.pools}
+
+    def table(self) -> Table:
+        config = self.config
+        entries = {name: self._direct(name, name) for name in (*self.models, *self.pools)}
+        entries |= {name: self._frontend(name) for name in config.frontend_models}
+        entries |= {name: self._direct(name, model) for name, model in config.aliases.items()}
+        for name, frontend in config.frontend_models.items():
+            entries[name].rules = tuple(
+                self._rule(index, rule, entries)
+                for index, (_, rule) in enumerate(frontend.ordered_rules())
+            )
+        shared_grants = cache(lambda roles: grants_of(config, roles))
+        roles = {name: frozenset(principal.roles) for name, principal in config.principals.items()}
+        return Table(
+            entries=entries,
+            default=entries[config.default_model] if config.default_model else None,
+            backends=tuple(self.backends),
+            groups=tuple(self.groups),
+            callers={name: Caller(name, own, shared_grants(own)) for name, own in roles.items()},
+            anonymous=anonymous_caller(config) if config.anonymous else None,
         )
 
-    return {
-        name: Caller(name, grants(frozenset(principal.roles)))
-        for name, principal in config.principals.items()
-    }
+    def _model(self, name: str) -> Model:
+        model = self.config.models[name]
+        is_timed = model.policy == "lowest-latency" or name in self.timed_models
+        options = []
+        for written in model.backends:
+            if written.provider in self.usable_providers:
+                upstream_model = written.model or model.model or name
+                price = Price.of(model, written)
+                backend = Backend(
+                    len(self.backends), name, written.provider, upstream_model, price, is_timed
+                )
+                self.backends.append(backend)
+                label = f"{name}\n{written.provider}\n{upstream_model}"
+                options.append(_option(backend, written.weight, (backend,), label))
+        group = self._group(name, model.policy, options)
+        self.groups.append(group)
+        return Model(name, tuple(option.choice for option in options), group, model.context)
+
+    def _pool(self, name: str) -> Pool:
+        pool = self.config.pools[name]
+        members = [(self.models[member.model], member.weight) for member in pool.members]
+        options = [_option(m, weight, m.backends, f"{name}\n{m.name}") for m, weight in members]
+        group = self._group(name, pool.policy, options)
+        self.groups.append(group)
+        return group
+
+    def _group(self, name: str, policy: Policy, options: list[Option[Choice]]) -> Group[Choice]:
+        return Group(len(self.groups), name, _identity(name), policy, tuple(options))
+
+    def _targets(self, names: Iterable[str]) -> Targets:
+        return tuple(self.models.get(name) or self.pools[name] for name in names)
+
+    def _direct(self, name: str, target: str) -> Entry:
+        targets = self._targets([target])
+        return Entry(
+            name,
+            Rule("direct", None, always, targets=targets),
+            models_in(targets),
+            is_alias=name != target,
+            is_pinnable=target in self.models,
+            prices=self._prices(model.name for model in models_in(targets)),
+        )
+
+    def _frontend(self, name: str) -> Entry:
+        fallback = self._targets(self.config.frontend_models[name].fallback)
+        reach = reachable_models(self.config, name)
+        return Entry(
+            name,
+            Rule("default", None, always, targets=fallback),
+            tuple(self.models[model] for model in reach),
+            is_frontend=True,
+            prices=self._prices(reach),
+        )
+
+    def _prices(self, models: Iterable[str]) -> tuple[Price, ...]:
+        prices = {price for name in models for price in prices_of(self.config.models[name])}
+        return tuple(price for price in prices if price.is_known)
+
+    def _rule(self, index: int, rule: WrittenRule, entries: dict[str, Entry]) -> Rule:
+        targets = self._targets(rule.targets)
+        jump = entries[rule.jump_to] if rule.jump_to in self.config.frontend_models else None
+        leads_nowhere = rule.action == "jump" and jump is None
+        return Rule(
+            route=f"rule:{index}",
+            index=index,
+            matches=never if leads_nowhere else compile_conditions(rule, models_in(targets)),
+            written=rule,
+            targets=targets,
+            ceiling=rule.max_inflight_per_backend,
+            tag=rule.tag,
+            denial=(rule.deny_status, rule.deny_message) if rule.action == "deny" else None,
+            jump=jump,
+        )
+
+
+def _option(
+    choice: Choice, weight: float, backends: tuple[Backend, ...], label: str
+) -> Option[Choice]:
+    return Option(choice, weight, backends, label.encode(), _identity(label))
+
+
+def _identity(label: str) -> int:
+    return xxh3_64_intdigest(label.encode()) >> 1

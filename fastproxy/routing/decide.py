@@ -1,76 +1,122 @@
-"""The one entrance to routing."""
+"""The one entrance to routing. Workers and dry runs both use it, so they can't disagree."""
 
 from dataclasses import dataclass
 
+from fastproxy.config.reach import MAX_JUMPS
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Caller, Entry, Model, Table
-
-
-@dataclass(slots=True)
-class Facts:
-    caller: Caller
-    model: str | None
-    pin: str | None = None
-    no_fallback: bool = False
+from fastproxy.routing.catalog import Caller, Entry, Model, Rule
+from fastproxy.routing.chains import PoolChoices, build_chain, why_empty
+from fastproxy.routing.facts import Facts
+from fastproxy.routing.trace import Trace
+from fastproxy.routing.view import View
 
 
 @dataclass(slots=True)
 class Decision:
-    route: str
+    route: str | None
+    """None if the request was refused before any rule was looked at."""
     chain: list[Model]
-    forced: bool
+    rule_index: int | None = None
+    tag: str | None = None
+    ceiling: int | None = None
+    """Attempts may go only to backends whose load is below this."""
+    forced: bool = False
+    pool_choices: PoolChoices | None = None
+    refusal: Refusal | None = None
+    """Set exactly when the chain is empty."""
 
 
-def decide(facts: Facts, table: Table) -> Decision:
-    """Raises a `Refusal` if the request can go nowhere."""
-    entry = table.entries.get(facts.model or "", table.default)
+def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
+    table = view.table
+    asked = table.entries.get(facts.model or "", table.default)
     if facts.pin is not None:
-        if entry is not None and entry.is_frontend:
-            _check_nameable(facts.caller, entry)
-        entry = table.entries.get(facts.pin)
-        if entry is None or entry.is_frontend:
-            raise _unknown(facts.pin)
-    elif entry is None:
-        raise _unknown(facts.model)
-    _check_nameable(facts.caller, entry)
-    chain = _usable_chain(facts.caller, entry)
-    return Decision(
-        "default" if entry.is_frontend else "direct",
-        chain[:1] if facts.no_fallback else chain,
-        entry.is_alias or facts.pin is not None,
-    )
+        return _decide_pinned(asked, facts.pin, facts, view, trace)
+    if asked is None:
+        return Decision(None, [], refusal=_unknown(facts.model))
+    if refusal := _not_nameable(facts.caller, asked):
+        return Decision(None, [], refusal=refusal)
+
+    facts.prices = asked.prices
+    rule, route, tag = _follow_rules(asked, facts, view, trace)
+    if rule.denial is not None or rule.jump is not None:
+        return _stopped_by(rule, route, tag)
+    chain, pool_choices = build_chain(rule, facts, view, trace)
+    if not chain:
+        if rule.ceiling is not None and not rule.matches(facts, view):
+            return decide(facts, view, trace)  # Another worker took the last room meanwhile.
+        return Decision(route, [], rule.index, tag, refusal=why_empty(asked.name, rule, facts))
+    if facts.no_fallback:
+        del chain[1:]
+    return Decision(route, chain, rule.index, tag, rule.ceiling, asked.is_alias, pool_choices)
 
 
 def offered(caller: Caller, entry: Entry) -> list[Model]:
     """The models that `caller` can reach under a name; none if it may not use the name."""
-    try:
-        _check_nameable(caller, entry)
-        return _usable_chain(caller, entry)
-    except Refusal:
+    if _not_nameable(caller, entry):
         return []
+    return [m for m in entry.models if m.name in caller.grants.models and m.backends]
 
 
-def _check_nameable(caller: Caller, entry: Entry) -> None:
+def _follow_rules(
+    entry: Entry, facts: Facts, view: View, trace: Trace | None
+) -> tuple[Rule, str, str | None]:
+    """The deciding rule, the route to it, and the last tag met. A jump means one too many."""
+    path, tag, jumps = "", None, 0
+    while True:
+        for rule in entry.rules:
+            if rule.matches(facts, view):
+                break
+        else:
+            rule = entry.fallback
+        if trace is not None:
+            trace.tested(entry, rule, facts, view)
+        tag = rule.tag or tag
+        if rule.jump is None or jumps == MAX_JUMPS:
+            return rule, path + rule.route, tag
+        entry = rule.jump
+        path += f"jump:{entry.name}>"
+        jumps += 1
+
+
+def _decide_pinned(
+    asked: Entry | None, pin: str, facts: Facts, view: View, trace: Trace | None
+) -> Decision:
+    pinned = view.table.entries.get(pin)
+    if not facts.caller.grants.direct:
+        message = "your roles allow frontend models only, so you can't pin a model"
+        return Decision(None, [], refusal=Refusal(403, "direct_not_allowed", message))
+    if pinned is None or not pinned.is_pinnable:
+        return Decision(None, [], refusal=_unknown(pin))
+    tag = None
+    if asked is not None and asked.is_frontend:
+        if refusal := _not_nameable(facts.caller, asked):
+            return Decision(None, [], refusal=refusal)
+        facts.prices = asked.prices
+        rule, route, tag = _follow_rules(asked, facts, view, trace)
+        if rule.denial is not None or rule.jump is not None:
+            return _stopped_by(rule, route, tag)
+    chain, _ = build_chain(pinned.fallback, facts, view, trace)
+    refusal = None if chain else why_empty(pin, pinned.fallback, facts)
+    return Decision("direct", chain, tag=tag, forced=True, refusal=refusal)
+
+
+def _stopped_by(rule: Rule, route: str, tag: str | None) -> Decision:
+    if rule.denial is None:
+        refusal = Refusal(503, "no_route", f"the rules jump more than {MAX_JUMPS} times")
+    else:
+        refusal = Refusal(rule.denial[0], "denied_by_rule", rule.denial[1])
+    return Decision(route, [], rule.index, tag, refusal=refusal)
+
+
+def _not_nameable(caller: Caller, entry: Entry) -> Refusal | None:
     if entry.is_frontend:
         if entry.name not in caller.grants.frontend_models:
-            raise Refusal(403, "model_not_granted", f"your roles do not allow `{entry.name}`")
+            return Refusal(403, "model_not_granted", f"your roles do not allow `{entry.name}`")
     elif not caller.grants.direct:
         message = f"your roles allow frontend models only, and `{entry.name}` is not one"
-        raise Refusal(403, "direct_not_allowed", message)
-
-
-def _usable_chain(caller: Caller, entry: Entry) -> list[Model]:
-    granted = caller.grants.models
-    chain = [model for model in entry.models if model.name in granted and model.backends]
-    if chain:
-        return chain
-    if not entry.models:
-        raise Refusal(503, "no_route", f"`{entry.name}` has no fallback")
-    if any(model.name in granted for model in entry.models):
-        message = f"every provider for `{entry.name}` is disabled or lacks a secret"
-        raise Refusal(503, "no_provider", message)
-    raise Refusal(403, "model_not_granted", f"your roles grant no model behind `{entry.name}`")
+        return Refusal(403, "direct_not_allowed", message)
+    return None
 
 
 def _unknown(name: str | None) -> Refusal:

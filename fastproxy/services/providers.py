@@ -32,6 +32,10 @@ class Address:
                 base += f"/deployments/{quote(upstream_model, safe='')}"
         return base + path + (f"?{urlencode(self.query)}" if self.query else "")
 
+    def beside_api(self, path: str) -> str:
+        """Engines serve /metrics and /health next to /v1, not below it."""
+        return urlsplit(self.provider.base_url).path.removesuffix("/v1") + path
+
     def headers_with(self, key: str) -> dict[str, str]:
         headers = {
             "host": urlsplit(self.route.origin).netloc,

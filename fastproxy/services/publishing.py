@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import orjson
 
 from fastproxy.config.difference import Change, changes
-from fastproxy.config.schema import Config
+from fastproxy.config.schema import Config, Document
 from fastproxy.errors import OperatorError
 from fastproxy.services.keys import revoke_where
 from fastproxy.state.board import Board
@@ -24,6 +24,15 @@ class Publication:
     version: int
     changes: list[Change]
     is_new: bool
+
+
+def stored_document(data_dir: DataDir) -> Document | None:
+    """The configuration that a file would replace. Not for a process that has the store open."""
+    if not data_dir.store.exists():
+        return None
+    with Store(data_dir.store) as store, store.reading() as txn:
+        snapshot = txn.snapshot()
+    return snapshot.document if snapshot else None
 
 
 def preview(txn: Transaction, config: Config) -> Publication:

@@ -8,18 +8,47 @@ aligned bytes and is stored through a typed memoryview, which never tears. Times
 import fcntl
 import mmap
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from fastproxy.config.references import MAX_BACKEND_KEYS
+from fastproxy.config.references import MAX_BACKEND_KEYS, MAX_PROVIDERS
 from fastproxy.errors import OperatorError
+from fastproxy.state.cells import (
+    BACKEND_FLOATS,
+    PROVIDER_FLOATS,
+    PROVIDER_INTS,
+    BackendCells,
+    ProviderCells,
+)
+
+_Cell = TypeVar("_Cell", int, float)
 
 FORMAT = 1
 _FORMAT_CELL, _WORKERS_CELL, _DRAINING_CELL, _HEADER_CELLS = 0, 1, 2, 8
 _PROBES = 64
+_PROVIDER_ROWS = 4 * MAX_PROVIDERS
+_BACKEND_ROWS = 2 * MAX_BACKEND_KEYS
+_AFFINITY_CELLS = 2**18
+
+
+class FileLock:
+    """A lock that dies with its holder. Never hold it across an await."""
+
+    def __init__(self, path: Path) -> None:
+        # Opened by each process for itself: a lock on an inherited descriptor excludes nobody.
+        self._descriptor = os.open(path, os.O_RDONLY)
+
+    def __enter__(self) -> None:
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+    def __del__(self) -> None:
+        os.close(self._descriptor)
 
 
 class Directory:
@@ -86,9 +115,24 @@ class Board:
         """The store's generation that the worker has caught up with; 0 until it serves."""
         self.versions = layout.ints(workers)
         self.open_requests = layout.ints(workers)
+        self.waiting_requests = layout.ints(workers)
 
-        self._rests = layout.directory(4 * MAX_BACKEND_KEYS)
-        self.rest_until = layout.floats(4 * MAX_BACKEND_KEYS)
+        self._providers = layout.directory(_PROVIDER_ROWS)
+        self._inflight = layout.ints(_PROVIDER_ROWS * workers)
+        self._best_waiters = layout.ints(_PROVIDER_ROWS * workers)
+        self._provider_ints = layout.ints(_PROVIDER_ROWS * PROVIDER_INTS)
+        self._provider_floats = layout.floats(_PROVIDER_ROWS * PROVIDER_FLOATS)
+
+        self._backends = layout.directory(_BACKEND_ROWS)
+        self._backend_floats = layout.floats(_BACKEND_ROWS * BACKEND_FLOATS)
+
+        self._groups = layout.directory(_BACKEND_ROWS)
+        self.turns = layout.ints(_BACKEND_ROWS)
+        self.affinity = layout.ints(_AFFINITY_CELLS)
+        """Who last served a conversation. A newer conversation may take an older one's cell."""
+
+        self._rests = layout.directory(_BACKEND_ROWS)
+        self.rest_until = layout.floats(_BACKEND_ROWS)
         """For each pair of a backend and a key. Any worker writes; the last one wins."""
 
     @classmethod
@@ -113,6 +157,11 @@ class Board:
             raise OperatorError("the running gateway is another release; use its own command")
         return cls(path, header[_WORKERS_CELL], _Layout(memory))
 
+    @cached_property
+    def lock(self) -> FileLock:
+        """For testing a limit and counting against it in one step. For one thread only."""
+        return FileLock(self._path)
+
     @property
     def draining(self) -> bool:
         return bool(self._header[_DRAINING_CELL])
@@ -122,21 +171,49 @@ class Board:
 
     def clear_worker(self, worker: int) -> None:
         """Takes back the share of a worker that has died."""
-        for cells in (self.pids, self.generations, self.versions, self.open_requests):
-            cells[worker] = 0
+        shares = (
+            self.pids,
+            self.generations,
+            self.versions,
+            self.open_requests,
+            self.waiting_requests,
+        )
+        for cells in (*shares, self._inflight, self._best_waiters):
+            for cell in range(worker, len(cells), self.workers):
+                cells[cell] = 0
 
-    @contextmanager
-    def claiming(self) -> Iterator[None]:
-        # Opened anew each time: a lock on a shared descriptor excludes nobody.
-        descriptor = os.open(self._path, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+    def claiming(self) -> FileLock:
+        """The lock to hold while rows are being claimed, which may take a while."""
+        return FileLock(self._path.parent)
+
+    def provider(self, name: str, version: int) -> ProviderCells:
+        row, new = self._providers.claim(name, version)
+        cells = ProviderCells(
+            _row(self._inflight, row, self.workers),
+            _row(self._best_waiters, row, self.workers),
+            _row(self._provider_ints, row, PROVIDER_INTS),
+            _row(self._provider_floats, row, PROVIDER_FLOATS),
+        )
+        if new:
+            cells.forget()
+        return cells
+
+    def backend(self, name: str, version: int) -> BackendCells:
+        row, new = self._backends.claim(name, version)
+        cells = BackendCells(_row(self._backend_floats, row, BACKEND_FLOATS))
+        if new:
+            cells.forget()
+        return cells
+
+    def turn_row(self, name: str, version: int) -> int:
+        return self._groups.claim(name, version)[0]
 
     def rest_row(self, name: str, version: int) -> int:
         row, new = self._rests.claim(name, version)
         if new:
             self.rest_until[row] = 0.0
         return row
+
+
+def _row(cells: "memoryview[_Cell]", row: int, width: int) -> "memoryview[_Cell]":
+    return cells[row * width : (row + 1) * width]

@@ -23,6 +23,7 @@ class DataDir:
         self.gateway = self.path / "gateway.json"
         """The running gateway's addresses and process ids."""
         self.unreadable_secrets = self.path / "unreadable-secrets.json"
+        self.admin_token = self.path / "admin-token"
         self._lock = self.path / "gateway.lock"
 
     def create(self) -> None:
@@ -60,11 +61,16 @@ class DataDir:
         return False
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_privately(path: Path, content: bytes) -> None:
     """Readers see the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(orjson.dumps(value))
+    draft.touch(0o600)
+    draft.write_bytes(content)
     draft.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_privately(path, orjson.dumps(value))
 
 
 def read_json(path: Path) -> Any:

@@ -123,6 +123,13 @@ class Transaction:
             oldest = _ordered(snapshot.version - SNAPSHOTS_KEPT)
             self._txn.delete(oldest, db=self._tables["snapshots"])
 
+    def drained(self) -> set[str]:
+        """Kept apart from snapshots, so that publishing undoes no drain."""
+        return set(self.meta("drained") or ())
+
+    def set_drained(self, providers: set[str]) -> None:
+        self.set_meta("drained", sorted(providers))
+
     def key(self, digest: bytes) -> KeyRecord | None:
         fields = self._get("keys", digest)
         return KeyRecord(**fields) if fields else None

@@ -44,7 +44,24 @@ class Demo(StoredSnapshot):
                 "echo-small": {"backends": ["gpu-a", "gpu-b"], "context": 8192},
                 "echo-large": {"backends": ["cloud"], "context": 131072},
             },
-            "frontend_models": {"chat": {"fallback": ["echo-small", "echo-large"]}},
+            "frontend_models": {
+                "chat": {
+                    "rules": [
+                        {
+                            "min_prompt_tokens": 100_000,
+                            "action": "deny",
+                            "deny_status": 413,
+                            "deny_message": "too long",
+                        },
+                        {
+                            "max_inflight_per_backend": 2,
+                            "targets": ["echo-small"],
+                            "tag": "in-house",
+                        },
+                    ],
+                    "fallback": ["echo-large", "echo-small"],
+                }
+            },
         }
         publish_generated(data_dir, validate(document, Path()), "demo")
 
@@ -64,7 +81,7 @@ class Demo(StoredSnapshot):
 
 def _run_engine(name: str, listener: socket.socket) -> None:
     async def make_engine() -> EchoEngine:
-        return EchoEngine(_SECONDS_PER_WORD[name])
+        return EchoEngine(_SECONDS_PER_WORD[name], is_local=name != "cloud")
 
     serve_app(make_engine, listener)
 

@@ -16,10 +16,17 @@ _MAX_WORDS = 200
 
 
 class EchoEngine:
-    def __init__(self, seconds_per_word: float) -> None:
+    def __init__(self, seconds_per_word: float, is_local: bool) -> None:
         self._seconds_per_word = seconds_per_word
+        self._is_local = is_local
+        self._running = 0
 
     async def __rsgi__(self, scope: Scope, proto: HTTPProtocol) -> None:
+        if self._is_local and scope.path == "/metrics":
+            page = f"vllm:num_requests_running {self._running}\nvllm:num_requests_waiting 0\n"
+            proto.response_str(200, [("content-type", "text/plain")], page)
+            return
+        self._running += 1
         try:
             if scope.path in ("/v1/chat/completions", "/v1/completions"):
                 await self._complete(orjson.loads(await proto()), "chat" in scope.path, proto)
@@ -31,6 +38,8 @@ class EchoEngine:
             _error(proto, 400, "the request needs `messages`, a `prompt` or an `input`")
         except ProtocolClosed:
             return
+        finally:
+            self._running -= 1
 
     async def _complete(self, request: dict[str, Any], chat: bool, proto: HTTPProtocol) -> None:
         prompt = _text(request["messages"][-1]["content"] if chat else request["prompt"])

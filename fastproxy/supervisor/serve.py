@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from fastproxy.config.schema import Config
 from fastproxy.errors import OperatorError
 from fastproxy.gateway.process import run_worker
 from fastproxy.gateway.server import Tls
+from fastproxy.scraper.monitor import Intervals
+from fastproxy.scraper.process import run_scraper
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, default_path, write_json
+from fastproxy.supervisor.admin import admin_token, new_token, run_control
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.host import listen, raise_open_file_limit, url_of
 from fastproxy.supervisor.sources import StoredSnapshot
@@ -28,6 +32,9 @@ class Settings:
     workers: int
     host: str
     port: int
+    admin_host: str
+    admin_port: int
+    intervals: Intervals
     tls: Tls | None
     drain_delay: float
     drain_seconds: float
@@ -44,23 +51,26 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
         try:
             stack.enter_context(data_dir.owned())
             listeners = listen(settings.host, settings.port, settings.workers)
+            [admin_listener] = listen(settings.admin_host, settings.admin_port)
             source.prepare(data_dir)
+            token = admin_token(data_dir)
             board = Board.create(data_dir.board, settings.workers)
         except OSError as error:
             raise OperatorError(f"can't use {data_dir.path} for data: {error.strerror}") from None
 
         url = url_of(listeners[0], settings.tls)
-        workers = [
-            Child(
-                f"worker-{index}",
-                partial(run_worker, index, data_dir, listener, settings.tls),
-                [listener],
-                after_death=partial(board.clear_worker, index),
-                serves_clients=True,
-            )
-            for index, listener in enumerate(listeners)
-        ]
-        supervisor = Supervisor([*workers, *source.children(data_dir, url)])
+        admin_url = url_of(admin_listener, settings.tls)
+        # Commands on this host use a token that lasts for this run, so they need no variable.
+        local_token = new_token()
+        control = partial(run_control, data_dir, admin_listener, settings.tls, [token, local_token])
+        supervisor = Supervisor(
+            [
+                *_workers(data_dir, board, listeners, settings.tls),
+                *source.children(data_dir, url),
+                Child("scraper", partial(run_scraper, data_dir, settings.intervals)),
+                Child("control", control, [admin_listener]),
+            ]
+        )
         stack.callback(supervisor.kill_all)
         supervisor.on_hangup = partial(source.reload, data_dir)
         supervisor.start(is_ready=lambda: all(board.generations))
@@ -68,11 +78,14 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
         if not supervisor.stop_requests:
             lines = [
                 f"fastproxy is ready at {url}/v1",
+                f"Admin: {admin_url}",
                 f"Data: {data_dir.path}",
                 source.greeting(url),
             ]
             print("\n".join(filter(None, lines)), flush=True)
-        supervisor.on_restart = partial(_describe, supervisor, data_dir, url)
+        supervisor.on_restart = partial(
+            _describe, supervisor, data_dir, url=url, admin_url=admin_url, local_token=local_token
+        )
         supervisor.on_restart()
         supervisor.run()
 
@@ -81,9 +94,25 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
         supervisor.drain(settings.drain_delay, settings.drain_seconds)
 
 
-def _describe(supervisor: Supervisor, data_dir: DataDir, url: str) -> None:
+def _workers(
+    data_dir: DataDir, board: Board, listeners: list[socket.socket], tls: Tls | None
+) -> list[Child]:
+    doorbells = [os.eventfd(0, os.EFD_NONBLOCK) for _ in listeners]
+    return [
+        Child(
+            f"worker-{index}",
+            partial(run_worker, index, data_dir, listener, tls, doorbells),
+            [listener],
+            after_death=partial(board.clear_worker, index),
+            serves_clients=True,
+        )
+        for index, listener in enumerate(listeners)
+    ]
+
+
+def _describe(supervisor: Supervisor, data_dir: DataDir, **access: str) -> None:
     children = {child.name: child.pid for child in supervisor.children}
     try:
-        write_json(data_dir.gateway, {"pid": os.getpid(), "url": url, "children": children})
+        write_json(data_dir.gateway, {"pid": os.getpid(), **access, "children": children})
     except OSError as error:
         log.warning("can't write %s: %s", data_dir.gateway, error.strerror)

@@ -7,7 +7,7 @@ from pathlib import Path
 from fastproxy.config.loading import load_file
 from fastproxy.config.schema import Config
 from fastproxy.errors import OperatorError
-from fastproxy.services.publishing import publish, publish_if_changed
+from fastproxy.services.publishing import publish, publish_if_changed, stored_document
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Source, Store
 from fastproxy.supervisor.children import Child
@@ -39,30 +39,25 @@ class StoredSnapshot:
 class ConfigFile(StoredSnapshot):
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._loaded = load_file(path)
 
     def prepare(self, data_dir: DataDir) -> None:
-        for warning in self._loaded.warnings:
+        loaded = load_file(self._path, stored_document(data_dir))
+        for warning in loaded.warnings:
             log.warning("%s", warning.describe(str(self._path)))
         with Store(data_dir.store) as store, store.writing() as txn:
-            publication = publish_if_changed(txn, self._loaded.config)
-            version = txn.version()
-            differs = (
-                stored := txn.snapshot()
-            ) and stored.document != self._loaded.config.document()
+            publication = publish_if_changed(txn, loaded.config)
+            stored = txn.snapshot()
+        assert stored is not None
         if publication is not None and publication.is_new:
-            log.info("published %s as version %d", self._path, version)
-        elif differs:
-            log.warning(
-                "%s has not changed since it was last read, so the later version %d is served",
-                *(self._path, version),
-            )
+            log.info("published %s as version %d", self._path, stored.version)
+        elif stored.document != loaded.config.document():
+            message = "%s has not changed since it was last read, so the later version %d is served"
+            log.warning(message, self._path, stored.version)
         else:
-            log.info("%s is unchanged; serving version %d", self._path, version)
+            log.info("%s is unchanged; serving version %d", self._path, stored.version)
 
     def reload(self, data_dir: DataDir) -> None:
         try:
-            self._loaded = load_file(self._path)
             self.prepare(data_dir)
         except (OperatorError, OSError) as error:
             log.error("the configuration stays as it was:\n%s", error)

@@ -5,12 +5,13 @@ import base64
 import os
 import socket
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
-from fastproxy.upstream.connection import MAX_HEAD_BYTES, Connection, IdleConnections
-from fastproxy.upstream.errors import TimedOut, Unreachable
+from fastproxy.upstream.connection import MAX_HEAD_BYTES, Answer, Connection, IdleConnections
+from fastproxy.upstream.errors import ClosedOnReuse, TimedOut, Unreachable
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,24 @@ class Pool:
         self._target_prefix = route.origin if forwarded else ""
         self._hop_headers = self._proxy_headers if forwarded else ""
 
-    def request_line(self, method: str, target: str) -> str:
-        """The start of a request's head, with whatever a proxy needs to see."""
-        return f"{method} {self._target_prefix}{target} HTTP/1.1\r\n{self._hop_headers}"
+    def head(self, method: str, target: str, headers: dict[str, str]) -> bytes:
+        """A request's head without its closing blank line, with whatever a proxy needs to see."""
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        request_line = f"{method} {self._target_prefix}{target} HTTP/1.1\r\n"
+        return (request_line + self._hop_headers + lines).encode()
+
+    async def fetch(
+        self, head: bytes, body: bytes, max_bytes: int, connect_within: float
+    ) -> Answer:
+        """One whole exchange, for callers off the request path."""
+        while True:
+            connection = self.idle.popitem()[0] if self.idle else await self.connect(connect_within)
+            exchange = connection.send(head, body, max_bytes, None)
+            try:
+                with suppress(ClosedOnReuse):
+                    return await exchange
+            finally:
+                connection.abandon(exchange)
 
     async def connect(self, within: float) -> Connection:
         loop = asyncio.get_running_loop()

@@ -1,0 +1,137 @@
+"""`fastproxy dry-run`, `drain` and `undrain`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+import typer
+
+from fastproxy.cli.admin import Admin, segment
+from fastproxy.cli.options import DataDirOption, JsonOption, UrlOption, option
+from fastproxy.cli.output import print_json
+from fastproxy.errors import OperatorError
+
+
+def dry_run(
+    model: str,
+    principal: Annotated[str | None, option("--principal", "Who is calling.")] = None,
+    role: Annotated[list[str] | None, option("--role", "Roles to assume. Repeatable.")] = None,
+    prompt: Annotated[str | None, option("--prompt", "The user's message.")] = None,
+    request: Annotated[
+        Path | None, option("--request", "A file with a whole request body.")
+    ] = None,
+    prompt_tokens: Annotated[
+        int | None, option("--prompt-tokens", "Instead of an estimate.")
+    ] = None,
+    max_tokens: Annotated[int | None, option("--max-tokens", "The output cap.")] = None,
+    stream: Annotated[bool, option("--stream", "As a streamed request.")] = False,
+    header: Annotated[list[str] | None, option("--header", "Repeatable.", metavar="K=V")] = None,
+    at: Annotated[str | None, option("--at", "A time such as 2030-01-31T22:00:00Z.")] = None,
+    idle: Annotated[bool, option("--idle", "Treat every backend as healthy and idle.")] = False,
+    data_dir: DataDirOption = None,
+    url: UrlOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show where a request would go, and why. Nothing is sent."""
+    question = {
+        "model": model,
+        "principal": principal,
+        "roles": role or None,
+        "prompt_tokens": prompt_tokens,
+        "max_tokens": max_tokens,
+        "stream": stream or None,
+        "headers": dict(map(_header, header or ())),
+        "at": at,
+        "request": _request(prompt, request),
+        "live": not idle,
+    }
+    answer = Admin(data_dir, url).call("POST", "/admin/routing/dry-run", question)
+    if json:
+        print_json(answer)
+    else:
+        _print_decision(answer)
+
+
+def drain(
+    provider: str,
+    wait: Annotated[bool, option("--wait", "Return once its open requests have ended.")] = False,
+    data_dir: DataDirOption = None,
+    url: UrlOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Send a provider no new requests. Its open ones finish."""
+    admin = Admin(data_dir, url)
+    state = admin.call("POST", f"/admin/providers/{segment(provider)}/drain")
+    if wait and state["inflight"]:
+        typer.echo(f"Waiting for {provider}'s open requests ({state['inflight']})...", err=True)
+    while wait and state["inflight"]:
+        time.sleep(0.2)
+        providers = admin.call("GET", "/admin/fleet")["providers"]
+        state = next((each for each in providers if each["name"] == provider), None)
+        if state is None or not state["drained"]:
+            raise OperatorError(f"{provider} was put back in service or removed meanwhile")
+    if json:
+        print_json(state)
+    else:
+        typer.echo(f"{provider} is drained. Open requests: {state['inflight']}.")
+
+
+def undrain(
+    provider: str, data_dir: DataDirOption = None, url: UrlOption = None, json: JsonOption = False
+) -> None:
+    """Put a drained provider back in service."""
+    state = Admin(data_dir, url).call("DELETE", f"/admin/providers/{segment(provider)}/drain")
+    if json:
+        print_json(state)
+    else:
+        typer.echo(f"{provider} is back in service.")
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise OperatorError("--header must be NAME=VALUE")
+    return name.strip(), value.strip()
+
+
+def _request(prompt: str | None, file: Path | None) -> Any:
+    if file is None:
+        return None if prompt is None else {"messages": [{"role": "user", "content": prompt}]}
+    if prompt is not None:
+        raise OperatorError("choose one of --prompt and --request")
+    try:
+        return orjson.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise OperatorError(f"can't read {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise OperatorError(f"{file} is not JSON in UTF-8: {error}") from None
+
+
+def _print_decision(answer: dict[str, Any]) -> None:
+    for step in answer["trace"]:
+        if step["step"] == "rule":
+            verdict = typer.style("matches", fg="green") if step["matched"] else "fails"
+            typer.echo(
+                f"{step['frontend_model']} rule {step['rule_index']} {verdict}: {step['reason']}"
+            )
+            if step["note"]:
+                typer.secho(f"  ({step['note']})", dim=True)
+        elif step["step"] in ("fallback", "pool"):
+            typer.echo(f"{step.get('frontend_model') or step['pool']}: {step['reason']}")
+        else:
+            typer.echo(f"{step['model']} is {step['step'].replace('_', ' ')}: {step['reason']}")
+    chain = [f"{model} ({', '.join(answer['backends'][model])})" for model in answer["chain"]]
+    denied, cost = answer["denied"], answer["request_cost_micros"]
+    summary = {
+        "Route": answer["route"],
+        "Chain": " > ".join(chain),
+        "Denied": denied and typer.style(f"{denied['status']} {denied['message']}", fg="red"),
+        "Tag": answer["tag"],
+        "Cost": cost is not None and f"${cost / 1e6:.6f} at the cheapest model in reach",
+    }
+    if answer["trace"]:
+        typer.echo()
+    for label, value in summary.items():
+        if value:
+            typer.echo(f"{label + ':':<8}{value}")

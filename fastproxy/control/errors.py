@@ -1,0 +1,43 @@
+"""The admin port's errors, in the same shape as the client port's."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from fastproxy.config.problems import dotted
+from fastproxy.dialects.failures import refusal_body
+from fastproxy.errors import OperatorError, Refusal
+
+
+def error_response(refusal: Refusal) -> Response:
+    return Response(refusal_body(refusal), refusal.status, media_type="application/json")
+
+
+def explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(Refusal)
+    async def refused(_: Request, refusal: Refusal) -> Response:
+        return error_response(refusal)
+
+    @app.exception_handler(OperatorError)
+    async def failed(_: Request, error: OperatorError) -> Response:
+        return error_response(Refusal(503, "unavailable", str(error)))
+
+    @app.exception_handler(HTTPException)
+    async def not_routed(_: Request, error: HTTPException) -> Response:
+        code = {404: "unknown_route", 405: "method_not_allowed"}.get(error.status_code)
+        response = error_response(
+            Refusal(error.status_code, code or "invalid_request", error.detail)
+        )
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        faults = {
+            "body" if each["type"] == "json_invalid" else dotted(each["loc"][1:]) or "body": each[
+                "msg"
+            ]
+            for each in error.errors()
+        }
+        message = "; ".join(f"{field}: {cause}" for field, cause in faults.items())
+        return error_response(Refusal(400, "invalid_field", message, param=next(iter(faults))))

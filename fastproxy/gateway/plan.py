@@ -1,0 +1,161 @@
+"""What one request tries next. docs/failures.md has the table."""
+
+import random
+from collections.abc import Iterator, Sequence
+from time import monotonic
+
+from fastproxy.gateway.attempt import Failure, Fault
+from fastproxy.gateway.call import Call
+from fastproxy.gateway.links import Key, Link
+from fastproxy.gateway.slots import Slots, Taking
+from fastproxy.routing.catalog import Backend, Model, Option
+from fastproxy.routing.chains import order_backends
+from fastproxy.routing.decide import Decision
+
+Step = tuple[Link, Key] | float
+"""An attempt to make, for which a slot is held, or seconds to wait."""
+
+
+class RetryBudget:
+    """Keeps same-model retries to a share of recent requests, so an outage adds little load."""
+
+    SHARE = 0.2
+    FLOOR = 10
+    HALF_LIFE_SECONDS = 10
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self._retries = 0
+
+    def spend(self) -> bool:
+        if self._retries >= self.FLOOR + self.SHARE * self.requests:
+            return False
+        self._retries += 1
+        return True
+
+    def halve(self) -> None:
+        self.requests //= 2
+        self._retries //= 2
+
+
+class Plan:
+    """Its generators are resumed only after a failure, which they find at the end of `failures`."""
+
+    __slots__ = (
+        *("_budget", "_call", "_decision", "_outgrown", "_seen", "_slots"),
+        *("failures", "full", "held", "met_resting"),
+    )
+
+    def __init__(self, call: Call, decision: Decision, slots: Slots, budget: RetryBudget) -> None:
+        self._call = call
+        self._decision = decision
+        self._slots = slots
+        self._budget = budget
+        self._seen: list[Option[Backend]] = []
+        self._outgrown = 0
+        """The largest window that the prompt has overflowed."""
+        self.failures: list[Failure] = []
+        self.full: list[tuple[Link, Model, Option[Backend]]] = []
+        """Passed over for `max_inflight`, and worth waiting for."""
+        self.held: Link | None = None
+        self.met_resting = False
+
+    def steps(self) -> Iterator[Step]:
+        decision, facts, view = self._decision, self._call.facts, self._call.runtime.view
+        # Each model's best backends, and then whatever was unhealthy beside them.
+        for first_pass in (True, False):
+            for model in decision.chain:
+                if self._outgrown and (view.window(model) or self._outgrown + 1) <= self._outgrown:
+                    continue
+                options = order_backends(model, () if first_pass else self._seen, facts, view)
+                if first_pass:
+                    if len(model.backends) > 1:
+                        view.take_turn(model.group)
+                    if (
+                        decision.pool_choices
+                        and (choice := decision.pool_choices.get(model))
+                        and choice[2]
+                    ):
+                        view.take_turn(choice[0])
+                self._seen += options
+                yield from self.steps_on(model, options)
+
+    def steps_on(self, model: Model, options: Sequence[Option[Backend]]) -> Iterator[Step]:
+        runtime = self._call.runtime
+        retries = 0
+        while options:
+            worth_retrying = []
+            for option in options:
+                if not (self._budget.spend() if retries else self._may_visit_another(model)):
+                    break
+                link = runtime.links[option.choice.index]
+                fault = None
+                for key in link.keys if len(link.keys) == 1 else link.shuffled_keys():
+                    if runtime.rest_until[key.rest_row] > monotonic():
+                        self.met_resting = True
+                        continue
+                    if self.held is not link and not self._take(link, model, option, retries):
+                        break
+                    yield link, key
+                    fault = self.failures[-1].fault
+                    if fault not in (Fault.KEY, Fault.RATE):
+                        break
+                self.release()
+                if fault is Fault.WINDOW:
+                    self._outgrown = max(self._outgrown, runtime.view.window(model) or 0)
+                    return
+                if fault in (Fault.BACKEND, Fault.RATE) and self.rest_left(link) <= 0:
+                    worth_retrying.append(option)
+            options = worth_retrying if retries < runtime.retry.max_retries else ()
+            if options:
+                longest = runtime.retry.backoff_initial_ms * 2 ** min(retries, 32)
+                yield min(longest, runtime.retry.backoff_max_ms) * random.uniform(0.5, 1) / 1000
+            retries += 1
+
+    def links_to_wait_for(self) -> list[Link]:
+        return [link for link, model, _ in self.full if self._may_visit_another(model)]
+
+    def steps_after_waiting(self, link: Link) -> Iterator[Step]:
+        """`link` is one of `links_to_wait_for`, and its slot is already taken."""
+        self.held = link
+        _, model, option = self.full.pop([entry[0] for entry in self.full].index(link))
+        self._remember(model, option)
+        return self.steps_on(model, [option])
+
+    def release(self) -> None:
+        if self.held is not None:
+            self._slots.release(self.held)
+            self.held = None
+
+    def rest_left(self, link: Link) -> float:
+        return min(self._call.runtime.rest_until[key.rest_row] for key in link.keys) - monotonic()
+
+    def _may_visit_another(self, model: Model) -> bool:
+        if not self.failures:
+            return True
+        own = [failure for failure in self.failures if failure.link.backend.model == model.name]
+        if any(failure.fault is Fault.WINDOW for failure in own):
+            return False
+        return len({failure.link for failure in own}) < self._call.runtime.retry.max_backends
+
+    def _take(self, link: Link, model: Model, option: Option[Backend], retries: int) -> bool:
+        call, decision = self._call, self._decision
+        priority = call.facts.caller.grants.priority
+        taking = self._slots.take(link, decision.ceiling, priority, call.started)
+        if taking is Taking.TAKEN:
+            self.held = link
+            if len(model.backends) > 1 or decision.pool_choices:
+                self._remember(model, option)
+            return True
+        if taking is Taking.FULL and not retries:
+            self.full.append((link, model, option))
+        return False
+
+    def _remember(self, model: Model, option: Option[Backend]) -> None:
+        """The engine is about to cache this conversation's prefix."""
+        facts, view = self._call.facts, self._call.runtime.view
+        choices = [(model.group, option), (self._decision.pool_choices or {}).get(model)]
+        for group, chosen, *_ in filter(None, choices):
+            is_affine = group.policy == "cache-affinity" and len(group.options) > 1
+            if is_affine and facts.conversation is not None:
+                view.remember_choice(group, facts.conversation, chosen)

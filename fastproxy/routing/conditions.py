@@ -1,0 +1,157 @@
+"""A rule's conditions, as closures.
+
+Each closure tests one thing and then calls the next, so a rule that fails on its first condition
+costs one call. Matching builds nothing, and reads the clock only through the facts.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, partial
+from operator import attrgetter
+from zoneinfo import ZoneInfo
+
+from fastproxy.config.rules import MINUTES_A_DAY, RANGES, Rule
+from fastproxy.routing.catalog import Model, Test
+from fastproxy.routing.facts import Facts
+from fastproxy.routing.view import HEALTHY, View
+
+_THURSDAY = 4  # The ISO weekday of Unix day 0.
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    field: str
+    followed_by: Callable[[Test], Test]
+    depends_on_the_moment: bool = False
+
+
+def always(facts: Facts, view: View) -> bool:
+    return True
+
+
+def never(facts: Facts, view: View) -> bool:
+    return False
+
+
+def compile_conditions(rule: Rule, target_models: tuple[Model, ...]) -> Test:
+    test: Test = always
+    for condition in reversed(list(conditions_of(rule, target_models))):
+        test = condition.followed_by(test)
+    return test
+
+
+def conditions_of(rule: Rule, target_models: tuple[Model, ...]) -> Iterator[Condition]:
+    """Cheapest first, so that a fact which takes work is only asked for when it decides."""
+    if rule.principals:
+        yield Condition("principals", partial(_principals, frozenset(rule.principals)))
+    if rule.roles:
+        yield Condition("roles", partial(_roles, frozenset(rule.roles)))
+    if rule.stream is not None:
+        yield Condition("stream", partial(_stream, rule.stream))
+    for name, value in rule.headers.items():
+        yield Condition("headers", partial(_header, name.lower(), value))
+    if rule.days or rule.after or rule.before:
+        clock = local_clock(rule)
+        if rule.days:
+            yield Condition("days", partial(_days, clock, frozenset(rule.days)), True)
+        if rule.after or rule.before:
+            field = "/".join(name for name in ("after", "before") if getattr(rule, name))
+            yield Condition(field, partial(_hours, clock, *rule.minutes), True)
+    for quantity in RANGES:
+        low, high = rule.bounds(quantity)
+        if low is not None:
+            yield Condition(f"min_{quantity}", partial(_within, quantity, low, sys.maxsize))
+        if high is not None:
+            yield Condition(f"max_{quantity}", partial(_within, quantity, 0, high))
+    if ceiling := rule.max_inflight_per_backend:
+        yield Condition("max_inflight_per_backend", partial(_room, target_models, ceiling), True)
+
+
+def has_room(model: Model, ceiling: int, view: View) -> bool:
+    for backend in model.backends:
+        if view.load(backend) < ceiling and view.standing(backend) == HEALTHY:
+            return True
+    return False
+
+
+def local_clock(rule: Rule) -> Callable[[float], int]:
+    """Takes Unix time to minutes since the epoch on the rule's local clock."""
+    if rule.timezone:
+        return _zone_clock(rule.timezone)
+    offset = rule.utc_offset_minutes or 0
+    return lambda now: int(now // 60) + offset
+
+
+@cache
+def _zone_clock(name: str) -> Callable[[float], int]:
+    zone = ZoneInfo(name)
+    known_minute: int | None = None
+    offset = 0
+
+    def local_minute(now: float) -> int:
+        nonlocal known_minute, offset
+        minute = int(now // 60)
+        if minute != known_minute:  # Asking the zone builds a datetime, so once a minute will do.
+            shift = datetime.fromtimestamp(now, zone).utcoffset()
+            known_minute, offset = minute, int(shift.total_seconds() // 60) if shift else 0
+        return minute + offset
+
+    return local_minute
+
+
+def _principals(names: frozenset[str], then: Test) -> Test:
+    return lambda facts, view: facts.caller.name in names and then(facts, view)
+
+
+def _roles(names: frozenset[str], then: Test) -> Test:
+    has_none = names.isdisjoint
+    return lambda facts, view: not has_none(facts.caller.roles) and then(facts, view)
+
+
+def _stream(wanted: bool, then: Test) -> Test:
+    return lambda facts, view: facts.stream is wanted and then(facts, view)
+
+
+def _header(name: str, value: str, then: Test) -> Test:
+    return lambda facts, view: facts.headers.get(name) == value and then(facts, view)
+
+
+def _within(quantity: str, low: int, high: int, then: Test) -> Test:
+    read = attrgetter(quantity)
+
+    def within(facts: Facts, view: View) -> bool:
+        value = read(facts)
+        return value is not None and low <= value <= high and then(facts, view)
+
+    return within
+
+
+def _days(clock: Callable[[float], int], days: frozenset[int], then: Test) -> Test:
+    listed = frozenset((day - _THURSDAY) % 7 for day in days)
+    return lambda facts, view: clock(facts.now) // MINUTES_A_DAY % 7 in listed and then(facts, view)
+
+
+def _hours(clock: Callable[[float], int], start: int, end: int, then: Test) -> Test:
+    length = end - start if end > start else end - start + MINUTES_A_DAY
+    return lambda facts, view: (
+        (clock(facts.now) - start) % MINUTES_A_DAY < length and then(facts, view)
+    )
+
+
+def _room(models: tuple[Model, ...], ceiling: int, then: Test) -> Test:
+    def room(facts: Facts, view: View) -> bool:
+        # Room that this caller may not use would match the rule and leave it nowhere to go.
+        granted = facts.caller.grants.models
+        any_granted = any_room = False
+        for model in models:
+            is_granted = model.name in granted
+            any_granted |= is_granted
+            if has_room(model, ceiling, view):
+                if is_granted:
+                    return then(facts, view)
+                any_room = True
+        return any_room and not any_granted and then(facts, view)
+
+    return room

@@ -1,0 +1,142 @@
+"""Putting a model's backends, or a pool's members, in the order to try them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from fastproxy.routing.catalog import Choice, Group, Option
+from fastproxy.routing.facts import Facts
+from fastproxy.routing.view import HEALTHY, View
+
+# Moving a conversation throws its prefix cache away, so it takes a clear gap in load.
+BUSIER_BY_REQUESTS = 3
+BUSIER_BY_SHARE = 0.25
+
+Options = Sequence[Option[Choice]]
+
+
+def order(
+    group: Group[Choice], options: Options[Choice], facts: Facts, view: View
+) -> list[Option[Choice]]:
+    """`options` are those of the group's that this request may use."""
+    active = [option for option in options if option.weight]
+    if len(active) > 1:
+        active = _POLICIES[group.policy](group, active, facts, view)
+    if len(active) < len(options):
+        active += [option for option in options if not option.weight]
+    return active
+
+
+def _round_robin(
+    group: Group[Choice], options: Options[Choice], facts: Facts, view: View
+) -> list[Option[Choice]]:
+    first = view.turn(group) % len(options)
+    return [*options[first:], *options[:first]]
+
+
+def _least_loaded(
+    group: Group[Choice], options: Options[Choice], facts: Facts, view: View
+) -> list[Option[Choice]]:
+    loads = {option: _load(option, view) / option.weight for option in options}
+    return _lowest_first(group, loads, view)
+
+
+def _lowest_latency(
+    group: Group[Choice], options: Options[Choice], facts: Facts, view: View
+) -> list[Option[Choice]]:
+    def score(option: Option[Choice]) -> tuple[int, float]:
+        latencies = [s for backend in option.backends if (s := view.latency(backend)) is not None]
+        if latencies:
+            return 1, min(latencies)
+        # One request measures it. More would only pile onto something that may be slow.
+        load = _load(option, view)
+        return (2 if load else 0), load
+
+    return _lowest_first(group, {option: score(option) for option in options}, view)
+
+
+def _cheapest(
+    group: Group[Choice], options: Options[Choice], facts: Facts, view: View
+) -> list[Option[Choice]]:
+    def score(option: Option[Choice]) -> tuple[float, float]:
+        price = option.backends[0].price
+        cost = price.cost(1, 1) if facts.prompt_tokens is None else facts.cost_at(price)
+        return (math.inf if cost is None else cost), _load(option, view) / option.weight
+
+    return _lowest_first(group, {option: score(option) for option in options}, view)
+
+
+def _weighted(
+    group: Group[Choice], options: Options[Choice], facts: Facts, view: View
+) -> list[Option[Choice]]:
+    conversation = facts.conversation
+    return _by_rendezvous(options, view.turn(group) if conversation is None else conversation)
+
+
+def _cache_affinity(
+    group: Group[Choice], options: Options[Choice], facts: Facts, view: View
+) -> list[Option[Choice]]:
+    conversation = facts.conversation
+    if conversation is None:
+        return _least_loaded(group, options, facts, view)
+    ranked = _by_rendezvous(options, conversation)
+    last_choice = view.last_choice(group, conversation)
+    home = idlest = ranked[0]
+    home_load = idlest_load = math.inf
+    for option in ranked:
+        load = _load(option, view) / option.weight
+        if option is home or option.identity == last_choice:
+            home, home_load = option, load
+        if load < idlest_load:
+            idlest, idlest_load = option, load
+    margin = max(BUSIER_BY_REQUESTS / home.weight, BUSIER_BY_SHARE * idlest_load)
+    leader = idlest if home_load >= idlest_load + margin else home
+    if leader is not ranked[0]:
+        ranked.remove(leader)
+        ranked.insert(0, leader)
+    return ranked
+
+
+def _by_rendezvous(options: Options[Choice], seed: int) -> list[Option[Choice]]:
+    """A weighted shuffle that depends on the seed alone, so every worker makes the same one.
+
+    Adding or removing an option moves only the conversations that it gains or loses.
+    """
+    return sorted(
+        options,
+        key=lambda option: (
+            (_LOG_RANGE - math.log(xxh3_64_intdigest(option.name, seed) + 1)) / option.weight
+        ),
+    )
+
+
+def _lowest_first(
+    group: Group[Choice], scores: dict[Option[Choice], Any], view: View
+) -> list[Option[Choice]]:
+    """Those tied for the lead take turns."""
+    ranked = sorted(scores, key=scores.__getitem__)
+    tied = list(scores.values()).count(scores[ranked[0]])
+    if first := view.turn(group) % tied:
+        ranked[:tied] = ranked[first:tied] + ranked[:first]
+    return ranked
+
+
+def _load(option: Option[Any], view: View) -> int:
+    """A model is as loaded as its idlest healthy backend."""
+    backends = option.backends
+    if len(backends) == 1:
+        return view.load(backends[0])
+    return min((view.load(b) for b in backends if view.standing(b) == HEALTHY), default=0)
+
+
+_LOG_RANGE = math.log(2**64)
+_POLICIES: dict[str, Callable[[Group[Any], Options[Any], Facts, View], list[Option[Any]]]] = {
+    "cache-affinity": _cache_affinity,
+    "cheapest": _cheapest,
+    "least-loaded": _least_loaded,
+    "lowest-latency": _lowest_latency,
+    "round-robin": _round_robin,
+    "weighted": _weighted,
+}

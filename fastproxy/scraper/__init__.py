@@ -1,0 +1,1 @@
+"""The process that finds engines, reads their load and probes every provider's health."""

@@ -1,0 +1,176 @@
+"""Watching one provider. Each has tasks of its own, so a slow one delays no other."""
+
+import asyncio
+import logging
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from xxhash import xxh3_64_intdigest
+
+from fastproxy.scraper.detection import Detection, Outcome
+from fastproxy.scraper.metrics import is_foreign_metrics, read_metrics
+from fastproxy.scraper.windows import read_tgi_window, read_windows, window_of
+from fastproxy.services.providers import Address
+from fastproxy.state.cells import BackendCells, EngineState, ProviderCells
+from fastproxy.upstream.errors import UpstreamError
+from fastproxy.upstream.pool import Pool
+
+log = logging.getLogger(__name__)
+
+QUIET_PROBE_SECONDS = 300
+FRESH_FOR_INTERVALS = 3
+_TIMEOUT_SECONDS = 5
+_MAX_PAGE_BYTES = 16 * 2**20
+_NO_ANSWER = 599
+
+
+@dataclass(frozen=True)
+class Intervals:
+    scrape: float
+    health: float
+
+
+class Monitor:
+    """It lasts as long as its provider's address does."""
+
+    def __init__(
+        self, name: str, address: Address, cells: ProviderCells, intervals: Intervals
+    ) -> None:
+        self.address = address
+        self._name = name
+        self._cells = cells
+        self._intervals = intervals
+        self._pool = Pool(address.route)
+        self._backends: list[tuple[str, BackendCells]] = []
+        self._windows: dict[str, int] = {}
+        self._windows_due = 0.0
+        self._engine: str | None = None
+        cells.note_address(xxh3_64_intdigest(address.provider.base_url.encode()) >> 1)
+        # The board remembers an engine across a restart of the scraper.
+        was_engine = cells.engine_state() is EngineState.ACTIVE
+        self._detection = Detection(monotonic(), intervals.scrape, was_engine)
+        self._ask_sooner = asyncio.Event()
+        self._first_asked = asyncio.Event()
+        self._tasks = [
+            asyncio.create_task(self._keep_asking()),
+            asyncio.create_task(self._keep_probing()),
+        ]
+
+    def raise_if_failed(self) -> None:
+        for task in self._tasks:
+            if task.done():
+                task.result()
+
+    def update(self, address: Address, backends: list[tuple[str, BackendCells]]) -> None:
+        """`backends` pairs each upstream model name with its cells."""
+        if address.route != self.address.route:
+            self._pool.retire()
+            self._pool = Pool(address.route)
+        self.address, self._backends = address, backends
+        if any(model not in self._windows for model, _ in backends):
+            self._windows_due = 0.0
+        self._post_windows()
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self._pool.retire()
+
+    async def _keep_asking(self) -> None:
+        detection = self._detection
+        while True:
+            self._ask_sooner.clear()
+            if (pause := detection.next_ask - monotonic()) > 0:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if pause == math.inf else pause):
+                        await self._ask_sooner.wait()
+                continue
+            at = monotonic()
+            detection.asked(await self._ask(), at)
+            self._cells.note_engine_state(detection.state)
+            self._first_asked.set()
+
+    async def _ask(self) -> Outcome:
+        own_before = sum(self._cells.inflight)
+        status, page = await self._get(self.address.beside_api("/metrics"))
+        if status in (307, 308):  # Older vLLM.
+            status, page = await self._get(self.address.beside_api("/metrics/"))
+        reading = read_metrics(page) if status == 200 else None
+        if reading is None:
+            is_answer = status == 404 or (status == 200 and is_foreign_metrics(page))
+            return Outcome.NOT_AN_ENGINE if is_answer else Outcome.NO_ANSWER
+        # A request of ours that began or ended meanwhile must not pass for somebody else's.
+        own = max(own_before, sum(self._cells.inflight))
+        fresh_for = FRESH_FOR_INTERVALS * self._intervals.scrape
+        self._cells.note_reading(reading.running, reading.waiting, own, monotonic(), fresh_for)
+        if self._engine != reading.engine:
+            log.info("provider %s is a %s engine", self._name, reading.engine)
+            self._engine, self._windows_due = reading.engine, 0.0
+        return Outcome.READING
+
+    async def _keep_probing(self) -> None:
+        await self._first_asked.wait()  # The kind of engine decides which page to probe.
+        probed_at, passed = -math.inf, True
+        while True:
+            now = monotonic()
+            is_watched = self._is_engine or not passed or self._cells.ejection_left(now)
+            if is_watched or now >= probed_at + QUIET_PROBE_SECONDS:
+                probed_at, passed = now, await self._probe(passed)
+            await asyncio.sleep(max(now + self._intervals.health - monotonic(), 0))
+
+    async def _probe(self, passed_before: bool) -> bool:
+        status = 404
+        if self._is_engine:
+            # SGLang's /health generates a token, which can take 20 s.
+            page = "/ready" if self._engine == "sglang" else "/health"
+            status, _ = await self._get(self.address.beside_api(page))
+        has_health_page = not 300 <= status < 500
+        if not has_health_page or (status < 500 and monotonic() >= self._windows_due):
+            listing_status = await self._list_models()
+            status = status if has_health_page else listing_status
+        # Any answer short of a 5xx shows a server that is up. A refused key is not its health.
+        passed, now = status < 500 or status == 501, monotonic()
+        lasts = FRESH_FOR_INTERVALS * self._intervals.health + 2 * _TIMEOUT_SECONDS
+        self._cells.note_probe(0.0 if passed else now + lasts)
+        if passed != passed_before:
+            log.warning(
+                "provider %s %s its health probe", self._name, "passes" if passed else "fails"
+            )
+            self._windows_due = 0.0  # It may come back with another window.
+        self._detection.probed(passed, now)
+        self._ask_sooner.set()
+        return passed
+
+    @property
+    def _is_engine(self) -> bool:
+        return self.address.provider.local or self._detection.state is EngineState.ACTIVE
+
+    async def _list_models(self) -> int:
+        status, listing = await self._get(self.address.target("/models"))
+        if status < 500:
+            self._windows_due = monotonic() + QUIET_PROBE_SECONDS
+            self._windows = read_windows(listing)
+            if self._engine == "tgi":
+                _, info = await self._get(self.address.beside_api("/info"))
+                self._windows = {"": read_tgi_window(info)}
+            self._post_windows()
+        return status
+
+    def _post_windows(self) -> None:
+        for upstream_model, cells in self._backends:
+            if window := window_of(self._windows, upstream_model):
+                cells.note_window(window)
+
+    async def _get(self, target: str) -> tuple[int, bytes]:
+        headers = self.address.headers_with(self.address.keys[0][0])
+        head = self._pool.head("GET", target, headers) + b"\r\n"
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                status, _, body = await self._pool.fetch(
+                    head, b"", _MAX_PAGE_BYTES, _TIMEOUT_SECONDS
+                )
+        except (UpstreamError, TimeoutError):
+            return _NO_ANSWER, b""
+        return status, body

@@ -1,0 +1,84 @@
+"""The fleet as it is now, for routing to read."""
+
+from collections.abc import Container, Mapping
+from typing import Any
+
+from fastproxy.config.schema import Config
+from fastproxy.routing.catalog import Backend, Group, Model, Option, Table
+from fastproxy.routing.view import DRAINED, HEALTHY, UNHEALTHY, View
+from fastproxy.state.board import Board
+from fastproxy.state.cells import ProviderCells
+
+
+class LiveView(View):
+    def __init__(
+        self, table: Table, config: Config, version: int, board: Board, drained: Container[str]
+    ) -> None:
+        super().__init__(table)
+        self.drained = drained
+        self._turns = board.turns
+        self._affinity = board.affinity
+        self._affinity_mask = len(board.affinity) - 1
+        with board.claiming():
+            self.providers: Mapping[str, ProviderCells] = {
+                name: board.provider(name, version) for name in config.providers
+            }
+            self.backends = [
+                board.backend(
+                    f"{b.provider} {config.providers[b.provider].base_url} {b.upstream_model}",
+                    version,
+                )
+                for b in table.backends
+            ]
+            self._turn_rows = [board.turn_row(group.name, version) for group in table.groups]
+
+    def standing(self, backend: Backend) -> int:
+        if backend.provider in self.drained:
+            return DRAINED
+        return UNHEALTHY if self.providers[backend.provider].is_unhealthy() else HEALTHY
+
+    def load(self, backend: Backend) -> int:
+        return self.providers[backend.provider].load()
+
+    def latency(self, backend: Backend) -> float | None:
+        return self.backends[backend.index].latency()
+
+    def window(self, model: Model) -> int | None:
+        smallest = model.context
+        if smallest is None:
+            for backend in model.backends:
+                if (window := self.backends[backend.index].window()) and window < (
+                    smallest or window + 1
+                ):
+                    smallest = window
+        return smallest
+
+    def turn(self, group: Group[Any]) -> int:
+        return self._turns[self._turn_rows[group.index]]
+
+    def last_choice(self, group: Group[Any], conversation: int) -> int:
+        # One cell holds key and choice XORed. Another conversation's cell then decodes to no
+        # option at all, and there is no second cell that a reader could catch out of step.
+        key = conversation ^ group.identity
+        return self._affinity[key & self._affinity_mask] ^ key
+
+    # Only a worker that is dispatching calls these two.
+
+    def take_turn(self, group: Group[Any]) -> None:
+        """Not locked: a turn lost to a race repeats one choice."""
+        self._turns[self._turn_rows[group.index]] += 1
+
+    def remember_choice(self, group: Group[Any], conversation: int, option: Option[Any]) -> None:
+        key = conversation ^ group.identity
+        self._affinity[key & self._affinity_mask] = key ^ option.identity
+
+
+class IdleView(View):
+    """Every backend healthy and idle, but with the windows that the engines really have."""
+
+    def __init__(self, live: LiveView) -> None:
+        super().__init__(live.table)
+        self._live = live
+
+    def window(self, model: Model) -> int | None:
+        return self._live.window(model)

@@ -1,0 +1,145 @@
+"""A provider's and a backend's part of the board."""
+
+from enum import IntEnum
+from time import monotonic
+
+FAILURES_TO_EJECT = 5
+FIRST_EJECTION_SECONDS = 5
+LONGEST_EJECTION_SECONDS = 300
+LATENCY_KEPT_SECONDS = 60
+_LATENCY_SMOOTHING = 0.25
+
+
+class EngineState(IntEnum):
+    DETECTING = 0
+    ACTIVE = 1
+    DROPPED = 2
+
+
+PROVIDER_INTS, PROVIDER_FLOATS, BACKEND_FLOATS = 8, 4, 3
+_EXCESS, _RUNNING, _WAITING, _ENGINE_STATE, _ADDRESS, _FAILURES, _EJECTIONS = range(7)
+_READ_AT, _FRESH_UNTIL, _FAILING_UNTIL, _EJECTED_UNTIL = range(PROVIDER_FLOATS)
+_LATENCY, _LATENCY_UNTIL, _WINDOW = range(BACKEND_FLOATS)
+
+
+class ProviderCells:
+    """What the scraper writes carries its own expiry, so its death leaves no lie behind."""
+
+    __slots__ = ("_counts", "_times", "best_waiters", "inflight")
+
+    def __init__(
+        self,
+        inflight: "memoryview[int]",
+        best_waiters: "memoryview[int]",
+        counts: "memoryview[int]",
+        times: "memoryview[float]",
+    ) -> None:
+        self.inflight = inflight
+        """One cell a worker."""
+        self.best_waiters = best_waiters
+        """One cell a worker: the rank of its first request in the queue for this provider, or 0."""
+        self._counts = counts
+        self._times = times
+
+    def load(self) -> int:
+        own = sum(self.inflight)
+        excess = self._counts[_EXCESS]
+        return own + excess if excess and monotonic() < self._times[_FRESH_UNTIL] else own
+
+    def is_unhealthy(self) -> bool:
+        now, times = monotonic(), self._times
+        return now < times[_EJECTED_UNTIL] or now < times[_FAILING_UNTIL]
+
+    def ejection_left(self, now: float) -> float:
+        return max(self._times[_EJECTED_UNTIL] - now, 0.0)
+
+    def engine_state(self) -> EngineState:
+        return EngineState(self._counts[_ENGINE_STATE])
+
+    def reading(self, now: float) -> tuple[int, int, float, bool] | None:
+        """Running, waiting, their age, and whether they still count."""
+        if not (read_at := self._times[_READ_AT]):
+            return None
+        fresh = now < self._times[_FRESH_UNTIL]
+        return self._counts[_RUNNING], self._counts[_WAITING], now - read_at, fresh
+
+    # Written by workers.
+
+    def note_answer(self) -> None:
+        if self._counts[_FAILURES]:
+            self._counts[_FAILURES] = 0
+
+    def note_failure(self, now: float) -> float:
+        """Call it under the board's lock. Returns the seconds of ejection it causes, or 0."""
+        counts, times = self._counts, self._times
+        if now < times[_EJECTED_UNTIL]:
+            return 0
+        counts[_FAILURES] += 1
+        if counts[_FAILURES] < FAILURES_TO_EJECT:
+            return 0
+        if now > times[_EJECTED_UNTIL] + LONGEST_EJECTION_SECONDS:
+            counts[_EJECTIONS] = 0  # It has served long enough for this not to be a repeat.
+        seconds = min(
+            FIRST_EJECTION_SECONDS << min(counts[_EJECTIONS], 16), LONGEST_EJECTION_SECONDS
+        )
+        counts[_FAILURES] = 0
+        counts[_EJECTIONS] += 1
+        times[_EJECTED_UNTIL] = now + seconds
+        return seconds
+
+    # Written by the scraper.
+
+    def note_reading(
+        self, running: int, waiting: int, own: int, now: float, fresh_for: float
+    ) -> None:
+        self._counts[_RUNNING], self._counts[_WAITING] = running, waiting
+        self._counts[_EXCESS] = max(running + waiting - own, 0)
+        self._times[_READ_AT], self._times[_FRESH_UNTIL] = now, now + fresh_for
+
+    def note_probe(self, failing_until: float) -> None:
+        self._times[_FAILING_UNTIL] = failing_until
+
+    def note_engine_state(self, state: EngineState) -> None:
+        self._counts[_ENGINE_STATE] = state
+
+    def note_address(self, address_hash: int) -> None:
+        """What was learnt of another address says nothing about this one."""
+        if self._counts[_ADDRESS] not in (0, address_hash):
+            self.forget()
+        self._counts[_ADDRESS] = address_hash
+
+    def forget(self) -> None:
+        for cell in range(PROVIDER_INTS):
+            self._counts[cell] = 0
+        for cell in range(PROVIDER_FLOATS):
+            self._times[cell] = 0.0
+
+
+class BackendCells:
+    """Any worker writes the latency. A sample lost to a race does an average no harm."""
+
+    __slots__ = ("_cells",)
+
+    def __init__(self, cells: "memoryview[float]") -> None:
+        self._cells = cells
+
+    def latency(self) -> float | None:
+        return self._cells[_LATENCY] if monotonic() < self._cells[_LATENCY_UNTIL] else None
+
+    def note_latency(self, seconds: float) -> None:
+        before = self.latency()
+        self._cells[_LATENCY] = (
+            seconds if before is None else before + (seconds - before) * _LATENCY_SMOOTHING
+        )
+        self._cells[_LATENCY_UNTIL] = monotonic() + LATENCY_KEPT_SECONDS
+
+    def window(self) -> int:
+        """As the engine reports it; 0 if it has not."""
+        return int(self._cells[_WINDOW])
+
+    def note_window(self, tokens: int) -> None:
+        self._cells[_WINDOW] = float(tokens)
+
+    def forget(self) -> None:
+        for cell in range(BACKEND_FLOATS):
+            self._cells[cell] = 0.0

@@ -1,0 +1,37 @@
+"""Starting the control process, and the tokens that open it."""
+
+import os
+import secrets
+import socket
+from collections.abc import Sequence
+from functools import partial
+
+from granian.constants import Interfaces
+
+from fastproxy.errors import OperatorError
+from fastproxy.gateway.server import Tls, serve_app
+from fastproxy.state.datadir import DataDir, write_privately
+
+
+def admin_token(data_dir: DataDir) -> str:
+    token = os.environ.get("FASTPROXY_ADMIN_TOKEN", "").strip()
+    if not token and data_dir.admin_token.exists():
+        token = data_dir.admin_token.read_text(encoding="utf-8-sig", errors="replace").strip()
+    if not token:
+        token = new_token()
+        write_privately(data_dir.admin_token, f"{token}\n".encode())
+    if not (token.isascii() and token.isprintable()):
+        raise OperatorError("the admin token must be one line of ASCII")
+    return token
+
+
+def new_token() -> str:
+    return f"fpa-{secrets.token_urlsafe(32)}"
+
+
+def run_control(
+    data_dir: DataDir, listener: socket.socket, tls: Tls | None, tokens: Sequence[str]
+) -> None:
+    from fastproxy.control.app import make_app  # After the fork, so that workers carry no FastAPI.
+
+    serve_app(partial(make_app, data_dir, tokens), listener, tls, Interfaces.ASGINL)
