@@ -1,6 +1,6 @@
 """Tests of the running gateway, seen only from outside.
 
-conftest   the fixtures: `upstream`, `serve` and `launch`
+conftest   the fixtures: `upstream`, `gate`, `serve` and `launch`
 gateway    a `fastproxy serve` process, and the other commands
 upstream   a scripted server that records what it receives
 replies    what that server can be told to do

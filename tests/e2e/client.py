@@ -103,9 +103,9 @@ def request_head(headers, path="/v1/chat/completions"):
     return "\r\n".join([*lines, "", ""]).encode()
 
 
-def chat_request(**fields):
+def chat_request(headers=None, **fields):
     body = json.dumps(chat_body(**fields)).encode()
-    return request_head({"content-length": len(body)}) + body
+    return request_head({"content-length": len(body), **(headers or {})}) + body
 
 
 def receive_until(sock, marker):

@@ -1,5 +1,6 @@
 import contextlib
 import ssl
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,14 @@ def upstream():
         yield lambda *replies, **options: cleanup.enter_context(
             contextlib.closing(Upstream(*replies, **options))
         )
+
+
+@pytest.fixture
+def gate():
+    """An event for replies to wait on. However the test ends, it is set."""
+    event = threading.Event()
+    yield event
+    event.set()
 
 
 @pytest.fixture
@@ -60,6 +69,7 @@ def serve(shared_gateway):
         return shared_gateway
 
     yield configure
+    shared_gateway.hang_up()
     shared_gateway.check_log()
 
 

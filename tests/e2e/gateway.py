@@ -8,12 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import cached_property
 from pathlib import Path
 
 import httpx
 import openai
 
-from .client import OpenStream, chat_body, receive_status
+from .client import OpenStream, bearer, chat_body, chat_request, receive_status
 from .waiting import PATIENCE, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -96,6 +97,7 @@ class Gateway:
         self._verify = verify or False  # False spares plain HTTP the loading of root certificates
         self._reloads = itertools.count()
         self._log_checked = 0
+        self._sockets = []
         flags = ["--data-dir", self.data_dir, "--port", 0, "--workers", workers, *args]
         if config is not None:
             flags += ["-c", replace_file(self.config_file, config)]
@@ -144,15 +146,68 @@ class Gateway:
         return [each.name for each in files if secret.encode() in each.read_bytes()]
 
     def stop(self):
+        """Without waiting for open requests: a second stop signal cuts the drain short."""
         if self.http:
             self.http.close()
+        if "admin" in vars(self):
+            self.admin.close()
         self.process.terminate()
+        self.process.send_signal(signal.SIGINT)
         try:
             self.process.wait(PATIENCE)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+            self.hang_up()
+
+    def hang_up(self):
+        """Close every socket that `begin` has opened."""
+        while self._sockets:
+            self._sockets.pop().close()
+
+    def kill_child(self, name):
+        """Return once the supervisor has started its successor."""
+        victim = self.info["children"][name]
+        os.kill(victim, signal.SIGKILL)
+        wait_until(lambda: self.info["children"][name] not in (0, victim), f"a new {name}")
+
+    # Its admin port
+
+    @property
+    def admin_token(self):
+        given = (self.env or {}).get("FASTPROXY_ADMIN_TOKEN")
+        return given or (self.data_dir / "admin-token").read_text().strip()
+
+    @cached_property
+    def admin(self):
+        return httpx.Client(
+            base_url=self.info["admin_url"],
+            headers=bearer(self.admin_token),
+            limits=httpx.Limits(max_keepalive_connections=0),
+            verify=self._verify,
+            trust_env=False,
+            timeout=PATIENCE,
+        )
+
+    def fleet(self):
+        return self.admin.get("/admin/fleet").raise_for_status().json()
+
+    def state_of(self, name):
+        """A provider's entry in the fleet, with the fields of its `engine` alongside."""
+        (entry,) = (each for each in self.fleet()["providers"] if each["name"] == name)
+        return entry | entry["engine"]
+
+    def wait_for(self, name, **wanted):
+        wait_until(lambda: wanted.items() <= self.state_of(name).items(), f"{name}: {wanted}")
+
+    def wait_for_queue(self, length):
+        wait_until(lambda: self.fleet()["queued"] == length, f"a queue of {length}")
+
+    def dry_run(self, model="chat", **question):
+        response = self.admin.post("/admin/routing/dry-run", json={"model": model, **question})
+        assert response.status_code == 200, response.text
+        return response.json()
 
     # Changing it
 
@@ -199,6 +254,13 @@ class Gateway:
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+
+    def begin(self, **fields):
+        """Send a chat request, and return its socket without waiting for the answer."""
+        sock = self.connect()
+        self._sockets.append(sock)
+        sock.sendall(chat_request(**fields))
+        return sock
 
     def get(self, path, **options):
         return self.http.get(path, **options)

@@ -15,6 +15,8 @@ import socket
 import struct
 import threading
 
+from .waiting import PATIENCE
+
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
 
 
@@ -115,6 +117,21 @@ def answer(text):
         return stream(ROLE, delta(text), FINISH, *usage, DONE)(call)
 
     return reply
+
+
+def held(gate):
+    """An answer that waits for an event. Unlike a step it does not poll, so hundreds can wait."""
+
+    def reply(call):
+        gate.wait(3 * PATIENCE)
+        answer("held")(call)
+
+    return reply
+
+
+def vllm_metrics(running, waiting=0):
+    page = f"vllm:num_requests_running {running}\nvllm:num_requests_waiting {waiting}\n"
+    return respond(page.encode(), headers={"content-type": "text/plain"})
 
 
 def tunnel_to(upstream):

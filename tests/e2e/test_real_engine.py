@@ -8,6 +8,8 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -60,6 +62,38 @@ class Engine:
 
 
 @pytest.fixture
+def engine(tmp_path):
+    started = Engine(tmp_path / "engine.log")
+    try:
+        wait_until(started.ready, "llama-server to load", timeout=120, interval=0.1)
+        yield started
+    finally:
+        started.kill()
+
+
+@contextlib.contextmanager
+def kept_busy(engine, clients=4):
+    """More clients than slots, so that the engine is still full between one's requests."""
+    enough = threading.Event()
+    body = {**COUNTING, "max_tokens": 400, "ignore_eos": True}
+
+    def generate():
+        with httpx.Client(trust_env=False, verify=False, timeout=120) as http:
+            while not enough.is_set():
+                with http.stream("POST", f"{engine.origin}/v1/completions", json=body) as reply:
+                    any(enough.is_set() for _ in reply.raise_for_status().iter_bytes())
+
+    with ThreadPoolExecutor(clients) as pool:
+        running = [pool.submit(generate) for _ in range(clients)]
+        try:
+            yield
+        finally:
+            enough.set()
+    for each in running:
+        each.result()
+
+
+@pytest.fixture
 def engines(tmp_path):
     with contextlib.ExitStack() as cleanup:
         started = {}
@@ -107,3 +141,28 @@ def test_the_sdk_is_answered_by_one_engine_and_then_by_its_survivor(engines, lau
         engines["first"].kill()
         for _ in range(2):
             assert_answered_by(sdk, "second")
+
+
+def test_an_engine_kept_busy_from_outside_makes_requests_spill(engine, launch, upstream):
+    cloud = upstream()
+    rule = {"max_inflight_per_backend": 2, "targets": ["smol"]}
+    config = {
+        "anonymous": True,
+        "providers": {"gpu": {"base_url": f"{engine.origin}/v1"}, "cloud": cloud.provider},
+        "models": {"smol": {"backends": ["gpu"]}, "big": {"backends": ["cloud"]}},
+        "frontend_models": {"chat": {"rules": [rule], "fallback": ["big"]}},
+    }
+    gateway = launch(config, "--engine-scrape-interval", 1)
+    window = wait_until(lambda: gateway.get("/v1/models/smol").json()["max_model_len"], "a window")
+    assert window == 512  # 1,024 tokens over two slots
+
+    with kept_busy(engine):
+        gateway.wait_for("gpu", load=4, inflight=0)
+        assert [text_of(gateway.chat()) for _ in range(4)] == [cloud.name] * 4
+        live = gateway.dry_run()
+        assert (live["route"], live["chain"]) == ("default", ["big"])
+        assert live["trace"][0]["failed_condition"] == "max_inflight_per_backend"
+        assert gateway.dry_run(live=False)["chain"] == ["smol"]
+
+    gateway.wait_for("gpu", load=0, state="active")
+    assert "Paris" in text_of(gateway.post("/v1/chat/completions", json=QUESTION))
