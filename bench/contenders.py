@@ -55,20 +55,28 @@ def fastproxy_command(action: str, folder: Path) -> list[str]:
 
 
 def launch_fastproxy(upstream: str, folder: Path, workers: int = 1) -> Launch:
+    return launch_fastproxy_with(fastproxy_config(upstream), folder, workers)
+
+
+def launch_fastproxy_with(document: dict[str, Any], folder: Path, workers: int = 1) -> Launch:
     port, config = free_port(), folder / "fastproxy.json"
-    write_json(config, fastproxy_config(upstream))
+    write_json(config, document)
     argv = fastproxy_command("serve", folder)
     argv += ["-c", str(config), "--port", str(port), "--workers", str(workers)]
     return Launch(argv, port, "/readyz", {"FASTPROXY_ADMIN_PORT": "0", "BENCH_KEY": KEY})
 
 
 def _launch_vllm_router(policy: str, upstream: str, folder: Path) -> Launch:
+    return launch_vllm_router_over([upstream], policy)
+
+
+def launch_vllm_router_over(upstreams: list[str], policy: str) -> Launch:
     port = free_port()
     argv = [
         str(install.program("vllm-router")),
         *("--host", "127.0.0.1", "--port", str(port)),
         *("--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())),
-        *("--worker-urls", upstream, "--worker-startup-check-interval", "1"),
+        *("--worker-urls", *upstreams, "--worker-startup-check-interval", "1"),
         *("--policy", policy, "--log-level", "warning"),
     ]
     # Its Rust half takes --log-level warning for info.
