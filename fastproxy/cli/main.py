@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fastproxy import __version__
-from fastproxy.cli import files, keys, routing, serve
+from fastproxy.cli import files, keys, routing, serve, stats
 from fastproxy.errors import OperatorError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +18,7 @@ for command in (
     routing.dry_run,
     routing.drain,
     routing.undrain,
+    stats.stats,
 ):
     app.command()(command)
 app.add_typer(keys.app, name="keys")

@@ -16,12 +16,27 @@ def warn(message: str) -> None:
     typer.echo(f"{typer.style('warning:', fg='yellow')} {message}", err=True)
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99
+) -> None:
     """Plain columns: nothing is cut or wrapped, so that ids can be copied and lines searched."""
-    lines = [[column.upper() for column in columns], *rows]
+    lines = [
+        [column.upper() for column in columns],
+        *([_printable(c) for c in row] for row in rows),
+    ]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     for line in lines:
-        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+        cells = enumerate(zip(line, widths, strict=True))
+        padded = (
+            cell.rjust(width) if at >= numbers_from else cell.ljust(width)
+            for at, (cell, width) in cells
+        )
+        typer.echo("  ".join(padded).rstrip())
+
+
+def _printable(text: str) -> str:
+    """Callers choose some of these names, and must not be able to steer a terminal."""
+    return text if text.isprintable() else repr(text)
 
 
 def timestamp(seconds: float | None) -> str | None:

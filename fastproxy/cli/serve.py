@@ -1,11 +1,17 @@
 """`fastproxy serve`."""
 
-import logging
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from fastproxy.cli.options import DataDirOption, option
 from fastproxy.errors import OperatorError
+from fastproxy.services.logs import start_logging
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 def serve(
@@ -45,6 +51,12 @@ def serve(
     ] = 30,
     tls_cert: Annotated[Path | None, option("--tls-cert", "A PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, option("--tls-key", "Its PEM key.")] = None,
+    log_format: Annotated[
+        LogFormat, option("--log-format", "For the log on standard error.")
+    ] = LogFormat.TEXT,
+    access_log: Annotated[
+        bool, option("--access-log", "Print each request's row as a line of JSON.")
+    ] = False,
 ) -> None:
     """Run the gateway."""
     # Imported late: the other commands start sooner, and workers inherit only what is in use.
@@ -53,8 +65,7 @@ def serve(
     from fastproxy.supervisor import serve as gateway
     from fastproxy.supervisor import sources
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("fastproxy").setLevel(logging.INFO)
+    start_logging(as_json=log_format is LogFormat.JSON)
     if sum(map(bool, (config, backend, demo))) > 1:
         raise OperatorError("choose one of -c, --backend and --demo")
     if backend and not machine.is_loopback(host):
@@ -70,6 +81,7 @@ def serve(
         admin_port=admin_port,
         intervals=Intervals(engine_scrape_interval, health_interval),
         tls=machine.checked_tls(tls_cert, tls_key),
+        access_log=access_log,
         drain_delay=drain_delay,
         drain_seconds=drain_seconds,
     )

@@ -19,6 +19,7 @@ def find_warnings(config: Config) -> list[Problem]:
         *_rules(config),
         *_cost_conditions(config, reach),
         *_callers(config),
+        *_unpriced_under_budget(config),
         *_shortened_chains(config, reach),
     ]
 
@@ -79,6 +80,25 @@ def _callers(config: Config) -> Iterator[Problem]:
         for index, pattern in enumerate(role.models):
             if not matching([pattern], config.models):
                 yield Problem(("roles", name, "models", index), f"`{pattern}` matches no model")
+
+
+def _unpriced_under_budget(config: Config) -> Iterator[Problem]:
+    budgets = [principal.budget for principal in config.principals.values()]
+    budgets += [project.budget for project in config.projects.values()]
+    if not any(budget.is_set for budget in (config.budgets, *budgets)):
+        return
+    for name, model in config.models.items():
+        for index, (backend, price) in enumerate(
+            zip(model.backends, prices_of(model), strict=True)
+        ):
+            if price.cost(1, 1) is None:
+                fate = (
+                    "counts as free" if config.providers[backend.provider].local else "is dropped"
+                )
+                lack = "no price for output" if price.is_known else "no price"
+                scope = " for requests that generate text" if price.is_known else ""
+                message = f"has {lack}, so under a budget it {fate}{scope}"
+                yield Problem(("models", name, "backends", index), message)
 
 
 def _shortened_chains(config: Config, reach: dict[str, list[str]]) -> Iterator[Problem]:

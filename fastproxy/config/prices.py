@@ -6,6 +6,12 @@ from fastproxy.config.schema import Backend, Model
 
 PICOS_PER_USD = 10**12
 PICOS_PER_MICRO = 10**6
+NANOS_PER_USD = 10**9
+_DEAREST_REQUEST_NANOS = 10**15
+
+
+def to_nanos(picos: int) -> int:
+    return (picos + 500) // 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +21,10 @@ class Price:
     input: int | None
     output: int | None
     per_request: int
+    cached_input: int
+    cache_write: int
+    is_known: bool
+    is_free: bool
 
     @classmethod
     def of(cls, model: Model, backend: Backend) -> "Price":
@@ -26,21 +36,32 @@ class Price:
         input, output = picos("input_per_mtok", 10**6), picos("output_per_mtok", 10**6)
         per_request = picos("per_request_usd", 1)
         if input is None and output is None and per_request is not None:
-            return cls(0, 0, per_request)
-        return cls(input, output, per_request or 0)
+            input = output = 0
+        cached, written = (
+            picos(f"{name}_per_mtok", 10**6) for name in ("cached_input", "cache_write")
+        )
+        return cls(
+            input,
+            output,
+            per_request or 0,
+            cached_input=(input or 0) if cached is None else cached,
+            cache_write=(input or 0) if written is None else written,
+            is_known=input is not None,
+            is_free=input == 0 and output == 0 and not (per_request or cached or written),
+        )
 
     def cost(self, prompt_tokens: int, output_tokens: int) -> int | None:
         if self.input is None or (self.output is None and output_tokens):
             return None
         return self.per_request + prompt_tokens * self.input + output_tokens * (self.output or 0)
 
-    @property
-    def is_known(self) -> bool:
-        return self.input is not None
-
-    @property
-    def is_free(self) -> bool:
-        return self.cost(1, 1) == 0
+    def bill(self, prompt_tokens: int, output_tokens: int, cached: int, written: int) -> int | None:
+        """In nano-dollars. `cached` and `written` are parts of the prompt."""
+        cost = self.cost(prompt_tokens - cached - written, output_tokens)
+        if cost is None:
+            return None
+        cost += cached * self.cached_input + written * self.cache_write
+        return min(to_nanos(cost), _DEAREST_REQUEST_NANOS)  # Sums of these must fit in 64 bits.
 
 
 def prices_of(model: Model) -> list[Price]:

@@ -10,6 +10,7 @@ from fastproxy.config.schema import Config, Document
 # The board has fixed room for these.
 MAX_PROVIDERS = 2048
 MAX_BACKEND_KEYS = 32_768
+MAX_ACCOUNTS = 131_072
 
 _ASKABLE_SECTIONS = ("models", "pools", "frontend_models", "aliases")
 
@@ -119,11 +120,19 @@ class _Checker:
                         yield from self._find(("roles", name, section, index), pattern, section)
         for name, principal in self.config.principals.items():
             yield from self._find_all(("principals", name, "roles"), principal.roles, "roles")
+            if principal.project:
+                yield from self._find(
+                    ("principals", name, "project"), principal.project, "projects"
+                )
 
     def _sizes(self) -> Iterator[Problem]:
         providers = self.config.providers
         if len(providers) > MAX_PROVIDERS:
             yield Problem(("providers",), f"at most {MAX_PROVIDERS:,} are supported")
+        if len(self.config.principals) + len(self.config.projects) > MAX_ACCOUNTS:
+            yield Problem(
+                ("principals",), f"at most {MAX_ACCOUNTS:,} are supported, projects included"
+            )
         backend_keys = sum(
             len(providers[backend.provider].keys) or 1
             for model in self.config.models.values()

@@ -10,7 +10,7 @@ from fastproxy.config.problems import suggestion
 from fastproxy.config.values import Count, Name, Positive, Section, Text, Whole, field_errors
 
 MINUTES_A_DAY = 24 * 60
-RANGES = ("prompt_tokens", "max_tokens", "request_cost_micros")
+RANGES = ("prompt_tokens", "max_tokens", "budget_used_percent", "request_cost_micros")
 """Each has a `min_` and a `max_` field."""
 
 # These would put a key into the snapshot.
@@ -53,6 +53,7 @@ def _header_value(value: str) -> str:
 
 TimeOfDay = Annotated[str, BeforeValidator(_time_of_day)]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
+Percent = Annotated[float, Field(ge=0, le=100)]
 SomeNames = Annotated[list[Name], Field(min_length=1)]
 HeaderValues = dict[
     Annotated[Name, AfterValidator(_header_name)], Annotated[Text, AfterValidator(_header_value)]
@@ -71,6 +72,8 @@ class Rule(Section):
     max_max_tokens: Count | None = None
     stream: bool | None = None
     headers: HeaderValues = {}
+    min_budget_used_percent: Percent | None = None
+    max_budget_used_percent: Percent | None = None
     min_request_cost_micros: Count | None = None
     max_request_cost_micros: Count | None = None
     max_inflight_per_backend: Positive | None = None
@@ -109,7 +112,7 @@ class Rule(Section):
             raise field_errors(faults)
         return self
 
-    def bounds(self, quantity: str) -> tuple[int | None, int | None]:
+    def bounds(self, quantity: str) -> tuple[float | None, float | None]:
         return getattr(self, f"min_{quantity}"), getattr(self, f"max_{quantity}")
 
     @property

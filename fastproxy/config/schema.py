@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from fastproxy.config.rules import Rule
+from fastproxy.config.rules import Rule, TimeZone
 from fastproxy.config.values import (
     BaseUrl,
     Count,
@@ -153,6 +153,8 @@ Policy = Literal[PoolPolicy, "cheapest"]
 class Priced(Section):
     input_per_mtok: Usd | None = None
     output_per_mtok: Usd | None = None
+    cached_input_per_mtok: Usd | None = None
+    cache_write_per_mtok: Usd | None = None
     per_request_usd: Usd | None = None
 
 
@@ -210,10 +212,38 @@ class Role(Section):
     priority: Annotated[Whole, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
 
 
+class Budget(Section):
+    daily_max_usd: Usd | None = None
+    monthly_max_usd: Usd | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return self.daily_max_usd is not None or self.monthly_max_usd is not None
+
+
+class Budgets(Budget):
+    timezone: TimeZone = "UTC"
+    hold_output_tokens: Count = 4096
+
+
+class CallerLimits(Section):
+    requests_per_minute: Count | None = None
+    tokens_per_minute: Count | None = None
+    concurrent: Count | None = None
+
+
+class Project(Section):
+    limits: CallerLimits = CallerLimits()
+    budget: Budget = Budget()
+
+
 class Principal(Section):
     roles: list[Name] = []
     key_env: Variable | None = None
     key_file: FilePath | None = None
+    project: Name | None = None
+    limits: CallerLimits = CallerLimits()
+    budget: Budget = Budget()
 
     @model_validator(mode="after")
     def _one_key_source(self) -> Self:
@@ -255,6 +285,11 @@ class Limits(Section):
     max_open_requests: Positive = 20_000
 
 
+class Ledger(Section):
+    retention_days: Annotated[float, Field(gt=0, le=100_000)] = 30
+    max_bytes: Positive = 10 * 2**30
+
+
 class Config(Section):
     anonymous: bool = False
     cors: Cors = Cors()
@@ -266,10 +301,13 @@ class Config(Section):
     aliases: dict[Name, Name] = {}
     roles: dict[Name, Role] = {}
     principals: dict[Name, Principal] = {}
+    projects: dict[Name, Project] = {}
+    budgets: Budgets = Budgets()
     retry: Retry = Retry()
     timeouts: Timeouts = Timeouts()
     queue: Queue = Queue()
     limits: Limits = Limits()
+    ledger: Ledger = Ledger()
 
     def document(self) -> Document:
         """What was written, as plain values: the form that is stored."""

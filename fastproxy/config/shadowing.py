@@ -28,7 +28,7 @@ def _covers_choices(wide: Collection[object] | None, narrow: Collection[object] 
 
 
 def _covers_range(
-    wide: tuple[int | None, int | None], narrow: tuple[int | None, int | None]
+    wide: tuple[float | None, float | None], narrow: tuple[float | None, float | None]
 ) -> bool:
     if wide == (None, None):
         return True

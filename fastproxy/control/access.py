@@ -9,6 +9,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from fastproxy.control.errors import error_response
 from fastproxy.errors import Refusal
 
+_OPEN_PATHS = {"/metrics"}
+
 
 class RequireToken:
     """Stands before every route, so that a new one can't be left open by mistake."""
@@ -18,6 +20,9 @@ class RequireToken:
         self._tokens = [token.encode() for token in tokens]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] in _OPEN_PATHS:
+            await self._app(scope, receive, send)
+            return
         scheme, _, offered = Headers(scope=scope).get("authorization", "").partition(" ")
         candidate = offered.strip().encode("latin-1")
         if scheme.lower() == "bearer" and any(

@@ -5,7 +5,10 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from fastproxy.config.schema import Config
+from fastproxy.control.bookkeeper import Bookkeeper
 from fastproxy.errors import Refusal
+from fastproxy.services.calendar import Calendar
 from fastproxy.services.following import Compiled, PlainFollower
 from fastproxy.services.publishing import wait_for_workers
 from fastproxy.state.board import Board
@@ -14,9 +17,32 @@ from fastproxy.state.store import Store
 
 
 class Control(PlainFollower):
-    def __init__(self, data_dir: DataDir) -> None:
-        super().__init__(Board.attach(data_dir.board), Store(data_dir.store))
+    def __init__(self, data_dir: DataDir, board: Board, access_log: bool) -> None:
+        super().__init__(board, Store(data_dir.store))
         self.data_dir = data_dir
+        self.counter_rows: dict[tuple[str, str], int] = {}
+        """Of every backend seen, so that a counter does not vanish with a publish."""
+        self._access_log = access_log
+
+    async def start(self) -> None:
+        await super().start()
+        self.bookkeeper = Bookkeeper(self.data_dir, lambda: self.config.ledger, self._access_log)
+
+    def caught_up(self, previous: Compiled | None) -> None:
+        if self.current is not None:
+            labels = {
+                row: labels
+                for labels, row in (self.counter_rows | self.current.view.counter_rows).items()
+            }
+            self.counter_rows = {labels: row for row, labels in labels.items()}
+
+    @property
+    def config(self) -> Config:
+        return self.current.config if self.current else Config()
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.config.budgets.timezone)
 
     @property
     def compiled(self) -> Compiled:

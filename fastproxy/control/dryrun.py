@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
@@ -16,12 +17,14 @@ from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import Caller
 from fastproxy.routing.chains import order_backends
 from fastproxy.routing.compiler import anonymous_caller, grants_of
-from fastproxy.routing.decide import decide
+from fastproxy.routing.costs import why_unaffordable
+from fastproxy.routing.decide import Decision, decide
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.trace import Trace
 from fastproxy.services.facts import RequestFacts, apply_option_headers
 from fastproxy.services.following import Compiled
 from fastproxy.services.live import IdleView
+from fastproxy.services.payers import Payer
 
 router = APIRouter(prefix="/admin/routing", tags=["routing"])
 
@@ -37,8 +40,10 @@ class Question(BaseModel):
     prompt_tokens: Count | None = None
     max_tokens: Count | None = None
     stream: bool | None = None
-    headers: dict[Name, Name] = Field(default_factory=dict)
-    at: AwareDatetime | None = None
+    headers: dict[Name, str] = Field(default_factory=dict)
+    at: AwareDatetime | None = Field(
+        None, ge=datetime(1970, 1, 1, tzinfo=UTC), le=datetime(9000, 1, 1, tzinfo=UTC)
+    )
     request: dict[str, JsonValue] | None = None
     live: bool = True
 
@@ -51,6 +56,7 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
     view = compiled.view if question.live else IdleView(compiled.view)
     trace = Trace()
     decision = decide(facts, view, trace)
+    _drop_unaffordable(decision, facts, compiled.payers[facts.caller.name], trace)
     refusal = decision.refusal
     return {
         "route": decision.route,
@@ -73,18 +79,36 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
     }
 
 
+def _drop_unaffordable(decision: Decision, facts: Facts, payer: Payer, trace: Trace) -> None:
+    """A worker finds this out attempt by attempt, after the cache, which needs no budget."""
+    remaining = payer.remaining()
+    if remaining is None or not decision.chain:
+        return
+    for model in list(decision.chain):
+        reasons = [why_unaffordable(backend, facts, remaining) for backend in model.backends]
+        if all(reasons):
+            decision.chain.remove(model)
+            trace.dropped(model, str(reasons[0]))
+    if not decision.chain:
+        decision.refusal = Refusal(
+            402, "budget_exhausted", "the budget covers no model in the chain"
+        )
+
+
 def _facts(question: Question, compiled: Compiled) -> Facts:
     caller = _caller(question, compiled)
+    payer = compiled.payers[caller.name]
     headers = {name.lower(): value for name, value in question.headers.items()}
     if question.request is not None:
         body = JsonBody(orjson.dumps(question.request))
         is_generation = "messages" in body.fields or "prompt" in body.fields
-        facts: Facts = RequestFacts(caller, body, headers, is_generation)
+        facts: Facts = RequestFacts(caller, body, headers, is_generation, payer)
     elif question.model is None:
         raise Refusal(400, "invalid_field", "`model` or `request` is required", param="model")
     else:
         facts = Facts(caller, None, False, headers)
-    apply_option_headers(facts)
+        facts.assume(project=payer.project, budget_used_percent=payer.used_percent())
+    apply_option_headers(facts, compiled.config.projects)
     given = question.model_dump(
         include={"model", "prompt_tokens", "max_tokens", "stream"}, exclude_none=True
     )

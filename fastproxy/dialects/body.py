@@ -16,7 +16,7 @@ TEXT_FIELDS = ("prompt", "input", "query", "documents", "text_1", "text_2")
 READ_FIELDS = OUT_OF_SIGHT_FIELDS.union(
     OUTPUT_CAP_FIELDS,
     TEXT_FIELDS,
-    ("model", "stream", "stream_format", "n", "messages", "tools", "functions"),
+    ("model", "stream", "stream_format", "stream_options", "n", "messages", "tools", "functions"),
 )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from fastproxy.dialects.prompt import tokens_in
 from fastproxy.dialects.sse import read_event
 
 
@@ -77,6 +78,13 @@ def finished_choices(chunk: dict[str, Any]) -> int:
     if str(chunk.get("type")).endswith((".done", ".completed")):
         return 1
     return sum(1 for choice in _choices(chunk) if choice.get("finish_reason"))
+
+
+def tokens_said(chunk: dict[str, Any]) -> int:
+    deltas = [choice.get("delta") or choice.get("text") for choice in _choices(chunk)]
+    return tokens_in(
+        [{**delta, "role": ""} if isinstance(delta, dict) else delta for delta in deltas]
+    )
 
 
 def _choices(chunk: dict[str, Any]) -> list[dict[str, Any]]:

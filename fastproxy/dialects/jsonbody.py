@@ -19,11 +19,14 @@ _decode_flag = msgspec.json.Decoder(bool | None).decode
 
 # A body made of these alone, as most are, needs no search for other spellings.
 _COMMON_FIELDS = """
-    temperature top_p top_k seed stop user metadata tool_choice stream_options response_format
+    temperature top_p top_k seed stop user metadata tool_choice response_format
     parallel_tool_calls store frequency_penalty presence_penalty logprobs reasoning_effort
     encoding_format
 """
 _all_familiar = READ_FIELDS.union(_COMMON_FIELDS.split()).issuperset
+
+
+_WITH_USAGE = Raw(b'{"include_usage":true}')
 
 
 def raw_json(value: Any) -> Raw:
@@ -75,6 +78,23 @@ class JsonBody:
 
     def size_of(self, field: str) -> int:
         return len(self.fields.get(field, b""))
+
+    def ask_for_usage(self) -> bool:
+        """Makes a stream end with its usage. True if the client had not asked for that itself."""
+        options = self.get("stream_options")
+        if options is None:
+            self.fields["stream_options"] = _WITH_USAGE
+            return True
+        if not isinstance(options, dict):
+            raise wrong_type("stream_options", "an object")
+        kept = {
+            k: v
+            for k, v in _split(self.fields["stream_options"]).items()
+            if k.casefold() != "include_usage"
+        }
+        if options.get("include_usage") is not True or len(kept) + 1 < len(options):
+            self.fields["stream_options"] = Raw(_join(kept | {"include_usage": True}))
+        return options.get("include_usage") is not True
 
     def encode(self, edits: Edits) -> bytes:
         fields = self.fields

@@ -34,6 +34,10 @@ def estimate_prompt_tokens(body: Body) -> int:
     return -(-size // BYTES_PER_TOKEN)
 
 
+def tokens_in(value: Any) -> int:
+    return -(-_size(value) // BYTES_PER_TOKEN)
+
+
 def output_cap(body: Body) -> int | None:
     """The largest, if it is given under several names, since the upstream may honour any."""
     largest = None

@@ -3,7 +3,7 @@
 import re
 
 HEARTBEAT = b": keep-alive\n\n"
-EVENT_ENDINGS = (b"\n\n", b"\r\n\r\n")
+JSON_EVENT_ENDINGS = (b"}\n\n", b"}\r\n\r\n")
 
 _BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
 

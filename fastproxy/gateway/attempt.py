@@ -1,5 +1,6 @@
 """One try at one backend with one key."""
 
+from asyncio import CancelledError
 from dataclasses import dataclass
 from enum import Enum, auto
 from time import monotonic
@@ -14,6 +15,7 @@ from fastproxy.dialects.failures import (
     says_prompt_too_long,
     status_of,
 )
+from fastproxy.dialects.usage import Usage, guess_completion_tokens
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.links import Key, Link
 from fastproxy.gateway.relay import ErrorEvent, content_type_of, relay_for
@@ -56,7 +58,14 @@ class Failure:
     def is_sign_of_sickness(self) -> bool:
         if self.fault not in (Fault.BACKEND, Fault.MIDWAY) or isinstance(self.error, TooLarge):
             return False
-        return self.error is not None or self.status >= 500
+        return (self.error.status if self.error else self.status) >= 500
+
+    @property
+    def code(self) -> str:
+        """For the ledger, which holds none of an upstream's words: they may quote the prompt."""
+        if self.error is not None:
+            return self.error.code
+        return "context_overflow" if says_prompt_too_long(self.body) else f"upstream_{self.status}"
 
     def describe(self) -> str:
         return str(self.error or f"answered {self.status}")
@@ -73,6 +82,7 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
         len(body),
     )
     call.link = link
+    call.attempts += 1
     call.attempt_started = monotonic()
     relay = divert = None
     if (call.streams or endpoint.gives_audio) and (relay := relay_for(call)):
@@ -90,8 +100,11 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
                     call.watch.reschedule()
                 try:
                     answer = await exchange
-                except BaseException:
+                except CancelledError:
                     connection.abandon(exchange)
+                    call.usage = (
+                        Usage()
+                    )  # The provider has read the prompt, and will charge for it.
                     raise
             except ClosedOnReuse:
                 connection = None  # A new connection can't fail this way, so this happens once.
@@ -107,6 +120,8 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
                 return Failure(Fault.MIDWAY, link, error) if error else None
     finally:
         if relay is not None:
+            if relay.send is not None:
+                call.usage = relay.usage()
             relay.release()
             call.relay = None
         call.exchange = None
@@ -118,8 +133,14 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
         return _blame_the_window(call, _failure_with_status(link, answer))
     if call.send is not None:
         return Failure(Fault.SETUP, link, UpstreamError("did not answer with a stream"))
-    call.note_first_output()
-    call.answer(status, content_type_of(headers), content)
+    call.note_latency()
+    call.status, call.content_type, call.last_bytes = status, content_type_of(headers), content
+    usage = call.usage = Usage()
+    usage.read(content)
+    if endpoint.generates_text:
+        usage.read_stop_reason(content)
+        if usage.completion is None:
+            usage.guessed_completion = guess_completion_tokens(content)
     return None
 
 

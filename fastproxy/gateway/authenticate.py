@@ -1,6 +1,7 @@
 """Who is calling."""
 
 import time
+from dataclasses import replace
 
 from granian.rsgi import Headers
 
@@ -55,11 +56,13 @@ class Authenticator:
                 record = txn.key(digest)
             if record is None or record.revoked or record.principal not in callers:
                 return None
+            caller = replace(callers[record.principal], key_id=record.id)
             if record.expires is not None:  # Not remembered, so the clock is read every time.
-                return callers[record.principal] if time.time() < record.expires else None
-            principal = record.principal
+                return caller if time.time() < record.expires else None
+        else:
+            caller = callers[principal]
         if len(credential) < 512:
             if len(self._accepted) >= _REMEMBERED_KEYS:
                 self._accepted.clear()
-            self._accepted[credential] = callers[principal]
-        return callers[principal]
+            self._accepted[credential] = caller
+        return caller

@@ -13,11 +13,15 @@ from fastproxy.dialects.body import Body
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.failures import nested_error, refusal_body
 from fastproxy.dialects.sse import HEARTBEAT, data_event
+from fastproxy.dialects.usage import Usage
 from fastproxy.errors import Refusal
 from fastproxy.gateway.links import Link, header_text
 from fastproxy.gateway.runtime import Runtime
+from fastproxy.routing.catalog import Caller
 from fastproxy.routing.decide import Decision
 from fastproxy.routing.facts import Facts
+from fastproxy.services.payers import Payer
+from fastproxy.state.row import Attempt
 from fastproxy.upstream.connection import Answer, Connection
 from fastproxy.upstream.errors import UpstreamError
 
@@ -27,51 +31,96 @@ if TYPE_CHECKING:
 
 ResponseHeaders = list[tuple[str, str]]
 
-JSON = ("content-type", "application/json")
+CLIENT_LEFT = 499
+JSON = "application/json"
 EVENT_STREAM = [
     ("content-type", "text/event-stream; charset=utf-8"),
     ("cache-control", "no-cache"),
     ("x-accel-buffering", "no"),
 ]
-_ALLOWED, _FORCED, _FALLBACK, _REJECTED = (
-    ("x-fastproxy-policy", label) for label in ("allowed", "forced", "fallback", "rejected")
-)
 
 
 class Call:
-    """What a short plain request never sets is a class default, which costs it nothing."""
+    """An answer's last bytes wait here until `finish`, so that its row is written before them."""
 
+    __slots__ = (
+        *("attempt_started", "attempts", "body", "caller", "content_type", "counted", "decision"),
+        *("endpoint", "error", "exchange", "expired", "facts", "failed_attempts", "first_output"),
+        *("forwarded_headers", "headers", "hides_usage", "hold", "id", "is_ordinary", "is_read"),
+        *("last_bytes", "last_heartbeat", "link", "payer", "proto", "queued_at", "relay"),
+        *("runtime", "scope", "send", "started", "status", "streams", "task", "usage", "watch"),
+    )
+
+    # Each is set by its phase.
+    caller: Caller
+    payer: Payer
     body: Body
     facts: Facts
-    decision: Decision | None = None
-    queued_at = 0.0
-    forwarded_headers = b""
-    streams = False
-    """Whether the client asked for events."""
-
-    # The attempt under way.
-    link: Link | None = None
-    attempt_started = 0.0
-    exchange: tuple[Connection, asyncio.Future[Answer]] | None = None
-    relay: "Relay | None" = None
-
-    expired = False
-    """Whether the task was cancelled because the client was too slow, and not because it left."""
-    watch: "Watch | None" = None
-    send: Callable[[bytes], object] | None = None
-    """Queues bytes for the client. Set once a streamed 200 is committed."""
-    last_heartbeat = 0.0
+    is_ordinary: bool
+    """Whether no header needs a closer look."""
+    attempt_started: float
 
     def __init__(
         self, scope: Scope, proto: HTTPProtocol, endpoint: Endpoint, runtime: Runtime, id: str
     ) -> None:
+        self.id = id
         self.scope = scope
         self.proto = proto
         self.endpoint = endpoint
         self.runtime = runtime
         self.started = monotonic()
         self.task = asyncio.current_task()
+        self.watch: Watch | None = None
+        self.expired = False
+        """Whether the task was cancelled because the client was too slow, and not gone."""
+
+        self.is_read = False
+        self.streams = False
+        """Whether the client asked for events."""
+        self.hides_usage = False
+        """Whether the usage chunk is one that only the gateway asked for."""
+        self.forwarded_headers = b""
+        self.decision: Decision | None = None
+        self.counted: tuple[int, int] | None = None
+        """The second in which the limits counted it, and how many tokens."""
+        self.hold = 0
+        self.queued_at = 0.0
+
+        self.attempts = 0
+        self.failed_attempts: tuple[Attempt, ...] = ()
+        self.link: Link | None = None
+        self.exchange: tuple[Connection, asyncio.Future[Answer]] | None = None
+        self.relay: Relay | None = None
+        self.usage: Usage | None = None
+        """Set if the last attempt is to be paid for."""
+
         self.headers: ResponseHeaders = [("x-request-id", id)]
+        self.send: Callable[[bytes], object] | None = None
+        """Queues bytes for the client. Set once a streamed 200 is committed."""
+        self.first_output = self.last_heartbeat = 0.0
+        self.status = 200
+        self.error: str | None = None
+        self.content_type = JSON
+        self.last_bytes = b""
+
+    @property
+    def choices(self) -> int:
+        """How many answers the request asks for."""
+        choices = self.body.get("n")
+        if choices is None:
+            return 1
+        try:
+            return max(int(choices), 1)
+        except (ValueError, TypeError):
+            return 1
+
+    def result(self) -> str:
+        decision = self.decision
+        if self.error is not None or decision is None or self.link is None:
+            return "rejected"
+        if decision.forced:
+            return "forced"
+        return "allowed" if self.link.backend.model == decision.chain[0].name else "fallback"
 
     def fail_exchange(self, error: UpstreamError) -> None:
         """Ends the attempt under way, unless it has just ended by itself."""
@@ -79,70 +128,78 @@ class Call:
             connection, exchange = self.exchange
             connection.abandon(exchange, error)
 
-    def note_first_output(self) -> None:
+    def note_latency(self) -> None:
         if self.link is not None and self.link.backend.is_timed:
             self.link.backend_cells.note_latency(monotonic() - self.attempt_started)
 
-    def answer(self, status: int, content_type: str, body: bytes) -> None:
-        """Relays an upstream's whole answer."""
-        if self.send is not None:
-            self.send(data_event(orjson.dumps(nested_error(body))))
-            return
-        headers = self._served_headers(status)
-        headers.append(("content-type", content_type))
-        self.proto.response_bytes(status, headers, body)
+    def relay_error(self, status: int, error: str, content_type: str, body: bytes) -> None:
+        self.status, self.error, self.content_type = status, error, content_type
+        self.last_bytes = (
+            body if self.send is None else data_event(orjson.dumps(nested_error(body)))
+        )
 
     def refuse(self, refusal: Refusal) -> None:
-        if self.send is not None:
-            self.send(data_event(refusal_body(refusal)))
-            return
-        send_refusal(self.proto, refusal, [*self.headers, *self._route_header(), _REJECTED])
+        self.status, self.error, self.content_type = refusal.status, refusal.code, JSON
+        body = refusal_body(refusal)
+        self.last_bytes = body if self.send is None else data_event(body)
+        self.headers += refusal_headers(refusal)
+
+    def note_departure(self) -> None:
+        """Leaving in the middle of an answer is the client's right, and no failure."""
+        self.status = CLIENT_LEFT
+        if self.first_output and self.usage is not None:
+            self.usage.stop_reason = self.usage.stop_reason or "client_left"
+        else:
+            self.error = "client_left"
 
     def commit(self, status: int, headers: ResponseHeaders) -> Callable[[bytes], object]:
         """Begins a streamed answer, unless a heartbeat already has."""
-        self.note_first_output()
+        self.first_output = monotonic()
+        self.note_latency()
         if self.send is None:
-            stream = self.proto.response_stream(status, self._served_headers(status) + headers)
-            # It queues at once; what it returns need not be awaited.
-            self.send = stream.send_bytes
+            # `send_bytes` queues at once; what it returns need not be awaited.
+            self.send = self.proto.response_stream(
+                status, self._final_headers() + headers
+            ).send_bytes
         return self.send
 
     def heartbeat(self) -> None:
         self.last_heartbeat = monotonic()
         if self.send is None:
             # No model has answered yet, so no header can say which one did.
-            headers = [*self.headers, *self._route_header(), *EVENT_STREAM]
+            route = self.decision and self.decision.route
+            headers = [
+                *self.headers,
+                ("x-fastproxy-route", header_text(route or "")),
+                *EVENT_STREAM,
+            ]
             self.send = self.proto.response_stream(200, headers).send_bytes
         self.send(HEARTBEAT)
 
-    def _served_headers(self, status: int) -> ResponseHeaders:
-        decision, link = self.decision, self.link
-        assert decision is not None and link is not None
-        if status >= 400:
-            policy = _REJECTED
-        elif decision.forced:
-            policy = _FORCED
-        else:
-            policy = _ALLOWED if link.backend.model == decision.chain[0].name else _FALLBACK
-        self.headers += (
-            link.model_header,
-            policy,
-            ("x-fastproxy-route", header_text(decision.route or "")),
-        )
-        return self.headers
+    def finish(self) -> None:
+        if self.send is None:
+            headers = self._final_headers()
+            headers.append(("content-type", self.content_type))
+            self.proto.response_bytes(self.status, headers, self.last_bytes)
+            return
+        if self.last_bytes:
+            self.send(self.last_bytes)
+        self.send = None  # Granian ends a stream when the last reference to it is gone.
 
-    def _route_header(self) -> ResponseHeaders:
-        route = self.decision and self.decision.route
-        return [("x-fastproxy-route", header_text(route))] if route else []
+    def _final_headers(self) -> ResponseHeaders:
+        headers = self.headers
+        headers.append(("x-fastproxy-policy", self.result()))
+        if self.link is not None:
+            headers.append(self.link.model_header)
+        if self.decision is not None and (route := self.decision.route):
+            headers.append(("x-fastproxy-route", header_text(route)))
+        return headers
 
 
-def send_refusal(proto: HTTPProtocol, refusal: Refusal, headers: ResponseHeaders) -> None:
-    headers.append(JSON)
+def refusal_headers(refusal: Refusal) -> ResponseHeaders:
     if refusal.retry_after is not None:
-        headers.append(retry_after_header(refusal.retry_after))
-    if refusal.status == 401:
-        headers.append(("www-authenticate", "Bearer"))
-    proto.response_bytes(refusal.status, headers, refusal_body(refusal))
+        return [retry_after_header(refusal.retry_after)]
+    return [("www-authenticate", "Bearer")] if refusal.status == 401 else []
 
 
 def retry_after_header(seconds: float) -> tuple[str, str]:

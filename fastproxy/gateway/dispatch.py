@@ -8,33 +8,35 @@ from time import monotonic
 from fastproxy.errors import Refusal
 from fastproxy.gateway.attempt import Failure, Fault, attempt
 from fastproxy.gateway.call import Call, retry_after_header
-from fastproxy.gateway.links import Key
+from fastproxy.gateway.links import Key, Link
 from fastproxy.gateway.plan import Plan, RetryBudget
+from fastproxy.gateway.purse import Purse
 from fastproxy.gateway.slots import Slots, rank_of
 from fastproxy.routing.decide import Decision
 from fastproxy.state.board import Board
+from fastproxy.state.counters import FAILED_ATTEMPTS
 
 log = logging.getLogger(__name__)
 
+# Or `lowest-latency` would keep trying a backend that never answers, in order to measure it.
+_LATENCY_OF_A_FAILURE = 30.0
+
 
 class Dispatcher:
-    def __init__(self, board: Board, slots: Slots) -> None:
+    def __init__(self, board: Board, slots: Slots, purse: Purse) -> None:
         self.retry_budget = RetryBudget()
         self._board = board
         self._slots = slots
+        self._purse = purse
         self._logged: dict[str, float] = {}
 
     async def dispatch(self, call: Call, decision: Decision) -> bool:
         """False if nothing was tried because the fleet has changed since the decision."""
         self.retry_budget.requests += 1
-        plan = Plan(call, decision, self._slots, self.retry_budget)
-        steps = plan.steps()
+        plan = Plan(call, decision, self._slots, self._purse, self.retry_budget)
         try:
-            while True:
-                for step in steps:
-                    if isinstance(step, float):
-                        await asyncio.sleep(step)
-                        continue
+            for step in plan.steps():
+                if isinstance(step, tuple):
                     link, key = step
                     failure = await attempt(call, link, key)
                     if failure is None:
@@ -43,27 +45,32 @@ class Dispatcher:
                     self._learn_from(failure, call, key)
                     if failure.fault is Fault.MIDWAY:
                         return True
+                    if call.hold:
+                        self._purse.settle(call, 0)
                     plan.failures.append(failure)
                     if failure.fault is Fault.REQUEST:
-                        return _give_up(call, decision, plan)
-
-                links = plan.links_to_wait_for()
-                if not links:
-                    return _give_up(call, decision, plan)
-                limits = call.runtime.config.queue
-                call.queued_at = call.queued_at or monotonic()
-                seconds = call.queued_at + limits.max_wait_ms / 1000 - monotonic()
-                rank = rank_of(call.facts.caller.grants.priority, call.started)
-                granted = await self._slots.wait(links, decision.ceiling, rank, limits, seconds)
-                if granted is None:
-                    return bool(plan.failures) and _give_up(call, decision, plan)
-                steps = plan.steps_after_waiting(granted)
+                        break
+                elif isinstance(step, list):
+                    plan.woken_for, has_slot = await self._queue(call, step, decision.ceiling)
+                    plan.held = plan.woken_for if has_slot else None
+                else:
+                    await asyncio.sleep(step)
+            return _give_up(call, decision, plan)
         finally:
             plan.release()
+
+    async def _queue(self, call: Call, links: list[Link], ceiling: int | None) -> tuple[Link, bool]:
+        limits = call.runtime.config.queue
+        call.queued_at = call.queued_at or monotonic()
+        seconds = call.queued_at + limits.max_wait_ms / 1000 - monotonic()
+        rank = rank_of(call.facts.caller.grants.priority, call.started)
+        return await self._slots.wait(links, ceiling, rank, limits, seconds)
 
     def _learn_from(self, failure: Failure, call: Call, key: Key) -> None:
         now, link = monotonic(), failure.link
         provider = link.backend.provider
+        call.failed_attempts += ((link.backend.model, provider, failure.status, failure.code),)
+        link.counters[FAILED_ATTEMPTS] += 1
         if failure.rest_seconds:
             rest_until = call.runtime.rest_until
             # A backend that lacks its model lacks it under every key.
@@ -77,8 +84,10 @@ class Dispatcher:
                 log.warning("provider %s keeps failing; ejected for %d s", provider, ejected_for)
         else:
             link.cells.note_answer()
-        # One line a second for each provider, however many requests fail.
         is_news = failure.fault not in (Fault.REQUEST, Fault.WINDOW)
+        if is_news and link.backend.is_timed:
+            link.backend_cells.note_latency(_LATENCY_OF_A_FAILURE)
+        # One line a second for each provider, however many requests fail.
         if is_news and now > self._logged.get(provider, 0) + 1:
             self._logged[provider] = now
             log.warning("provider %s, for %s, %s", provider, link.backend.model, failure.describe())
@@ -91,16 +100,18 @@ def _give_up(call: Call, decision: Decision, plan: Plan) -> bool:
     rests = [plan.rest_left(link) for link in links]
     if not failures:
         if not plan.met_resting:
-            return False
+            if plan.unaffordable is not None:
+                call.refuse(plan.unaffordable)
+            return plan.unaffordable is not None
         rest_left = min((seconds for seconds in rests if seconds > 0), default=0)
         message = f"every backend is resting; try again in {max(math.ceil(rest_left), 1)} s"
         raise Refusal(429, "backends_resting", message, retry_after=rest_left)
     answers = [failure for failure in failures if failure.error is None]
     last = answers[-1] if answers and failures[-1].fault is not Fault.REQUEST else failures[-1]
+    call.link = last.link
     if last.error is not None:
         raise last.error.as_refusal(last.link.backend.provider)
     if last.rest_seconds and last.fault is not Fault.SETUP:
         call.headers.append(retry_after_header(min(rests)))
-    call.link = last.link
-    call.answer(last.status, last.content_type, last.link.redact(last.body))
+    call.relay_error(last.status, last.code, last.content_type, last.link.redact(last.body))
     return True

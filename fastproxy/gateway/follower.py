@@ -29,7 +29,7 @@ class WorkerFollower(Follower[Runtime]):
 
     def compile(self, snapshot: Snapshot) -> Runtime:
         old_pools = self.current.pools if self.current else {}
-        runtime = Runtime(snapshot, self.board, self.drained, old_pools)
+        runtime = Runtime(self._index, snapshot, self.board, self.drained, old_pools)
         if self._index == 0:  # All workers find the same, so one speaks for them.
             for problem in runtime.secrets.problems:
                 log.warning("%s", problem)

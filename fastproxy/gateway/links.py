@@ -42,11 +42,27 @@ class Key:
 
 class Link:
     __slots__ = (
-        *("address", "backend", "backend_cells", "cells", "edits", "keys", "max_inflight"),
+        *(
+            "address",
+            "backend",
+            "backend_cells",
+            "cells",
+            "counters",
+            "edits",
+            "keys",
+            "max_inflight",
+        ),
         *("model_header", "patience", "pool"),
     )
 
-    def __init__(self, backend: Backend, compiled: Compiled, pool: Pool, keys: list[Key]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        compiled: Compiled,
+        pool: Pool,
+        keys: list[Key],
+        counters: "memoryview[int]",
+    ) -> None:
         config, address = compiled.config, compiled.addresses[backend.provider]
         model, provider = config.models[backend.model], address.provider
         self.backend = backend
@@ -54,6 +70,7 @@ class Link:
         self.cells = compiled.view.providers[backend.provider]
         self.backend_cells = compiled.view.backends[backend.index]
         self.max_inflight = provider.max_inflight
+        self.counters = counters
         self.pool = pool
         self.keys = keys
         self.patience = Patience.of(config.timeouts.overridden_by(provider.timeouts))

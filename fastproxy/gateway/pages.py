@@ -6,8 +6,9 @@ import orjson
 from granian.rsgi import HTTPProtocol, Scope
 
 from fastproxy.dialects.endpoints import ENDPOINTS
+from fastproxy.dialects.failures import refusal_body
 from fastproxy.errors import Refusal
-from fastproxy.gateway.call import JSON, ResponseHeaders, send_refusal
+from fastproxy.gateway.call import JSON, ResponseHeaders, refusal_headers
 from fastproxy.gateway.cors import cors_headers, preflight_headers
 from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.runtime import Runtime
@@ -28,11 +29,11 @@ def serve_page(
         proto.response_empty(204, headers + (preflight_headers(scope.headers) if allowed else []))
         return
     try:
-        page = _page(scope, follower, headers)
+        status, body = 200, orjson.dumps(_page(scope, follower, headers))
     except Refusal as refusal:
-        send_refusal(proto, refusal, headers)
-    else:
-        proto.response_bytes(200, [*headers, JSON], orjson.dumps(page))
+        headers += refusal_headers(refusal)
+        status, body = refusal.status, refusal_body(refusal)
+    proto.response_bytes(status, [*headers, ("content-type", JSON)], body)
 
 
 def _page(scope: Scope, follower: WorkerFollower, headers: ResponseHeaders) -> dict[str, Any]:

@@ -4,16 +4,18 @@ import random
 from collections.abc import Iterator, Sequence
 from time import monotonic
 
+from fastproxy.errors import Refusal
 from fastproxy.gateway.attempt import Failure, Fault
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.links import Key, Link
+from fastproxy.gateway.purse import Purse
 from fastproxy.gateway.slots import Slots, Taking
 from fastproxy.routing.catalog import Backend, Model, Option
-from fastproxy.routing.chains import order_backends
+from fastproxy.routing.chains import is_fit, order_backends
 from fastproxy.routing.decide import Decision
 
-Step = tuple[Link, Key] | float
-"""An attempt to make, for which a slot is held, or seconds to wait."""
+Step = tuple[Link, Key] | float | list[Link]
+"""An attempt to make, for which a slot is held; seconds to pause; or links to queue for."""
 
 
 class RetryBudget:
@@ -42,14 +44,17 @@ class Plan:
     """Its generators are resumed only after a failure, which they find at the end of `failures`."""
 
     __slots__ = (
-        *("_budget", "_call", "_decision", "_outgrown", "_seen", "_slots"),
-        *("failures", "full", "held", "met_resting"),
+        *("_budget", "_call", "_decision", "_outgrown", "_purse", "_seen", "_slots"),
+        *("failures", "full", "held", "met_resting", "unaffordable", "woken_for"),
     )
 
-    def __init__(self, call: Call, decision: Decision, slots: Slots, budget: RetryBudget) -> None:
+    def __init__(
+        self, call: Call, decision: Decision, slots: Slots, purse: Purse, budget: RetryBudget
+    ) -> None:
         self._call = call
         self._decision = decision
         self._slots = slots
+        self._purse = purse
         self._budget = budget
         self._seen: list[Option[Backend]] = []
         self._outgrown = 0
@@ -58,7 +63,10 @@ class Plan:
         self.full: list[tuple[Link, Model, Option[Backend]]] = []
         """Passed over for `max_inflight`, and worth waiting for."""
         self.held: Link | None = None
+        self.woken_for: Link | None = None
+        """What a wait in the queue ended with. If its slot was taken, it is `held` too."""
         self.met_resting = False
+        self.unaffordable: Refusal | None = None
 
     def steps(self) -> Iterator[Step]:
         decision, facts, view = self._decision, self._call.facts, self._call.runtime.view
@@ -67,6 +75,8 @@ class Plan:
             for model in decision.chain:
                 if self._outgrown and (view.window(model) or self._outgrown + 1) <= self._outgrown:
                     continue
+                if self.full and not (first_pass and is_fit(model, facts, view)):
+                    yield from self._steps_from_queue()  # Waiting beats a sick or small model.
                 options = order_backends(model, () if first_pass else self._seen, facts, view)
                 if first_pass:
                     if len(model.backends) > 1:
@@ -78,9 +88,10 @@ class Plan:
                     ):
                         view.take_turn(choice[0])
                 self._seen += options
-                yield from self.steps_on(model, options)
+                yield from self._steps_on(model, options)
+        yield from self._steps_from_queue()
 
-    def steps_on(self, model: Model, options: Sequence[Option[Backend]]) -> Iterator[Step]:
+    def _steps_on(self, model: Model, options: Sequence[Option[Backend]]) -> Iterator[Step]:
         runtime = self._call.runtime
         retries = 0
         while options:
@@ -95,6 +106,8 @@ class Plan:
                         self.met_resting = True
                         continue
                     if self.held is not link and not self._take(link, model, option, retries):
+                        break
+                    if self._call.payer.caps and not self._hold_money(link):
                         break
                     yield link, key
                     fault = self.failures[-1].fault
@@ -112,15 +125,14 @@ class Plan:
                 yield min(longest, runtime.retry.backoff_max_ms) * random.uniform(0.5, 1) / 1000
             retries += 1
 
-    def links_to_wait_for(self) -> list[Link]:
-        return [link for link, model, _ in self.full if self._may_visit_another(model)]
-
-    def steps_after_waiting(self, link: Link) -> Iterator[Step]:
-        """`link` is one of `links_to_wait_for`, and its slot is already taken."""
-        self.held = link
-        _, model, option = self.full.pop([entry[0] for entry in self.full].index(link))
-        self._remember(model, option)
-        return self.steps_on(model, [option])
+    def _steps_from_queue(self) -> Iterator[Step]:
+        while links := [link for link, model, _ in self.full if self._may_visit_another(model)]:
+            yield links
+            at = [link for link, _, _ in self.full].index(self.woken_for or links[0])
+            _, model, option = self.full.pop(at)
+            if self.held is not None:
+                self._remember(model, option)
+                yield from self._steps_on(model, [option])
 
     def release(self) -> None:
         if self.held is not None:
@@ -150,6 +162,13 @@ class Plan:
         if taking is Taking.FULL and not retries:
             self.full.append((link, model, option))
         return False
+
+    def _hold_money(self, link: Link) -> bool:
+        refusal = self._purse.hold(self._call, link.backend)
+        # That waiting may help is the more useful thing to hear.
+        if refusal is not None and (self.unaffordable is None or refusal.status == 429):
+            self.unaffordable = refusal
+        return refusal is None
 
     def _remember(self, model: Model, option: Option[Backend]) -> None:
         """The engine is about to cache this conversation's prefix."""

@@ -8,14 +8,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from fastproxy.gateway.dispatch import Dispatcher
 from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.plan import RetryBudget
 from fastproxy.gateway.server import Tls, serve_app
 from fastproxy.gateway.slots import Slots
 from fastproxy.gateway.worker import Worker
+from fastproxy.services.logs import log_from_a_thread
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
+from fastproxy.state.spool import SpoolWriter
 
 _WATCHDOG_SECONDS = 0.04
 _QUEUE_SECONDS = 0.1
@@ -25,6 +26,7 @@ _POOL_SWEEP_SECONDS = 45
 def run_worker(
     index: int,
     data_dir: DataDir,
+    board: Board,
     listener: socket.socket,
     tls: Tls | None,
     doorbells: Sequence[int],
@@ -35,16 +37,16 @@ def run_worker(
     # event, when the two share a core: a tenth less CPU an event.
     with suppress(OSError):  # Some sandboxes forbid it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    serve_app(partial(_start, index, data_dir, doorbells), listener, tls)
+    serve_app(partial(_start, index, data_dir, board, doorbells), listener, tls)
 
 
-async def _start(index: int, data_dir: DataDir, doorbells: Sequence[int]) -> Worker:
-    board = Board.attach(data_dir.board)
+async def _start(index: int, data_dir: DataDir, board: Board, doorbells: Sequence[int]) -> Worker:
     board.pids[index] = os.getpid()
     follower = WorkerFollower(index, data_dir, board)
     await follower.start()
-    slots = Slots(index, board, follower.drained, doorbells)
-    worker = Worker(index, follower, Dispatcher(board, slots))
+    slots = Slots(index, follower, doorbells)
+    log_from_a_thread()
+    worker = Worker(index, follower, slots, SpoolWriter(data_dir.spool))
 
     def sweep_pools() -> None:
         for pool in follower.current.pools.values() if follower.current else ():

@@ -11,15 +11,12 @@ from fastproxy.dialects.inflate import INFLATABLE, Inflater
 from fastproxy.dialects.jsonbody import JsonBody
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
-from fastproxy.services.facts import OPTION_HEADERS, apply_option_headers
-
-_FORWARDED = ("openai-beta", "traceparent", "tracestate")
-
-is_ordinary = frozenset({*_FORWARDED, *OPTION_HEADERS, "content-encoding"}).isdisjoint
-"""True for header names of which none needs a closer look."""
+from fastproxy.gateway.runtime import FORWARDED_HEADERS
+from fastproxy.services.facts import RequestFacts, apply_option_headers
 
 
-async def read_body(call: Call, headers: Headers, ordinary: bool) -> Body:
+async def read_request(call: Call, headers: Headers) -> None:
+    ordinary = call.is_ordinary = call.runtime.is_ordinary(headers.keys())
     limit = call.runtime.max_request_bytes
     declared = headers.get("content-length")
     try:
@@ -43,18 +40,20 @@ async def read_body(call: Call, headers: Headers, ordinary: bool) -> Body:
         body = await asyncio.to_thread(FormBody, data, content_type)
     else:
         body = JsonBody(data)
+    call.body = body
+    call.facts = RequestFacts(call.caller, body, headers, endpoint.generates_text, call.payer)
+    call.is_read = True
     if endpoint.gives_audio:
         call.streams = body.get("stream_format") == "sse"
     elif body.stream:
         call.streams = endpoint.grammar is not None
-    return body
-
-
-def apply_headers(call: Call, headers: Headers) -> None:
-    apply_option_headers(call.facts)
-    call.forwarded_headers = "".join(
-        f"{name}: {value}\r\n" for name in _FORWARDED if (value := headers.get(name))
-    ).encode()
+        if endpoint.generates_text and isinstance(body, JsonBody):
+            call.hides_usage = body.ask_for_usage()
+    if not ordinary:
+        apply_option_headers(call.facts, call.runtime.config.projects)
+        call.forwarded_headers = "".join(
+            f"{name}: {value}\r\n" for name in FORWARDED_HEADERS if (value := headers.get(name))
+        ).encode()
 
 
 def _is_form(content_type: str) -> bool:

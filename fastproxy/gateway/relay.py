@@ -5,8 +5,11 @@ import json
 from collections.abc import Callable
 from time import monotonic
 
-from fastproxy.dialects.events import Grammar, Meaning, finished_choices, interpret
-from fastproxy.dialects.sse import EVENT_ENDINGS, EventSplitter, split_events
+from fastproxy.dialects.events import Grammar, Meaning, finished_choices, interpret, tokens_said
+from fastproxy.dialects.failures import nested_error, status_of
+from fastproxy.dialects.prompt import BYTES_PER_TOKEN
+from fastproxy.dialects.sse import JSON_EVENT_ENDINGS, EventSplitter, read_event, split_events
+from fastproxy.dialects.usage import Usage, holds_usage
 from fastproxy.gateway.call import EVENT_STREAM, Call
 from fastproxy.gateway.sever import sever
 from fastproxy.upstream.connection import Headers, Sink
@@ -14,7 +17,6 @@ from fastproxy.upstream.errors import UpstreamError
 
 # The end of the HTTP body nearly always follows [DONE] at once, and saves the connection.
 _GRACE_AFTER_DONE = 0.25
-_LONGEST_DONE = len(b"data: [DONE]\r\n\r\n")
 
 
 class ErrorEvent(UpstreamError):
@@ -23,6 +25,7 @@ class ErrorEvent(UpstreamError):
     def __init__(self, body: bytes) -> None:
         super().__init__("sent an error event")
         self.body = body
+        self.status = status_of(nested_error(body))
 
 
 class Relay:
@@ -53,6 +56,10 @@ class Relay:
         """Ends an answer that the client has begun to receive."""
         raise NotImplementedError
 
+    def usage(self) -> Usage:
+        """What the client has been sent so far."""
+        return Usage()
+
     def release(self) -> None:
         """Granian ends a stream only when the last reference to it is gone."""
         self.send = None
@@ -63,7 +70,7 @@ class EventRelay(Relay):
 
     __slots__ = (
         *("_finishes", "_flowing", "_grace", "_grammar", "_latest", "_may_finish"),
-        *("_opening", "_splitter", "_terminator"),
+        *("_bytes", "_envelope", "_events", "_opening", "_splitter", "_terminator", "_usage"),
     )
 
     def __init__(self, call: Call, grammar: Grammar) -> None:
@@ -76,6 +83,9 @@ class EventRelay(Relay):
         """`send`, while the stream is in its middle and between two events."""
         self._latest = b""
         """The last block that went by unread."""
+        self._usage = Usage(is_partial=True)
+        self._events = self._bytes = self._envelope = 0
+        """Of output, and the bytes that one event has besides its text: enough for an estimate."""
         self._finishes = 0
         self._terminator = b""
         self._grace: asyncio.TimerHandle | None = None
@@ -90,13 +100,15 @@ class EventRelay(Relay):
         send = self._flowing
         if (
             send is not None
-            and len(data) > _LONGEST_DONE
-            and data.endswith(EVENT_ENDINGS)
+            and data.endswith(JSON_EVENT_ENDINGS)
             and not self._may_finish(data)
+            and not (b"usage" in data and holds_usage(data))
         ):
             send(data)
             self.last_sent = monotonic()
             self._latest = data
+            self._events += data.count(b"data:")
+            self._bytes += len(data)
             return
         self._last_held = monotonic()
         if block := self._splitter.feed(data):
@@ -107,10 +119,12 @@ class EventRelay(Relay):
         self._flowing = None if is_over or self._splitter.pending else self.send
 
     def _pass_on(self, block: bytes) -> None:
-        is_ending = self._finishes or self._terminator or b"[DONE]" in block
+        is_ending = self._finishes or self._terminator or b"[DONE]" in block or holds_usage(block)
         if self.send is not None and not is_ending and not self._may_finish(block):
             self.send(block)
             self._latest = block
+            self._events += block.count(b"data:")
+            self._bytes += len(block)
             return
         ready: list[bytes] = []
         try:
@@ -126,6 +140,14 @@ class EventRelay(Relay):
         meaning, chunk = interpret(event)
         if meaning is Meaning.ERROR:
             raise ErrorEvent(json.dumps(chunk).encode())
+        if chunk.get("usage"):
+            self._usage.read(read_event(event)[1])
+            if self._call.hides_usage and not chunk.get("choices"):
+                return
+        if meaning is Meaning.OUTPUT:
+            self._events += 1
+            self._bytes += len(event)
+            self._envelope = self._envelope or len(event) - BYTES_PER_TOKEN * tokens_said(chunk)
         if self.send is None:
             if meaning is Meaning.PREAMBLE:
                 self._opening.append(event)
@@ -148,6 +170,8 @@ class EventRelay(Relay):
             return
         if meaning is Meaning.FINISH:
             self._finishes += finished_choices(chunk)
+            self._usage.read_stop_reason(event)
+            self._usage.guessed_completion += tokens_said(chunk)
         ready.append(event)
 
     def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
@@ -155,12 +179,12 @@ class EventRelay(Relay):
             error = self._read_unterminated_event()
         if isinstance(error, ErrorEvent):
             return error
-        if self._finishes and (self._terminator or self._finishes >= self._choices_asked_for()):
+        if self._finishes and (self._terminator or self._finishes >= self._call.choices):
             self._terminator = self._terminator or self._grammar.terminator
             return None
-        tail = [interpret(event)[0] for event in split_events(self._latest)]
+        tail = dict(map(interpret, split_events(self._latest)))
         if Meaning.ERROR in tail:
-            return _AlreadyTold("sent an error event")
+            return _AlreadyTold(json.dumps(tail[Meaning.ERROR]).encode())
         if self._terminator or Meaning.DONE in tail:
             return None
         return error or UpstreamError("ended its stream before it was finished")
@@ -174,20 +198,24 @@ class EventRelay(Relay):
             return error
         return None
 
-    def _choices_asked_for(self) -> int:
-        choices = self._call.body.get("n")
-        return choices if isinstance(choices, int) else 1
-
     async def close(self, error: UpstreamError | None) -> None:
         call = self._call
-        assert self.send is not None and call.link is not None
+        assert call.link is not None
         if error is None:
-            if self._terminator:
-                self.send(self._terminator)
+            self._usage.is_partial = False
+            call.last_bytes = self._terminator
+        elif isinstance(error, _AlreadyTold):
+            call.status, call.error = error.status, error.code
         elif isinstance(error, ErrorEvent):
-            call.answer(502, "", call.link.redact(error.body))
-        elif not isinstance(error, _AlreadyTold):
+            call.relay_error(error.status, error.code, "", call.link.redact(error.body))
+        else:
             call.refuse(error.as_refusal(call.link.backend.provider))
+
+    def usage(self) -> Usage:
+        # Engines send a token an event. Hosted APIs send several, which shows in the events' size.
+        text_bytes = self._bytes - self._events * self._envelope
+        self._usage.guessed_completion += max(self._events, text_bytes // BYTES_PER_TOKEN)
+        return self._usage
 
     def release(self) -> None:
         self.send = self._flowing = None
@@ -195,7 +223,7 @@ class EventRelay(Relay):
             self._grace.cancel()
 
 
-class _AlreadyTold(UpstreamError):
+class _AlreadyTold(ErrorEvent):
     """The upstream's own error event has reached the client."""
 
 
@@ -226,6 +254,7 @@ class AudioRelay(Relay):
 
     async def close(self, error: UpstreamError | None) -> None:
         if error is not None:
+            self._call.status, self._call.error = error.status, error.code
             await asyncio.to_thread(sever, self._call.scope.client, self._call.scope.server)
 
 

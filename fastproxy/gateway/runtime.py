@@ -3,16 +3,21 @@
 from collections.abc import Container, Mapping
 
 from fastproxy.gateway.links import Key, Link, Patience
+from fastproxy.services.facts import OPTION_HEADERS
 from fastproxy.services.following import Compiled
 from fastproxy.services.keys import configured_keys, digest_of
 from fastproxy.state.board import Board
 from fastproxy.state.store import Snapshot
 from fastproxy.upstream.pool import Pool, Route
 
+FORWARDED_HEADERS = ("openai-beta", "traceparent", "tracestate")
+_NOTABLE_HEADERS = frozenset({*FORWARDED_HEADERS, *OPTION_HEADERS, "content-encoding"})
+
 
 class Runtime(Compiled):
     def __init__(
         self,
+        worker: int,
         snapshot: Snapshot,
         board: Board,
         drained: Container[str],
@@ -27,6 +32,13 @@ class Runtime(Compiled):
         self.max_request_bytes = config.limits.max_request_bytes
         self.max_response_bytes = config.limits.max_response_bytes
         self.max_open_requests = config.limits.max_open_requests
+        self.hold_output_tokens = config.budgets.hold_output_tokens
+        self.rule_headers: dict[str, set[str]] = {}
+        for frontend in config.frontend_models.values():
+            for name, value in (item for rule in frontend.rules for item in rule.headers.items()):
+                self.rule_headers.setdefault(name.lower(), set()).add(value)
+        self.is_ordinary = _NOTABLE_HEADERS.union(self.rule_headers).isdisjoint
+        """True for header names of which none needs a closer look."""
         self.rest_until = board.rest_until
 
         routes = {address.route for address in self.addresses.values()}
@@ -41,4 +53,7 @@ class Runtime(Compiled):
                     Key(key, weight, board.rest_row(f"{name} {digest_of(key)!r}", self.version), {})
                     for key, weight in address.keys
                 ]
-                self.links.append(Link(backend, self, self.pools[address.route], keys))
+                counters = board.backend_counters(
+                    self.view.counter_rows[backend.model, backend.provider], worker
+                )
+                self.links.append(Link(backend, self, self.pools[address.route], keys, counters))

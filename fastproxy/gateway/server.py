@@ -40,10 +40,12 @@ def serve_app(
     listener: socket.socket,
     tls: Tls | None = None,
     interface: Interfaces = Interfaces.RSGI,
-) -> None:
-    """Serves until SIGTERM, and then until the open requests have ended."""
+) -> Any:
+    """Serves until SIGTERM, and then until the open requests have ended. Returns the app."""
+    app = None
 
     def load() -> Any:
+        nonlocal app
         loop = asyncio.get_event_loop()
         # Granian takes SIGINT over. But a terminal sends it to every process, and only the
         # supervisor knows whether there is a drain delay to sit out first.
@@ -67,3 +69,4 @@ def serve_app(
     )
     server.listener = listener
     server.serve(target_loader=load, wrap_loader=False)
+    return app

@@ -8,7 +8,7 @@ across workers. Whoever frees a slot rings the doorbell of the worker whose turn
 import asyncio
 import os
 from bisect import insort
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -16,8 +16,8 @@ from operator import attrgetter
 
 from fastproxy.config.schema import MAX_PRIORITY, Queue
 from fastproxy.errors import Refusal
+from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.links import Link
-from fastproxy.state.board import Board
 from fastproxy.state.cells import ProviderCells
 
 _ARRIVAL_BITS = 51
@@ -41,16 +41,15 @@ class _Waiter:
     rank: int
     links: Sequence[Link]
     ceiling: int | None
-    outcome: asyncio.Future[Link | None]
+    outcome: asyncio.Future[tuple[Link, bool]]
 
 
 class Slots:
-    def __init__(
-        self, index: int, board: Board, drained: Container[str], doorbells: Sequence[int]
-    ) -> None:
+    def __init__(self, index: int, follower: WorkerFollower, doorbells: Sequence[int]) -> None:
         self._index = index
-        self._board = board
-        self._drained = drained
+        self._follower = follower
+        self._board = follower.board
+        self._drained = follower.drained
         self._doorbells = doorbells
         self._lines: dict[str, list[_Waiter]] = {}
         """By provider, best last."""
@@ -69,8 +68,8 @@ class Slots:
 
     async def wait(
         self, links: Sequence[Link], ceiling: int | None, rank: int, limits: Queue, seconds: float
-    ) -> Link | None:
-        """A link on which a slot has been taken, or None if the request should be routed again."""
+    ) -> tuple[Link, bool]:
+        """One of `links`, and whether a slot on it has been taken. If not, it has become unfit."""
         waiting = self._board.waiting_requests
         with self._board.lock:
             if sum(waiting) >= limits.max_waiting:
@@ -88,9 +87,10 @@ class Slots:
                 return await asyncio.shield(waiter.outcome)
         except BaseException as interruption:
             if not waiter.outcome.done():
-                self._leave(waiter, None)
-            elif granted := waiter.outcome.result():
-                self.release(granted)
+                self._leave(waiter, (links[0], False))
+            link, has_slot = waiter.outcome.result()
+            if has_slot:
+                self.release(link)
             if isinstance(interruption, TimeoutError):
                 message = f"every provider stayed at its max_inflight for {limits.max_wait_ms} ms"
                 raise Refusal(429, "queue_timeout", message, retry_after=1) from None
@@ -105,10 +105,13 @@ class Slots:
                 taking = self._take_if_room(link, waiter.ceiling, waiter.rank)
                 if taking is Taking.FULL:
                     break
-                self._leave(waiter, link if taking is Taking.TAKEN else None)
+                self._leave(waiter, (link, taking is Taking.TAKEN))
 
     def _take_if_room(self, link: Link, ceiling: int | None, rank: int) -> Taking:
-        cells, cap = link.cells, link.max_inflight
+        # The newest cap, or waiters from before a raise would hold everybody to the old one.
+        current = self._follower.current
+        provider = current and current.config.providers.get(link.backend.provider)
+        cells, cap = link.cells, provider.max_inflight if provider else link.max_inflight
         if link.backend.provider in self._drained:
             return Taking.UNFIT
         with self._board.lock:
@@ -119,7 +122,7 @@ class Slots:
             cells.inflight[self._index] += 1
         return Taking.TAKEN
 
-    def _leave(self, waiter: _Waiter, outcome: Link | None) -> None:
+    def _leave(self, waiter: _Waiter, outcome: tuple[Link, bool]) -> None:
         waiter.outcome.set_result(outcome)
         self._board.waiting_requests[self._index] -= 1
         for provider, cells in _providers_of(waiter).items():

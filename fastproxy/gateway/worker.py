@@ -13,22 +13,32 @@ from fastproxy.gateway.call import Call
 from fastproxy.gateway.cors import cors_headers
 from fastproxy.gateway.dispatch import Dispatcher
 from fastproxy.gateway.follower import WorkerFollower
+from fastproxy.gateway.limits import Limiter
 from fastproxy.gateway.pages import serve_page
-from fastproxy.gateway.reading import apply_headers, is_ordinary, read_body
+from fastproxy.gateway.purse import Purse
+from fastproxy.gateway.reading import read_request
+from fastproxy.gateway.settle import Settler
+from fastproxy.gateway.slots import Slots
 from fastproxy.gateway.watchdog import Watchdog
 from fastproxy.routing.decide import decide
-from fastproxy.services.facts import RequestFacts
+from fastproxy.state.spool import SpoolWriter
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, index: int, follower: WorkerFollower, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, index: int, follower: WorkerFollower, slots: Slots, spool: SpoolWriter
+    ) -> None:
+        board = follower.board
+        purse = Purse(index, board)
         self.watchdog = Watchdog()
-        self.dispatcher = dispatcher
+        self.dispatcher = Dispatcher(board, slots, purse)
+        self._limiter = Limiter(index, board)
+        self._settler = Settler(index, board, spool, purse, self._limiter)
         self._index = index
         self._follower = follower
-        self._open_requests = follower.board.open_requests
+        self._open_requests = board.open_requests
         self._request_ids = map(f"req_{secrets.token_hex(8)}%08x".__mod__, itertools.count())
 
     async def __rsgi__(self, scope: Scope, proto: HTTPProtocol) -> None:
@@ -41,36 +51,44 @@ class Worker:
 
         call = Call(scope, proto, endpoint, runtime, next(self._request_ids))
         headers = scope.headers
+        if runtime.origins:
+            call.headers += cors_headers(runtime.origins, headers)
+
+        # Authenticate.
+        try:
+            caller = call.caller = follower.authenticator.authenticate(headers)
+        except Refusal as refusal:
+            call.refuse(refusal)
+            self._settler.count_unauthenticated(call)
+            call.finish()
+            return
+        payer = call.payer = runtime.payers[caller.name]
+
         open_requests = self._open_requests
         open_requests[self._index] += 1
         unwatched = self.watchdog.young
         unwatched.add(call)
         try:
-            # Admit.
-            if runtime.origins:
-                call.headers += cors_headers(runtime.origins, headers)
             if sum(open_requests) > runtime.max_open_requests:
-                message = "the gateway has too many open requests"
-                raise Refusal(503, "overloaded", message, retry_after=1)
-
-            # Authenticate.
-            caller = follower.authenticator.authenticate(headers)
+                raise Refusal(
+                    503, "overloaded", "the gateway has too many open requests", retry_after=1
+                )
 
             # Read.
-            ordinary = is_ordinary(headers.keys())
-            body = call.body = await read_body(call, headers, ordinary)
-            facts = call.facts = RequestFacts(caller, body, headers, endpoint.generates_text)
-            if not ordinary:
-                apply_headers(call, headers)
+            await read_request(call, headers)
 
             while True:
                 # Route.
-                decision = call.decision = decide(facts, runtime.view)
+                decision = call.decision = decide(call.facts, runtime.view)
                 if decision.refusal is not None:
                     call.refuse(decision.refusal)
                     break
 
-                # Reserve a slot, dispatch, and relay what comes back.
+                # Limit.
+                if payer.is_limited and call.counted is None:
+                    self._limiter.admit(call)
+
+                # Reserve a slot and a hold, dispatch, and relay what comes back.
                 if await self.dispatcher.dispatch(call, decision):
                     break
                 await sleep(0)  # Another worker took the room that the decision counted on.
@@ -79,16 +97,19 @@ class Worker:
         except CancelledError:
             if call.expired:
                 call.refuse(Refusal(408, "request_timeout", "the body took too long to arrive"))
-            elif call.send is None:
-                proto.response_empty(499, [])  # Nobody reads it, but Granian wants an answer.
+            else:
+                call.note_departure()
         except Exception:
-            log.exception("request failed")
+            log.exception("request %s failed", call.id)
             call.refuse(Refusal(500, "internal_error", "the gateway failed; see its log"))
+
+        # Settle: however the request ended, this runs once.
+        open_requests[self._index] -= 1
+        unwatched.discard(call)
+        if call.watch is not None:
+            call.watch.stop()
+            call.watch = None
+        try:
+            self._settler.settle(call)
         finally:
-            # Settle: however the request ended, this runs once.
-            open_requests[self._index] -= 1
-            unwatched.discard(call)
-            if call.watch is not None:
-                call.watch.stop()
-                call.watch = None
-            call.send = None
+            call.finish()

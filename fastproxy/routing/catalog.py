@@ -23,6 +23,7 @@ class Backend:
     provider: str
     upstream_model: str
     price: Price
+    is_local: bool
     is_timed: bool
     """Whether some policy wants its latency."""
 
@@ -118,6 +119,8 @@ class Caller:
     """None when the gateway is anonymous."""
     roles: frozenset[str]
     grants: Grants
+    key_id: str | None = None
+    """Of the minted key that it came with."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,5 +1,6 @@
 """From a rule's targets to the models that one request may try, in order."""
 
+import math
 from collections.abc import Container, Sequence
 
 from fastproxy.errors import Refusal
@@ -60,6 +61,12 @@ def order_backends(
         if found:
             return order(model.group, found, facts, view)
     return ()
+
+
+def is_fit(model: Model, facts: Facts, view: View) -> bool:
+    """False for what a chain holds only as a last resort."""
+    is_healthy = any(view.standing(backend) == HEALTHY for backend in model.backends)
+    return is_healthy and (facts.prompt_tokens or 0) <= (view.window(model) or math.inf)
 
 
 def why_empty(name: str, rule: Rule, facts: Facts) -> Refusal:

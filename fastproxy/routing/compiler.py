@@ -95,7 +95,13 @@ class _Compiler:
                 upstream_model = written.model or model.model or name
                 price = Price.of(model, written)
                 backend = Backend(
-                    len(self.backends), name, written.provider, upstream_model, price, is_timed
+                    len(self.backends),
+                    name,
+                    written.provider,
+                    upstream_model,
+                    price,
+                    self.config.providers[written.provider].local,
+                    is_timed,
                 )
                 self.backends.append(backend)
                 label = f"{name}\n{written.provider}\n{upstream_model}"

@@ -118,7 +118,7 @@ def _header(name: str, value: str, then: Test) -> Test:
     return lambda facts, view: facts.headers.get(name) == value and then(facts, view)
 
 
-def _within(quantity: str, low: int, high: int, then: Test) -> Test:
+def _within(quantity: str, low: float, high: float, then: Test) -> Test:
     read = attrgetter(quantity)
 
     def within(facts: Facts, view: View) -> bool:

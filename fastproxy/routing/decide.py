@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fastproxy.config.reach import MAX_JUMPS
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Caller, Entry, Model, Rule
+from fastproxy.routing.catalog import Caller, Entry, Model, Rule, models_in
 from fastproxy.routing.chains import PoolChoices, build_chain, why_empty
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.trace import Trace
@@ -42,9 +42,10 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
     if rule.denial is not None or rule.jump is not None:
         return _stopped_by(rule, route, tag)
     chain, pool_choices = build_chain(rule, facts, view, trace)
+    if not chain and rule.ceiling is not None:
+        # Another worker has taken the room since the rule matched. Dispatch will find that too.
+        chain = [m for m in models_in(rule.targets) if m.name in facts.caller.grants.models]
     if not chain:
-        if rule.ceiling is not None and not rule.matches(facts, view):
-            return decide(facts, view, trace)  # Another worker took the last room meanwhile.
         return Decision(route, [], rule.index, tag, refusal=why_empty(asked.name, rule, facts))
     if facts.no_fallback:
         del chain[1:]

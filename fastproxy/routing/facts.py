@@ -7,8 +7,6 @@ from typing import Any, Generic, Protocol, Self, TypeVar, overload
 from fastproxy.config.prices import PICOS_PER_MICRO, Price
 from fastproxy.routing.catalog import Caller
 
-EXPECTED_OUTPUT_RATIO = 0.5
-
 Value = TypeVar("Value")
 
 
@@ -44,7 +42,11 @@ class Facts:
 
     pin: str | None = None
     no_fallback = False
+    project: str | None = None
+    session: str | None = None
+    tool: str | None = None
     generates_text = True
+    expected_output_ratio = 0.5
     prices: tuple[Price, ...] = ()
     """Those within reach of the name that was asked for. `decide` sets this."""
 
@@ -77,6 +79,11 @@ class Facts:
         return 0.0
 
     @lazy
+    def budget_used_percent(self) -> float | None:
+        """Of the fullest of the caller's own budgets and its project's."""
+        return None
+
+    @lazy
     def request_cost_micros(self) -> int | None:
         costs = [cost for price in self.prices if (cost := self.cost_at(price)) is not None]
         return -(-min(costs) // PICOS_PER_MICRO) if costs else None
@@ -88,5 +95,5 @@ class Facts:
             return None
         output_tokens = self.max_tokens if self.generates_text else 0
         if output_tokens is None:
-            output_tokens = math.ceil(prompt_tokens * EXPECTED_OUTPUT_RATIO)
+            output_tokens = math.ceil(prompt_tokens * self.expected_output_ratio)
         return price.cost(prompt_tokens, output_tokens)

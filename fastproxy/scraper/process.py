@@ -13,8 +13,8 @@ from fastproxy.state.store import Store
 
 
 class _Scraper(PlainFollower):
-    def __init__(self, data_dir: DataDir, intervals: Intervals) -> None:
-        super().__init__(Board.attach(data_dir.board), Store(data_dir.store))
+    def __init__(self, data_dir: DataDir, board: Board, intervals: Intervals) -> None:
+        super().__init__(board, Store(data_dir.store))
         self._intervals = intervals
         self.monitors: dict[str, Monitor] = {}
 
@@ -37,12 +37,12 @@ class _Scraper(PlainFollower):
             self.monitors[name].update(address, backends[name])
 
 
-def run_scraper(data_dir: DataDir, intervals: Intervals) -> None:
-    uvloop.run(_scrape(data_dir, intervals))
+def run_scraper(data_dir: DataDir, board: Board, intervals: Intervals) -> None:
+    uvloop.run(_scrape(data_dir, board, intervals))
 
 
-async def _scrape(data_dir: DataDir, intervals: Intervals) -> None:
-    scraper = _Scraper(data_dir, intervals)
+async def _scrape(data_dir: DataDir, board: Board, intervals: Intervals) -> None:
+    scraper = _Scraper(data_dir, board, intervals)
     await scraper.start()
     while True:
         await asyncio.sleep(1)

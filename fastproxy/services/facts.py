@@ -1,30 +1,37 @@
 """A real request's facts, each worked out only if routing asks for it."""
 
 import time
+from collections.abc import Collection
 from urllib.parse import unquote
 
+from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.dialects.body import Body
 from fastproxy.dialects.prompt import conversation_hash, estimate_prompt_tokens, output_cap
 from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import Caller
 from fastproxy.routing.facts import Facts, Headers, lazy
+from fastproxy.services.payers import Payer
 
 OPTION_HEADERS = {
     f"{prefix}-{option}": option
     for prefix in ("x-llmux", "x-fastproxy")
-    for option in ("model", "no-fallback")
+    for option in ("model", "no-fallback", "project", "session", "tool")
 }
 
 
 class RequestFacts(Facts):
-    def __init__(self, caller: Caller, body: Body, headers: Headers, generates_text: bool) -> None:
+    def __init__(
+        self, caller: Caller, body: Body, headers: Headers, generates_text: bool, payer: Payer
+    ) -> None:
         # The base's four lines again: calling it would cost every request 0.2 µs.
         self.caller = caller
         self.model = body.model
         self.stream = body.stream
         self.headers = headers
         self.generates_text = generates_text
+        self.project = payer.project
         self._body = body
+        self._payer = payer
 
     @lazy
     def prompt_tokens(self) -> int | None:
@@ -39,16 +46,30 @@ class RequestFacts(Facts):
         return conversation_hash(self._body) if self.generates_text else None
 
     @lazy
+    def budget_used_percent(self) -> float | None:
+        return self._payer.used_percent()
+
+    @lazy
     def now(self) -> float:
         return time.time()
 
 
-def apply_option_headers(facts: Facts) -> None:
+def apply_option_headers(facts: Facts, projects: Collection[str]) -> None:
     given = ((option, facts.headers.get(name)) for name, option in OPTION_HEADERS.items())
     options = {option: value for option, value in given if value}
     if "model" in options:
         facts.pin = unquote(options["model"])
     facts.no_fallback = _flag(options, "no-fallback")
+    facts.session, facts.tool = _label(options, "session"), _label(options, "tool")
+    if facts.project is None:  # A principal's own project can't be changed.
+        project = _label(options, "project")
+        if project and projects and project not in projects:
+            raise Refusal(400, "unknown_project", f"there is no project `{project}`")
+        facts.project = project
+
+
+def _label(options: dict[str, str], option: str) -> str | None:
+    return unquote(options[option])[:MAX_NAME_LENGTH] if option in options else None
 
 
 def _flag(options: dict[str, str], option: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from fastproxy.config.schema import Config
 from fastproxy.routing.compiler import compile_table
 from fastproxy.services.live import LiveView
+from fastproxy.services.payers import Payers
 from fastproxy.services.providers import resolve_providers
 from fastproxy.services.secrets import SecretReader
 from fastproxy.state.board import Board
@@ -29,6 +30,7 @@ class Compiled:
         self.secrets = SecretReader()
         self.addresses = resolve_providers(config, self.secrets)
         self.table = compile_table(config, self.addresses)
+        self.payers = Payers(config, self.version, board)
         self.view = LiveView(self.table, config, self.version, board, drained)
 
 

@@ -30,6 +30,10 @@ class LiveView(View):
                 )
                 for b in table.backends
             ]
+            self.counter_rows = {
+                (b.model, b.provider): board.counter_row(f"{b.model}\n{b.provider}", version)
+                for b in table.backends
+            }
             self._turn_rows = [board.turn_row(group.name, version) for group in table.groups]
 
     def standing(self, backend: Backend) -> int:

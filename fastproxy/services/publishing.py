@@ -12,7 +12,7 @@ from fastproxy.config.difference import Change, changes
 from fastproxy.config.schema import Config, Document
 from fastproxy.errors import OperatorError
 from fastproxy.services.keys import revoke_where
-from fastproxy.state.board import Board
+from fastproxy.state.board import read_generations
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Snapshot, Source, Store, Transaction
 
@@ -73,10 +73,8 @@ def wait_for_workers(data_dir: DataDir, store: Store) -> bool:
     deadline = time.monotonic() + CATCH_UP_SECONDS
     while data_dir.is_served():
         # Until gateway.json is there, the board may be the last run's.
-        if data_dir.gateway.exists():
-            board = Board.attach(data_dir.board)
-            if min(board.generations) >= generation:
-                return True
+        if data_dir.gateway.exists() and min(read_generations(data_dir.board)) >= generation:
+            return True
         if time.monotonic() > deadline:
             raise OperatorError(
                 f"the change is stored, but not every worker took it up in {CATCH_UP_SECONDS} s; "

@@ -1,21 +1,24 @@
 """The board: fixed-size memory that all of a gateway's processes share.
 
-It is made afresh at each start, so nothing on it has to survive an upgrade. Every cell is eight
-aligned bytes and is stored through a typed memoryview, which never tears. Times are
-`time.monotonic()`, which is one clock for all processes on Linux.
+The supervisor makes it afresh at each start and its children inherit it, so nothing on it has to
+survive an upgrade. A page costs memory only once it is touched. Every cell is eight aligned bytes
+and is stored through a typed memoryview, which never tears. Times are `time.monotonic()`, which is
+one clock for all processes on Linux.
 """
 
 import fcntl
 import mmap
 import os
+from array import array
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from fastproxy.config.references import MAX_BACKEND_KEYS, MAX_PROVIDERS
+from fastproxy.config.references import MAX_ACCOUNTS, MAX_BACKEND_KEYS, MAX_PROVIDERS
 from fastproxy.errors import OperatorError
+from fastproxy.state.accounts import WINDOW_CELLS, Account, RateWindow
 from fastproxy.state.cells import (
     BACKEND_FLOATS,
     PROVIDER_FLOATS,
@@ -23,14 +26,15 @@ from fastproxy.state.cells import (
     BackendCells,
     ProviderCells,
 )
+from fastproxy.state.counters import BACKEND_CELLS, WORKER_CELLS
 
 _Cell = TypeVar("_Cell", int, float)
 
 FORMAT = 1
-_FORMAT_CELL, _WORKERS_CELL, _DRAINING_CELL, _HEADER_CELLS = 0, 1, 2, 8
 _PROBES = 64
 _PROVIDER_ROWS = 4 * MAX_PROVIDERS
 _BACKEND_ROWS = 2 * MAX_BACKEND_KEYS
+_ACCOUNT_ROWS = 2 * MAX_ACCOUNTS
 _AFFINITY_CELLS = 2**18
 
 
@@ -52,33 +56,43 @@ class FileLock:
 
 
 class Directory:
-    """Gives each name a row that stays the same from one snapshot to the next."""
+    """Gives each name a row that stays the same from one snapshot to the next.
 
-    def __init__(self, hashes: "memoryview[int]", versions: "memoryview[int]") -> None:
-        self._hashes = hashes
-        self._versions = versions
+    Rows are handed out in order, so that a small configuration touches few pages.
+    """
+
+    def __init__(self, cells: "memoryview[int]") -> None:
+        size = (len(cells) - 1) // 3
+        self._hashes, self._versions, self._rows = (
+            cells[n * size : (n + 1) * size] for n in range(3)
+        )
+        self._count = cells[3 * size :]
+
+    def __len__(self) -> int:
+        return self._count[0]
 
     def claim(self, name: str, version: int) -> tuple[int, bool]:
         """The row for `name`, and whether it is new. Call it inside `Board.claiming`.
 
-        Rows are never freed. When all near the name's place are taken, it gets the one that has
-        gone longest without being in a snapshot.
+        Rows are never freed. When all places near the name's are taken, it gets the row of the
+        one that has gone longest without being in a snapshot.
         """
         hashed = xxh3_64_intdigest(name.encode()) >> 1 | 1
-        rows = len(self._hashes)
-        oldest = (hashed >> 1) % rows
+        hashes, versions = self._hashes, self._versions
+        oldest = (hashed >> 1) % len(hashes)
         for step in range(_PROBES):
-            row = ((hashed >> 1) + step) % rows
-            if self._hashes[row] == hashed:
-                self._versions[row] = max(version, self._versions[row])
-                return row, False
-            if self._versions[row] < self._versions[oldest]:
-                oldest = row
-            if not self._hashes[row]:
+            place = ((hashed >> 1) + step) % len(hashes)
+            if hashes[place] == hashed:
+                versions[place] = max(version, versions[place])
+                return self._rows[place], False
+            if not hashes[place]:
+                self._count[0] += 1
+                oldest, self._rows[place] = place, self._count[0] - 1
                 break
-        self._hashes[oldest] = hashed
-        self._versions[oldest] = version
-        return oldest, True
+            if versions[place] < versions[oldest]:
+                oldest = place
+        versions[oldest], hashes[oldest] = version, hashed
+        return self._rows[oldest], True
 
 
 class _Layout:
@@ -95,7 +109,7 @@ class _Layout:
         return self._take(count).cast("d")
 
     def directory(self, rows: int) -> Directory:
-        return Directory(self.ints(rows), self.ints(rows))
+        return Directory(self.ints(3 * rows + 1))
 
     def _take(self, count: int) -> "memoryview[int]":
         start = self.size
@@ -104,15 +118,15 @@ class _Layout:
 
 
 class Board:
-    def __init__(self, path: Path, workers: int, layout: _Layout) -> None:
+    def __init__(self, path: Path, generations: "memoryview[int]", layout: _Layout) -> None:
         self._path = path
-        self.workers = workers
-        self._header = layout.ints(_HEADER_CELLS)
+        self.workers = workers = len(generations)
+        self._draining = layout.ints(1)
 
         # One cell a worker, written by that worker.
-        self.pids = layout.ints(workers)
-        self.generations = layout.ints(workers)
+        self.generations = generations
         """The store's generation that the worker has caught up with; 0 until it serves."""
+        self.pids = layout.ints(workers)
         self.versions = layout.ints(workers)
         self.open_requests = layout.ints(workers)
         self.waiting_requests = layout.ints(workers)
@@ -135,52 +149,57 @@ class Board:
         self.rest_until = layout.floats(_BACKEND_ROWS)
         """For each pair of a backend and a key. Any worker writes; the last one wins."""
 
-    @classmethod
-    def create(cls, path: Path, workers: int) -> "Board":
-        measure = _Layout(None)
-        cls(path, workers, measure)
-        draft = path.with_suffix(".new")
-        # Real zeroes, not a hole: a page first touched on a full disk would be a SIGBUS.
-        content = bytearray(measure.size)
-        header = memoryview(content).cast("q")
-        header[_FORMAT_CELL], header[_WORKERS_CELL] = FORMAT, workers
-        draft.write_bytes(content)
-        draft.replace(path)
-        return cls.attach(path)
+        self._accounts = layout.directory(_ACCOUNT_ROWS)
+        self._account_cells = layout.ints(_ACCOUNT_ROWS * Account.width(workers))
+        self._rates = layout.directory(2 * _ACCOUNT_ROWS)
+        self._rate_cells = layout.ints(2 * _ACCOUNT_ROWS * WINDOW_CELLS)
+
+        self._counters = layout.directory(_BACKEND_ROWS)
+        self._counter_cells = layout.ints(_BACKEND_ROWS * workers * BACKEND_CELLS)
+        self.unserved_counters = [layout.ints(BACKEND_CELLS) for _ in range(workers)]
+        """For requests that reached no backend."""
+        self.worker_counters = [layout.ints(WORKER_CELLS) for _ in range(workers)]
 
     @classmethod
-    def attach(cls, path: Path) -> "Board":
-        with path.open("r+b") as file:
-            memory = mmap.mmap(file.fileno(), 0)
-        header = _Layout(memory).ints(_HEADER_CELLS)
-        if header[_FORMAT_CELL] != FORMAT:
-            raise OperatorError("the running gateway is another release; use its own command")
-        return cls(path, header[_WORKERS_CELL], _Layout(memory))
+    def create(cls, path: Path, workers: int) -> "Board":
+        """Only the generations are in the file at `path`, for commands to read."""
+        with path.open("w+b") as file:
+            # Real zeroes, not a hole: a page first touched on a full disk would be a SIGBUS.
+            file.write(array("q", [FORMAT, *[0] * workers]).tobytes())
+            file.flush()
+            generations = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")[1:]
+        measure = _Layout(None)
+        cls(path, generations, measure)
+        with open(os.memfd_create("fastproxy-board"), "r+b") as memory:
+            memory.truncate(measure.size)
+            return cls(path, generations, _Layout(mmap.mmap(memory.fileno(), 0)))
 
     @cached_property
     def lock(self) -> FileLock:
-        """For testing a limit and counting against it in one step. For one thread only."""
+        """For testing a limit and counting against it in one step. Not for the supervisor."""
         return FileLock(self._path)
 
     @property
     def draining(self) -> bool:
-        return bool(self._header[_DRAINING_CELL])
+        return bool(self._draining[0])
 
     def start_draining(self) -> None:
-        self._header[_DRAINING_CELL] = 1
+        self._draining[0] = 1
 
     def clear_worker(self, worker: int) -> None:
         """Takes back the share of a worker that has died."""
-        shares = (
+        for cells in (
             self.pids,
             self.generations,
             self.versions,
             self.open_requests,
             self.waiting_requests,
-        )
-        for cells in (*shares, self._inflight, self._best_waiters):
-            for cell in range(worker, len(cells), self.workers):
-                cells[cell] = 0
+        ):
+            cells[worker] = 0
+        for cell in range(worker, len(self._providers) * self.workers, self.workers):
+            self._inflight[cell] = self._best_waiters[cell] = 0
+        for row in range(len(self._accounts)):
+            self.account(row).clear_worker(worker)
 
     def claiming(self) -> FileLock:
         """The lock to hold while rows are being claimed, which may take a while."""
@@ -205,6 +224,30 @@ class Board:
             cells.forget()
         return cells
 
+    def account_row(self, name: str, version: int) -> int:
+        row, new = self._accounts.claim(name, version)
+        if new:
+            _clear(_row(self._account_cells, row, Account.width(self.workers)))
+        return row
+
+    def account(self, row: int) -> Account:
+        return Account(_row(self._account_cells, row, Account.width(self.workers)), self.workers)
+
+    def rate_row(self, name: str, version: int) -> int:
+        return self._rates.claim(name, version)[0]  # What a row's last owner counted has expired.
+
+    def rate_window(self, row: int) -> RateWindow:
+        return RateWindow(_row(self._rate_cells, row, WINDOW_CELLS))
+
+    def counter_row(self, name: str, version: int) -> int:
+        row, new = self._counters.claim(name, version)
+        if new:
+            _clear(_row(self._counter_cells, row, self.workers * BACKEND_CELLS))
+        return row
+
+    def backend_counters(self, row: int, worker: int) -> "memoryview[int]":
+        return _row(self._counter_cells, row * self.workers + worker, BACKEND_CELLS)
+
     def turn_row(self, name: str, version: int) -> int:
         return self._groups.claim(name, version)[0]
 
@@ -213,6 +256,17 @@ class Board:
         if new:
             self.rest_until[row] = 0.0
         return row
+
+
+def read_generations(path: Path) -> list[int]:
+    found, *generations = array("q", path.read_bytes())
+    if found != FORMAT:
+        raise OperatorError("the running gateway is another release; use its own command")
+    return generations
+
+
+def _clear(cells: "memoryview[int]") -> None:
+    cells.cast("B")[:] = bytes(cells.nbytes)
 
 
 def _row(cells: "memoryview[_Cell]", row: int, width: int) -> "memoryview[_Cell]":

@@ -20,6 +20,8 @@ class DataDir:
         self.path = path.absolute()
         self.store = self.path / "store"
         self.board = self.path / "board"
+        self.spool = self.path / "spool"
+        self.ledger = self.path / "ledger.sqlite"
         self.gateway = self.path / "gateway.json"
         """The running gateway's addresses and process ids."""
         self.unreadable_secrets = self.path / "unreadable-secrets.json"

@@ -1,5 +1,6 @@
 """Starting the control process, and the tokens that open it."""
 
+import gc
 import os
 import secrets
 import socket
@@ -10,6 +11,7 @@ from granian.constants import Interfaces
 
 from fastproxy.errors import OperatorError
 from fastproxy.gateway.server import Tls, serve_app
+from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, write_privately
 
 
@@ -30,8 +32,17 @@ def new_token() -> str:
 
 
 def run_control(
-    data_dir: DataDir, listener: socket.socket, tls: Tls | None, tokens: Sequence[str]
+    data_dir: DataDir,
+    board: Board,
+    listener: socket.socket,
+    tls: Tls | None,
+    tokens: Sequence[str],
+    access_log: bool,
 ) -> None:
     from fastproxy.control.app import make_app  # After the fork, so that workers carry no FastAPI.
 
-    serve_app(partial(make_app, data_dir, tokens), listener, tls, Interfaces.ASGINL)
+    gc.set_threshold(50_000, 20, 100)  # Batches of rows hold no cycles.
+    app = serve_app(
+        partial(make_app, data_dir, board, tokens, access_log), listener, tls, Interfaces.ASGINL
+    )
+    app.state.control.bookkeeper.finish()

@@ -41,8 +41,18 @@ class Demo(StoredSnapshot):
                 for name, listener in self._listeners.items()
             },
             "models": {
-                "echo-small": {"backends": ["gpu-a", "gpu-b"], "context": 8192},
-                "echo-large": {"backends": ["cloud"], "context": 131072},
+                "echo-small": {
+                    "backends": ["gpu-a", "gpu-b"],
+                    "context": 8192,
+                    "input_per_mtok": 0,
+                    "output_per_mtok": 0,
+                },
+                "echo-large": {
+                    "backends": ["cloud"],
+                    "context": 131072,
+                    "input_per_mtok": 3,
+                    "output_per_mtok": 15,
+                },
             },
             "frontend_models": {
                 "chat": {

@@ -21,6 +21,7 @@ from fastproxy.supervisor.admin import admin_token, new_token, run_control
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.host import listen, raise_open_file_limit, url_of
 from fastproxy.supervisor.sources import StoredSnapshot
+from fastproxy.supervisor.spend import restore_spend
 from fastproxy.supervisor.watch import Supervisor
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Settings:
     admin_port: int
     intervals: Intervals
     tls: Tls | None
+    access_log: bool
     drain_delay: float
     drain_seconds: float
 
@@ -55,6 +57,7 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             source.prepare(data_dir)
             token = admin_token(data_dir)
             board = Board.create(data_dir.board, settings.workers)
+            restore_spend(data_dir, board)
         except OSError as error:
             raise OperatorError(f"can't use {data_dir.path} for data: {error.strerror}") from None
 
@@ -62,12 +65,20 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
         admin_url = url_of(admin_listener, settings.tls)
         # Commands on this host use a token that lasts for this run, so they need no variable.
         local_token = new_token()
-        control = partial(run_control, data_dir, admin_listener, settings.tls, [token, local_token])
+        control = partial(
+            run_control,
+            data_dir,
+            board,
+            admin_listener,
+            settings.tls,
+            [token, local_token],
+            settings.access_log,
+        )
         supervisor = Supervisor(
             [
                 *_workers(data_dir, board, listeners, settings.tls),
                 *source.children(data_dir, url),
-                Child("scraper", partial(run_scraper, data_dir, settings.intervals)),
+                Child("scraper", partial(run_scraper, data_dir, board, settings.intervals)),
                 Child("control", control, [admin_listener]),
             ]
         )
@@ -101,7 +112,7 @@ def _workers(
     return [
         Child(
             f"worker-{index}",
-            partial(run_worker, index, data_dir, listener, tls, doorbells),
+            partial(run_worker, index, data_dir, board, listener, tls, doorbells),
             [listener],
             after_death=partial(board.clear_worker, index),
             serves_clients=True,

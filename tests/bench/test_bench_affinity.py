@@ -37,3 +37,12 @@ def test_what_the_engines_did_not_compute_came_from_their_caches() -> None:
 def test_a_request_served_twice_fails_the_run() -> None:
     with pytest.raises(BenchError, match="served 11"):
         outcome(10, 1000, [Work(100, 7), Work(150, 4)])
+
+
+def test_session_ids_name_conversations_and_change_nothing_else() -> None:
+    ids = set()
+    for plain, named in zip(script("own", 4, 2, 1), script("own", 4, 2, 1, True), strict=True):
+        request = orjson.loads(named.body)
+        ids.add((named.conversation, request.pop("session_params")["session_id"]))
+        assert request == orjson.loads(plain.body)
+    assert len(ids) == len(dict(ids)) == len(set(dict(ids).values())) == 4

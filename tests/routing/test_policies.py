@@ -108,3 +108,22 @@ def test_workers_stop_after_eight_jumps_whatever_the_snapshot_says():
     table = compile_table(config, ())
     decision = decide(Facts(table.anonymous, "again", False, {}), View(table))
     assert (decision.refusal.status, decision.route.count("jump:")) == (503, 8)
+
+
+def test_room_that_comes_and_goes_during_a_decision_is_no_refusal():
+    rule = {"max_inflight_per_backend": 1, "targets": ["a"]}
+    config = Config.model_validate(
+        {
+            "anonymous": True,
+            "providers": {"p": {"base_url": "http://127.0.0.1:1/v1"}},
+            "models": {"a": {"backends": ["p"]}, "b": {"backends": ["p"]}},
+            "frontend_models": {"chat": {"rules": [rule], "fallback": ["b"]}},
+        }
+    )
+    table, loads = compile_table(config, {"p"}), iter([0, 1])
+
+    class Moving(View):
+        def load(self, backend):
+            return next(loads, 0)
+
+    assert decide(Facts(table.anonymous, "chat", False, {}), Moving(table)).refusal is None

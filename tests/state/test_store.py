@@ -49,14 +49,17 @@ def test_a_deleted_principals_keys_stay_dead_when_the_name_returns(tmp_path):
 
 
 def test_a_board_row_is_the_same_for_every_process_and_snapshot(tmp_path):
-    first, second = Board.create(tmp_path / "board", 2), Board.attach(tmp_path / "board")
-    first.rest_until[first.rest_row("a", version=1)] = 12.5
-    assert second.rest_until[second.rest_row("a", version=2)] == 12.5
-    assert second.rest_until[second.rest_row("b", version=2)] == 0
+    board = Board.create(tmp_path / "board", 2)
+    if not (child := os.fork()):
+        board.rest_until[board.rest_row("a", version=1)] = 12.5
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert board.rest_until[board.rest_row("a", version=2)] == 12.5
+    assert board.rest_until[board.rest_row("b", version=2)] == 0
 
 
 def test_names_that_come_and_go_never_push_out_one_that_stays():
-    directory = Directory(*(memoryview(bytearray(8 * 128)).cast("q") for _ in range(2)))
+    directory = Directory(memoryview(bytearray(8 * (3 * 128 + 1))).cast("q"))
     kept, _ = directory.claim("kept", 1)
     for version in range(2, 1000):
         assert directory.claim(f"pod-{version}", version)[0] != kept

@@ -1,0 +1,97 @@
+"""Keeping the ledger up with the spool."""
+
+import asyncio
+import logging
+import sqlite3
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import orjson
+
+from fastproxy.config.schema import Ledger
+from fastproxy.errors import OperatorError
+from fastproxy.services.reports import describe_row
+from fastproxy.state.datadir import DataDir
+from fastproxy.state.ledger.writer import LedgerWriter
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 1.0
+_TRIM_SECONDS = 10.0
+_COMPLAINT_SECONDS = 60.0
+_LONGEST_WAIT_SECONDS = 2.0
+
+
+class Bookkeeper:
+    """All writing happens on one thread. While it fails, rows simply wait in the spool."""
+
+    def __init__(self, data_dir: DataDir, settings: Callable[[], Ledger], access_log: bool) -> None:
+        self.caught_up_at = time.monotonic()
+        self.failures = 0
+        self._data_dir = data_dir
+        self._settings = settings
+        self._access_log = access_log
+        self._thread = ThreadPoolExecutor(1)
+        self._writer: LedgerWriter | None = None
+        self._trim_at = self._complain_at = 0.0
+        self._task = asyncio.create_task(self._keep_up())
+
+    async def catch_up(self) -> None:
+        """So that a report holds every request that ended before it was asked for.
+
+        Behind a long backlog it gives up waiting, and the report is as of then.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
+                while await self._step(self._take_batch):
+                    pass
+
+    def finish(self) -> None:
+        """At shutdown, after the workers have ended."""
+        while self._thread.submit(self._guarded, self._take_batch).result():
+            pass
+
+    async def _keep_up(self) -> None:
+        while True:
+            has_more = await self._step(self._take_batch)
+            if time.monotonic() >= self._trim_at:
+                more_to_trim = await self._step(self._trim)
+                self._trim_at = 0.0 if more_to_trim else time.monotonic() + _TRIM_SECONDS
+                has_more |= more_to_trim
+            await asyncio.sleep(0 if has_more else _PAUSE_SECONDS)
+
+    async def _step(self, work: Callable[[LedgerWriter], bool]) -> bool:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._guarded, work)
+
+    def _guarded(self, work: Callable[[LedgerWriter], bool]) -> bool:
+        try:
+            self._writer = self._writer or LedgerWriter(self._data_dir.ledger, self._data_dir.spool)
+            return work(self._writer)
+        except (sqlite3.Error, OSError, OverflowError, OperatorError) as error:
+            self.failures += 1
+            if self._writer is not None:
+                self._writer.connection.close()
+                self._writer = None
+            if time.monotonic() >= self._complain_at:
+                self._complain_at = time.monotonic() + _COMPLAINT_SECONDS
+                log.error("can't write the ledger, so rows wait in the spool: %s", error)
+            return False
+
+    def _take_batch(self, writer: LedgerWriter) -> bool:
+        began = time.monotonic()
+        rows, has_more = writer.take_batch()
+        if not has_more:
+            self.caught_up_at = began
+        if self._access_log and rows:
+            sys.stdout.buffer.write(
+                b"".join(orjson.dumps(describe_row(row)) + b"\n" for row in rows)
+            )
+            sys.stdout.buffer.flush()
+        return has_more
+
+    def _trim(self, writer: LedgerWriter) -> bool:
+        settings = self._settings()
+        return writer.trim(time.time(), settings.retention_days, settings.max_bytes)

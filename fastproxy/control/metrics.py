@@ -1,0 +1,148 @@
+"""`/metrics`: all workers' counters, read from the board."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from aioprometheus.collectors import Counter, Gauge, Histogram, Registry
+from aioprometheus.histogram import Histogram as Buckets
+from aioprometheus.renderer import render
+from fastapi import APIRouter, Response
+
+from fastproxy.config.prices import NANOS_PER_USD
+from fastproxy.control.context import Control, CurrentControl
+from fastproxy.services.following import Compiled
+from fastproxy.state import counters
+
+router = APIRouter(tags=["metrics"])
+
+_BOUNDS = [milliseconds / 1000 for milliseconds in counters.BUCKETS_MS] + [math.inf]
+_TOKEN_CELLS = {
+    "prompt": counters.PROMPT_TOKENS,
+    "completion": counters.COMPLETION_TOKENS,
+    "cached": counters.CACHED_TOKENS,
+    "cache_write": counters.CACHE_WRITE_TOKENS,
+}
+_FAMILIES: dict[str, tuple[Any, str]] = {
+    "requests_total": (Counter, "Authenticated requests that have ended."),
+    "responses_total": (Counter, "Responses by status, unauthenticated ones included."),
+    "unauthenticated_total": (Counter, "Requests refused for a missing or wrong key."),
+    "tokens_total": (Counter, "Tokens. Cached and cache_write are parts of prompt."),
+    "cost_usd_total": (Counter, "Spend."),
+    "failed_attempts_total": (Counter, "Attempts that a backend failed."),
+    "retries_total": (Counter, "Attempts beyond each request's first."),
+    "cache_hits_total": (Counter, "Requests answered from the gateway's cache."),
+    "request_duration_seconds": (Histogram, "From arrival to the end of a served request."),
+    "time_to_first_token_seconds": (Histogram, "From arrival to a stream's first output."),
+    "open_requests": (Gauge, "Requests under way, queued ones included."),
+    "queued_requests": (Gauge, "Requests waiting for a provider's max_inflight."),
+    "provider_inflight": (Gauge, "The gateway's open requests to a provider."),
+    "provider_load": (Gauge, "In-flight requests plus the engine's outside traffic."),
+    "provider_healthy": (Gauge, "0 while a provider is ejected or failing its probe."),
+    "engine_running": (Gauge, "Requests that an engine says it is running."),
+    "engine_waiting": (Gauge, "Requests that an engine says are queued."),
+    "budget_used_ratio": (Gauge, "The share spent of the gateway's fullest budget."),
+    "snapshot_version": (Gauge, "The version that a worker serves."),
+    "ledger_lag_seconds": (Gauge, "Time since the ledger last held every row."),
+    "ledger_write_failures_total": (Counter, "Failed writes. Their rows wait in the spool."),
+    "ledger_rows_lost_total": (Counter, "Rows that could not be written to the spool."),
+}
+
+
+@router.get("/metrics")
+async def metrics(control: CurrentControl) -> Response:
+    """Prometheus text. It needs no token."""
+    body, headers = await asyncio.to_thread(lambda: render(_Page(control).registry, ["text/plain"]))
+    return Response(body, headers=headers)
+
+
+class _Page:
+    def __init__(self, control: Control) -> None:
+        self.registry = Registry()
+        self._families = {
+            name: kind(f"fastproxy_{name}", doc, registry=self.registry)
+            for name, (kind, doc) in _FAMILIES.items()
+        }
+        self._gateway(control)
+        self._backends(control)
+        if control.current is not None:
+            self._providers(control.current)
+
+    def _set(self, name: str, value: Any, **labels: object) -> None:
+        self._families[name].set_value({k: _escaped(str(v)) for k, v in labels.items()}, value)
+
+    def _gateway(self, control: Control) -> None:
+        board = control.board
+        totals = _summed(board.worker_counters)
+        self._set("unauthenticated_total", totals[counters.UNAUTHENTICATED])
+        self._set("retries_total", totals[counters.RETRIES])
+        self._set("ledger_rows_lost_total", totals[counters.ROWS_LOST])
+        for status in range(100, len(totals)):
+            if totals[status]:
+                self._set("responses_total", totals[status], status=status)
+        self._set("open_requests", sum(board.open_requests))
+        self._set("queued_requests", sum(board.waiting_requests))
+        for worker, version in enumerate(board.versions):
+            self._set("snapshot_version", version, worker=worker)
+        self._set(
+            "ledger_lag_seconds", round(time.monotonic() - control.bookkeeper.caught_up_at, 3)
+        )
+        self._set("ledger_write_failures_total", control.bookkeeper.failures)
+
+    def _backends(self, control: Control) -> None:
+        board = control.board
+        rows = {("", ""): board.unserved_counters}
+        for backend, row in control.counter_rows.items():
+            rows[backend] = [board.backend_counters(row, worker) for worker in range(board.workers)]
+        hits = 0
+        for (model, provider), cells in rows.items():
+            totals = _summed(cells)
+            labels = {"model": model, "provider": provider}
+            hits += totals[counters.RESULT_CELLS["cached"]]
+            for result, cell in counters.RESULT_CELLS.items():
+                if totals[cell] or result == ("allowed" if model else "rejected"):
+                    self._set("requests_total", totals[cell], result=result, **labels)
+            if model and any(totals):
+                for kind, cell in _TOKEN_CELLS.items():
+                    self._set("tokens_total", totals[cell], kind=kind, **labels)
+                self._set("cost_usd_total", totals[counters.COST_NANOS] / NANOS_PER_USD, **labels)
+                self._set("failed_attempts_total", totals[counters.FAILED_ATTEMPTS], **labels)
+                self._set(
+                    "request_duration_seconds", _histogram(totals, counters.LATENCY), **labels
+                )
+                self._set(
+                    "time_to_first_token_seconds", _histogram(totals, counters.TTFT), **labels
+                )
+        self._set("cache_hits_total", hits)
+
+    def _providers(self, compiled: Compiled) -> None:
+        for name, cells in compiled.view.providers.items():
+            self._set("provider_inflight", sum(cells.inflight), provider=name)
+            self._set("provider_load", cells.load(), provider=name)
+            self._set("provider_healthy", int(not cells.is_unhealthy()), provider=name)
+            running, waiting, _, is_fresh = cells.reading(time.monotonic()) or (0, 0, 0, False)
+            if is_fresh:
+                self._set("engine_running", running, provider=name)
+                self._set("engine_waiting", waiting, provider=name)
+        if (used := compiled.payers[None].used_percent(with_gateway=True)) is not None:
+            self._set("budget_used_ratio", used / 100)
+
+
+def _summed(rows: Sequence["memoryview[int]"]) -> list[int]:
+    return [sum(cells) for cells in zip(*(row.tolist() for row in rows), strict=True)]
+
+
+def _histogram(totals: list[int], first: int) -> Buckets:
+    *counts, microseconds = totals[first : first + counters.HISTOGRAM_CELLS]
+    histogram = Buckets(*_BOUNDS)
+    histogram.buckets.update(zip(_BOUNDS, accumulate(counts), strict=True))
+    histogram.observations, histogram.sum = sum(counts), microseconds / 1e6
+    return histogram
+
+
+def _escaped(value: str) -> str:
+    """aioprometheus writes label values as they are."""
+    return value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")

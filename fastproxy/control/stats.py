@@ -1,0 +1,198 @@
+"""The Stats API."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable
+from itertools import islice
+from typing import Annotated, Any, Literal, TypeVar
+
+import orjson
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from fastproxy.control.context import Control, CurrentControl
+from fastproxy.errors import Refusal
+from fastproxy.services import reports, statistics
+from fastproxy.state.ledger.blocks import newest_rows
+from fastproxy.state.ledger.database import reading
+from fastproxy.state.ledger.tallies import HOUR
+from fastproxy.state.row import Row
+
+router = APIRouter(prefix="/api/stats", tags=["stats"])
+
+MAX_JSON_ROWS = 10_000
+_DEFAULT_ROWS = 100
+_CSV_PAGE_ROWS = 5000
+_END_OF_TIME = 2**36
+
+Answer = TypeVar("Answer")
+
+
+class Filters(BaseModel):
+    """An empty value selects the requests that have none."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    since: str | None = Field(None, alias="from")
+    until: str | None = Field(None, alias="to")
+    principal: str | None = None
+    project: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    tag: str | None = None
+
+    def values(self) -> dict[str, str]:
+        options = {"since", "until", "limit", "format", "group_by"}
+        return {
+            name: str(value) for name, value in self if value is not None and name not in options
+        }
+
+    def times(self, control: Control) -> tuple[float, float]:
+        zone, now = control.calendar.zone, time.time()
+        start = reports.parse_time("from", self.since, zone, now) if self.since else 0
+        end = reports.parse_time("to", self.until, zone, now) if self.until else _END_OF_TIME
+        if start > end:
+            raise Refusal(400, "invalid_field", "`from` is later than `to`", param="from")
+        return start, end
+
+    def selection(self, control: Control) -> statistics.Selection:
+        start, end = self.times(control)
+        return statistics.Selection(
+            int(start // HOUR * HOUR), int(-(-end // HOUR) * HOUR), self.values()
+        )
+
+
+class RowFilters(Filters):
+    id: str | None = None
+    result: str | None = None
+    status: int | None = None
+    error: str | None = None
+    requested_model: str | None = None
+    route: str | None = None
+    task_type: str | None = None
+    session: str | None = None
+    tool: str | None = None
+    key_id: str | None = None
+    limit: int | None = Field(None, ge=1, le=2**53)
+    format: Literal["json", "csv"] = "json"
+
+
+class BillFilters(Filters):
+    group_by: str = "day"
+    format: Literal["json", "csv"] = "json"
+
+
+Selected = Annotated[Filters, Query()]
+
+
+@router.get("/requests")
+async def requests(filters: Annotated[RowFilters, Query()], control: CurrentControl) -> Response:
+    """Raw rows, newest first. As CSV there is no limit unless one is given."""
+    start, end = filters.times(control)
+    if filters.format == "csv":
+        await control.bookkeeper.catch_up()
+        return _csv(_export(control, filters, start, end), "requests.csv")
+    limit = filters.limit or _DEFAULT_ROWS
+    if limit > MAX_JSON_ROWS:
+        message = f"limit: at most {MAX_JSON_ROWS} rows fit in JSON; use format=csv"
+        raise Refusal(400, "invalid_field", message, param="limit")
+
+    def page(ledger: sqlite3.Connection) -> bytes:
+        rows = islice(newest_rows(ledger, filters.values(), start, end), limit)
+        return orjson.dumps({"requests": [reports.describe_row(row) for row in rows]})
+
+    return Response(await _ask(control, page), media_type="application/json")
+
+
+@router.get("/usage")
+async def usage(filters: Annotated[BillFilters, Query()], control: CurrentControl) -> Response:
+    """The bill: exact totals for whole days, by any mix of the day and the filters."""
+    by, bounds = reports.parse_grouping(filters.group_by), (filters.since, filters.until)
+    report = await _ask(
+        control, reports.bill, by, filters.values(), bounds, control.calendar.zone, time.time()
+    )
+    if filters.format == "csv":
+        return _csv([reports.bill_as_csv(report)], "usage.csv")
+    return _json(report)
+
+
+@router.get("/overview")
+async def overview(filters: Selected, control: CurrentControl) -> Response:
+    """Headline figures. `budget_pressure` is the share spent of the gateway's fullest budget."""
+    now = time.time()
+    periods = control.calendar.periods(now)
+    answer = await _ask(control, statistics.overview, filters.selection(control), now, periods)
+    used = control.current and control.current.payers[None].used_percent(with_gateway=True)
+    return _json(answer | {"budget_pressure": (used or 0) / 100})
+
+
+@router.get("/budget-series")
+async def budget_series(filters: Selected, control: CurrentControl) -> Response:
+    """Spend and traffic by the hour."""
+    budgets = control.config.budgets.model_dump(
+        include={"daily_max_usd", "monthly_max_usd", "timezone"}
+    )
+    return _json(
+        {"series": await _ask(control, statistics.hourly, filters.selection(control)), **budgets}
+    )
+
+
+def _add_report(name: str, summary: str, report: Callable[..., Any], *arguments: str) -> None:
+    @router.get(f"/{name}", name=name, description=summary)
+    async def route(filters: Selected, control: CurrentControl) -> Response:
+        answer = await _ask(control, report, filters.selection(control), *arguments)
+        return _json({name: answer} if isinstance(answer, list) else answer)
+
+
+_add_report(
+    "policy", "A count under each label, and why requests were rejected.", statistics.policy
+)
+_add_report("latency", "Percentiles, overall and by model and provider.", statistics.latency)
+_add_report("quality", "Stop reasons, and errors in clusters.", statistics.quality)
+for _key in ("model", "provider", "project", "principal", "tag"):
+    _add_report(
+        f"{_key}s", f"Requests, cost, rates and percentiles by {_key}.", statistics.breakdown, _key
+    )
+
+
+async def _ask(control: Control, query: Callable[..., Answer], *arguments: Any) -> Answer:
+    await control.bookkeeper.catch_up()
+    return await asyncio.to_thread(_read, control, query, *arguments)
+
+
+def _read(control: Control, query: Callable[..., Answer], *arguments: Any) -> Answer:
+    with reading(control.data_dir.ledger) as ledger:
+        return query(ledger, *arguments)
+
+
+async def _export(
+    control: Control, filters: RowFilters, start: float, end: float
+) -> AsyncIterator[str]:
+    """A page at a time, so that a slow download holds no transaction open."""
+    left = filters.limit or 2**53
+
+    def page(ledger: sqlite3.Connection) -> list[Row]:
+        rows: list[Row] = []
+        for row in newest_rows(ledger, filters.values(), start, end):
+            # The next page starts before this one's last time, so rows that share it stay together.
+            if len(rows) == left or (len(rows) >= _CSV_PAGE_ROWS and row.time < rows[-1].time):
+                break
+            rows.append(row)
+        return rows
+
+    yield reports.csv_text(reports.ROW_COLUMNS, ())
+    while left and (rows := await asyncio.to_thread(_read, control, page)):
+        left, end = left - len(rows), rows[-1].time
+        records = map(reports.describe_row, rows)
+        yield await asyncio.to_thread(reports.csv_text, reports.ROW_COLUMNS, records, header=False)
+
+
+def _json(answer: Any) -> Response:
+    return Response(orjson.dumps(answer), media_type="application/json")
+
+
+def _csv(pieces: Any, name: str) -> Response:
+    headers = {"content-disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse(pieces, media_type="text/csv", headers=headers)

@@ -1,0 +1,74 @@
+"""Holding money for an attempt, and turning the hold into spend."""
+
+import time
+
+from fastproxy.config.prices import to_nanos
+from fastproxy.errors import Refusal
+from fastproxy.gateway.call import Call
+from fastproxy.routing.catalog import Backend
+from fastproxy.routing.costs import cost_under_budget
+from fastproxy.services.payers import Cap
+from fastproxy.state.accounts import DAY
+from fastproxy.state.board import Board
+
+# More than any budget, and small enough that a board full of them fits in its cells.
+_LARGEST_HOLD = 10**14
+
+
+class Purse:
+    def __init__(self, index: int, board: Board) -> None:
+        self._index = index
+        self._lock = board.lock
+
+    def hold(self, call: Call, backend: Backend) -> Refusal | None:
+        """Admits an attempt under the caller's budgets, or says why not."""
+        facts, payer = call.facts, call.payer
+        expected = cost_under_budget(backend, facts)
+        if expected is None:
+            message = f"`{backend.model}` has no price and is not local, so a budget rules it out"
+            return Refusal(402, "unpriced_model", message)
+        if not expected:
+            return None
+        output_tokens = 0
+        if facts.generates_text:
+            output_tokens, cap = call.runtime.hold_output_tokens, facts.max_tokens
+            output_tokens = call.choices * (
+                output_tokens if cap is None else min(cap, output_tokens)
+            )
+        hold = to_nanos(backend.price.cost(facts.prompt_tokens or 0, output_tokens) or 0)
+        hold = min(max(hold, expected), _LARGEST_HOLD)
+
+        periods = payer.calendar.periods(time.time())
+        with self._lock:
+            for budget in payer.caps:
+                account = budget.account
+                if account.periods[DAY] < periods[0]:
+                    account.roll_over(*periods)
+                if (
+                    sum(account.committed) - account.periods[budget.period + 1] + expected
+                    > budget.nanos
+                ):
+                    return _refusal(payer.caps, budget, periods, expected)
+            for account in payer.accounts:
+                account.committed[self._index] += hold
+        call.hold = hold
+        return None
+
+    def settle(self, call: Call, cost: int, periods: tuple[int, int] = (0, 0)) -> None:
+        """Gives the hold back and counts `cost` as spent in `periods`."""
+        index, change = self._index, cost - call.hold
+        call.hold = 0
+        for account in call.payer.accounts:
+            if account.periods[DAY] < periods[0]:
+                with self._lock:
+                    account.roll_over(*periods)
+            account.spent[index] += cost
+            account.committed[index] += change
+
+
+def _refusal(caps: list[Cap], full: Cap, periods: tuple[int, int], expected: int) -> Refusal:
+    for cap in caps:
+        if cap.spent(periods) + expected > cap.nanos:
+            return Refusal(402, "budget_exhausted", f"{cap.describe()} can't cover this request")
+    message = f"what is left of {full.describe()} is held by requests that are still open"
+    return Refusal(429, "budget_held", message, retry_after=1)

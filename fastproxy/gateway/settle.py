@@ -1,0 +1,151 @@
+"""The end of every authenticated request: its row, its cost, its counters."""
+
+from bisect import bisect_left
+from contextlib import suppress
+from time import monotonic, time
+
+from fastproxy.config.prices import NANOS_PER_USD
+from fastproxy.config.values import MAX_NAME_LENGTH
+from fastproxy.dialects.usage import Usage
+from fastproxy.errors import Refusal
+from fastproxy.gateway.call import Call
+from fastproxy.gateway.limits import Limiter
+from fastproxy.gateway.links import Link
+from fastproxy.gateway.purse import Purse
+from fastproxy.routing.costs import expected_cost
+from fastproxy.routing.facts import Facts
+from fastproxy.state import counters
+from fastproxy.state.board import Board
+from fastproxy.state.counters import BUCKETS_MS, HISTOGRAM_CELLS, RESULT_CELLS
+from fastproxy.state.row import Row
+from fastproxy.state.spool import SpoolWriter
+
+
+class Settler:
+    def __init__(
+        self, index: int, board: Board, spool: SpoolWriter, purse: Purse, limiter: Limiter
+    ) -> None:
+        self._index = index
+        self._spool = spool
+        self._purse = purse
+        self._limiter = limiter
+        self._counts = board.worker_counters[index]
+        self._unserved_counts = board.unserved_counters[index]
+
+    def count_unauthenticated(self, call: Call) -> None:
+        """These leave no row, or anybody could fill the disk."""
+        self._counts[counters.UNAUTHENTICATED] += 1
+        self._counts[call.status] += 1
+
+    def settle(self, call: Call) -> None:
+        now, payer = time(), call.payer
+        periods = payer.calendar.periods(now)
+        caller, link, usage = call.caller, call.link, call.usage
+        row = Row(
+            call.id,
+            now,
+            periods[0],
+            call.runtime.version,
+            call.endpoint.path,
+            caller.name,
+            caller.key_id,
+            payer.project,
+            call.status,
+            call.result(),
+            call.error,
+            (monotonic() - call.started) * 1000,
+        )
+        try:
+            if call.is_read:
+                _add_routing(row, call, call.facts)
+            if link is not None:
+                _add_attempts(row, call, link)
+                if usage is not None:
+                    _add_usage(row, call, link, usage)
+        finally:
+            if row.cost or call.hold:
+                self._purse.settle(call, row.cost or 0, periods)
+            if call.counted is not None:
+                self._limiter.release(call, call.counted, row.prompt_tokens + row.completion_tokens)
+            if not self._spool.append(row):
+                self._counts[counters.ROWS_LOST] += 1
+            self._count(row, self._unserved_counts if link is None else link.counters)
+
+    def _count(self, row: Row, cells: "memoryview[int]") -> None:
+        self._counts[row.status] += 1
+        if row.attempts > 1:
+            self._counts[counters.RETRIES] += row.attempts - 1
+        cells[RESULT_CELLS[row.result]] += 1
+        cells[counters.PROMPT_TOKENS] += row.prompt_tokens
+        cells[counters.COMPLETION_TOKENS] += row.completion_tokens
+        if row.cached_tokens or row.cache_write_tokens:
+            cells[counters.CACHED_TOKENS] += row.cached_tokens
+            cells[counters.CACHE_WRITE_TOKENS] += row.cache_write_tokens
+        if row.cost:
+            cells[counters.COST_NANOS] += row.cost
+        if row.error is None:
+            _observe(cells, counters.LATENCY, row.latency_ms)
+        if row.ttft_ms is not None:
+            _observe(cells, counters.TTFT, row.ttft_ms)
+
+
+def _observe(cells: "memoryview[int]", histogram: int, milliseconds: float) -> None:
+    cells[histogram + bisect_left(BUCKETS_MS, milliseconds)] += 1
+    cells[histogram + HISTOGRAM_CELLS - 1] += int(milliseconds * 1000)
+
+
+def _add_routing(row: Row, call: Call, facts: Facts) -> None:
+    row.requested_model = facts.model and facts.model[:MAX_NAME_LENGTH]
+    row.stream = facts.stream
+    if (decision := call.decision) is not None:
+        row.route, row.tag = decision.route, decision.tag
+    known = vars(facts)
+    row.prompt_estimate = known.get("prompt_tokens")
+    row.budget_used_percent = known.get("budget_used_percent")
+    try:
+        row.max_tokens = facts.max_tokens
+    except Refusal:
+        row.max_tokens = None  # Malformed, which is the upstream's to say if no rule asked.
+    row.project_pays = row.project is not None
+    if not call.is_ordinary:
+        row.project = facts.project
+        row.session, row.tool = facts.session, facts.tool
+        row.pin, row.no_fallback = facts.pin and facts.pin[:MAX_NAME_LENGTH], facts.no_fallback
+        given = ((name, facts.headers.get(name)) for name in call.runtime.rule_headers)
+        matched = {name: value for name, value in given if value in call.runtime.rule_headers[name]}
+        row.matched_headers = matched or None
+
+
+def _add_attempts(row: Row, call: Call, link: Link) -> None:
+    row.model, row.provider = link.backend.model, link.backend.provider
+    row.attempts, row.failed_attempts = call.attempts, call.failed_attempts
+    if call.first_output:
+        row.ttft_ms = (call.first_output - call.started) * 1000
+
+
+def _add_usage(row: Row, call: Call, link: Link, usage: Usage) -> None:
+    facts, prompt, completion = call.facts, usage.prompt, usage.completion
+    if completion is None and not facts.generates_text:
+        completion = 0
+    if prompt is None or completion is None or usage.is_partial:
+        row.usage_estimated = True
+        completion = max(completion or 0, usage.guessed_completion)
+        if prompt is None:
+            prompt = 0
+            with suppress(Refusal):
+                prompt = facts.prompt_tokens or 0
+    row.prompt_tokens, row.completion_tokens, row.stop_reason = (
+        prompt,
+        completion,
+        usage.stop_reason,
+    )
+    row.cached_tokens = cached = min(usage.cached, prompt)
+    row.cache_write_tokens = written = min(usage.cache_write, prompt - cached)
+    if usage.cost_usd is None:
+        row.cost = link.backend.price.bill(prompt, completion, cached, written)
+    else:
+        row.cost = round(usage.cost_usd * NANOS_PER_USD)
+    try:
+        row.estimated_cost = expected_cost(link.backend, facts)
+    except Refusal:
+        row.estimated_cost = None

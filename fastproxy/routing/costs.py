@@ -1,0 +1,40 @@
+"""What an attempt on a backend is expected to cost, and whether a budget lets it through."""
+
+import math
+
+from fastproxy.config.prices import to_nanos
+from fastproxy.routing.catalog import Backend
+from fastproxy.routing.facts import Facts
+
+
+def expected_cost(backend: Backend, facts: Facts) -> int | None:
+    """In nano-dollars; None if the backend is unpriced."""
+    price = backend.price
+    if price.is_free:
+        return 0
+    if not price.is_known:
+        return None
+    prompt_tokens = facts.prompt_tokens or 0
+    output_tokens = 0
+    if facts.generates_text:
+        output_tokens = math.ceil(prompt_tokens * facts.expected_output_ratio)
+        if (cap := facts.max_tokens) is not None and cap < output_tokens:
+            output_tokens = cap
+    cost = price.cost(prompt_tokens, output_tokens)
+    # Never 0, or an empty prompt would walk a paid backend past an empty budget.
+    return None if cost is None else to_nanos(cost) or 1
+
+
+def cost_under_budget(backend: Backend, facts: Facts) -> int | None:
+    """An unpriced backend is free if it is local, and otherwise may not be used."""
+    cost = expected_cost(backend, facts)
+    return 0 if cost is None and backend.is_local else cost
+
+
+def why_unaffordable(backend: Backend, facts: Facts, remaining: int) -> str | None:
+    cost = cost_under_budget(backend, facts)
+    if cost is None:
+        return "it has no price and is not local, so no budget could hold"
+    if cost and cost > remaining:
+        return "its expected cost is more than is left of the budget"
+    return None

@@ -1,0 +1,54 @@
+"""How the gateway's processes log."""
+
+import logging
+import queue
+from logging.handlers import QueueHandler, QueueListener
+from pathlib import Path
+
+import orjson
+
+from fastproxy.services.reports import timestamp
+
+_BACKLOG_LINES = 10_000
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": timestamp(record.created),
+            "level": record.levelname.lower(),
+            "process": Path("/proc/self/comm").read_text().strip().removeprefix("fp-"),
+            "pid": record.process,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return orjson.dumps(line, default=repr).decode()
+
+
+class _DroppingQueue(QueueHandler):
+    def prepare(self, record: logging.LogRecord) -> logging.LogRecord:
+        return record
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        assert isinstance(self.queue, queue.Queue)
+        if self.queue.qsize() < _BACKLOG_LINES:
+            self.queue.put_nowait(record)
+
+
+def start_logging(as_json: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _JsonLines() if as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    )
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("fastproxy").setLevel(logging.INFO)
+
+
+def log_from_a_thread() -> None:
+    """For a worker, which must not stop because whoever reads its log has."""
+    root = logging.getLogger()
+    lines: queue.Queue[logging.LogRecord] = queue.Queue()
+    QueueListener(lines, *root.handlers).start()
+    root.handlers = [_DroppingQueue(lines)]

@@ -1,0 +1,156 @@
+"""Ledger rows and the bill as people see them: dates, dollars and CSV."""
+
+import csv
+import io
+import re
+import sqlite3
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+from fastproxy.config.prices import NANOS_PER_USD
+from fastproxy.config.problems import suggestion
+from fastproxy.errors import Refusal
+from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS
+from fastproxy.state.ledger.tallies import read_bill
+from fastproxy.state.row import Row
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_STORED_FIELDS = """
+    principal project session tool endpoint requested_model model provider route tag task_type tier
+    status result error prompt_tokens completion_tokens cached_tokens cache_write_tokens
+    usage_estimated key_id snapshot_version attempts stop_reason
+"""
+_AS_STORED = _STORED_FIELDS.split()
+ROW_COLUMNS = [
+    "id",
+    "time",
+    *_AS_STORED,
+    "estimated_cost_usd",
+    "real_cost_usd",
+    "latency_ms",
+    "ttft_ms",
+    "attempt_trail",
+]
+_COUNTS = [name for name in BILL_AMOUNTS if "cost" not in name]
+
+
+def usd(nanos: int | None) -> float | None:
+    return None if nanos is None else nanos / NANOS_PER_USD
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+
+
+def describe_row(row: Row) -> dict[str, Any]:
+    trail: list[tuple[str | None, str | None, int, str | None]] = list(row.failed_attempts)
+    if row.attempts > len(trail):
+        trail.append((row.model, row.provider, row.status, row.error))
+    return {
+        "id": row.id,
+        "time": timestamp(row.time),
+        **{name: getattr(row, name) for name in _AS_STORED},
+        "estimated_cost_usd": usd(row.estimated_cost),
+        "real_cost_usd": usd(row.cost),
+        "latency_ms": round(row.latency_ms, 3),
+        "ttft_ms": row.ttft_ms and round(row.ttft_ms, 3),
+        "attempt_trail": [
+            {"model": model, "provider": provider, "status": status or None, "error": error}
+            for model, provider, status, error in trail
+        ],
+    }
+
+
+def parse_time(field: str, text: str, zone: tzinfo, now: float) -> float:
+    """A bare date is its start, or for `to` its end. Without an offset, a time is in `zone`."""
+    try:
+        if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhd])", text):
+            return max(now - float(ago[1]) * _SECONDS[ago[2]], 0)
+        if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
+            return float(text)
+        # A `+` that was not escaped in a query arrives as a space.
+        moment = datetime.fromisoformat(
+            re.sub(r"(?<=:\d\d) (?=\d\d:?\d\d$)|(?<=\.\d{6}) ", "+", text)
+        )
+        if len(text) <= len("2030-01-31") and field == "to":
+            moment += timedelta(days=1)
+        return min(max(moment.replace(tzinfo=moment.tzinfo or zone).timestamp(), 0), 2**35)
+    except (ValueError, OverflowError):
+        message = f"`{field}` must be a date, an RFC 3339 time, Unix seconds, or an age such as 24h"
+        raise Refusal(400, "invalid_field", message, param=field) from None
+
+
+def parse_grouping(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    for name in names:
+        if name not in (valid := ("day", *DIMENSIONS)):
+            hint = suggestion(name, valid) or f"; use {', '.join(valid)}"
+            message = f"can't group by `{name[:40]}`{hint}"
+            raise Refusal(400, "invalid_field", message, param="group_by")
+    return list(dict.fromkeys(names))
+
+
+def bill(
+    ledger: sqlite3.Connection,
+    by: Sequence[str],
+    filters: dict[str, str],
+    bounds: tuple[str | None, str | None],
+    zone: tzinfo,
+    now: float,
+) -> dict[str, Any]:
+    """Whole days in `zone`: by default, this month's."""
+    since, until = bounds
+    last = datetime.fromtimestamp(
+        parse_time("to", until, zone, now) - 1e-3 if until else now, zone
+    ).date()
+    first = (
+        datetime.fromtimestamp(parse_time("from", since, zone, now), zone).date()
+        if since
+        else last.replace(day=1)
+    )
+    if since and until and first > last:
+        raise Refusal(400, "invalid_field", "`from` is later than `to`", param="from")
+    lines = read_bill(ledger, by, filters, first.toordinal(), last.toordinal())
+    total = {name: sum(line[name] for line in lines) for name in BILL_AMOUNTS}
+    return {
+        "from": first.isoformat(),
+        "to": last.isoformat(),
+        "timezone": str(zone),
+        "group_by": list(by),
+        "usage": [_bill_line(line, by) for line in lines],
+        "total": _bill_line(total, ()),
+    }
+
+
+def bill_as_csv(report: dict[str, Any]) -> str:
+    return csv_text([*report["group_by"], *report["total"]], report["usage"])
+
+
+def csv_text(columns: Sequence[str], records: Iterable[dict[str, Any]], header: bool = True) -> str:
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    if header:
+        writer.writerow(columns)
+    writer.writerows([_cell(record[name]) for name in columns] for record in records)
+    return buffer.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # Or a spreadsheet would run a caller's text as a formula.
+    if isinstance(value, float):
+        return format(Decimal(repr(value)), "f")
+    return orjson.dumps(value).decode() if isinstance(value, list | bool) else value
+
+
+def _bill_line(line: dict[str, Any], by: Sequence[str]) -> dict[str, Any]:
+    keys = {
+        name: date.fromordinal(line[name]).isoformat() if name == "day" else line[name] or None
+        for name in by
+    }
+    counts = {name: line[name] for name in _COUNTS}
+    return keys | counts | {"cost_usd": usd(line["cost"]), "cost_nanos": line["cost"]}

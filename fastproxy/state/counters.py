@@ -1,0 +1,39 @@
+"""The layout of the metric counters. Each worker has its own copy of every row."""
+
+from itertools import count
+
+RESULTS = ("allowed", "forced", "cached", "fallback", "degraded", "rejected")
+BUCKETS_MS = (
+    5,
+    10,
+    25,
+    50,
+    100,
+    250,
+    500,
+    1000,
+    2500,
+    5000,
+    10_000,
+    30_000,
+    60_000,
+    120_000,
+    300_000,
+)
+
+# A backend's row.
+_cell = count()
+RESULT_CELLS = {result: next(_cell) for result in RESULTS}
+PROMPT_TOKENS, COMPLETION_TOKENS, CACHED_TOKENS, CACHE_WRITE_TOKENS = (
+    next(_cell) for _ in range(4)
+)
+COST_NANOS, FAILED_ATTEMPTS = next(_cell), next(_cell)
+HISTOGRAM_CELLS = len(BUCKETS_MS) + 2
+"""The buckets, one for what is above them all, and the sum in microseconds."""
+LATENCY = next(_cell)
+TTFT = LATENCY + HISTOGRAM_CELLS
+BACKEND_CELLS = TTFT + HISTOGRAM_CELLS
+
+# A worker's row. From 100 on, a cell counts the responses with that status.
+UNAUTHENTICATED, RETRIES, ROWS_LOST = range(3)
+WORKER_CELLS = 600

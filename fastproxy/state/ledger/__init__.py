@@ -1,0 +1,1 @@
+"""Every request's row, and the totals over them, in SQLite."""

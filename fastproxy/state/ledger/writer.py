@@ -1,0 +1,120 @@
+"""Moving rows from the spool into the ledger, and letting old ones go."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from operator import attrgetter
+from pathlib import Path
+
+from fastproxy.state.ledger import blocks, tallies
+from fastproxy.state.ledger.database import DIMENSIONS, connect, transaction
+from fastproxy.state.row import Row
+from fastproxy.state.spool import read_segment, segments
+
+TOTALS_KEPT_DAYS = 400
+_READ_BYTES = 2 * 2**20
+_BATCH_ROWS = 20_000
+_BLOCKS_PER_DELETION = 64
+
+
+class LedgerWriter:
+    """One at a time for a ledger."""
+
+    def __init__(self, path: Path, spool: Path) -> None:
+        self.connection = connect(path)
+        self._spool = spool
+
+    def take_batch(self) -> tuple[list[Row], bool]:
+        """The rows that were moved, and whether the spool holds more already.
+
+        Rows and read positions commit together, so dying at any point loses none and doubles none.
+        """
+        paths = segments(self._spool)
+        with transaction(self.connection):
+            positions = _positions(self.connection)
+            rows: list[Row] = []
+            finished, has_more = [], False
+            for path in paths:
+                if len(rows) >= _BATCH_ROWS:
+                    has_more = True
+                    break
+                stretch = read_segment(path, positions.get(path.name, 0), _READ_BYTES)
+                rows += stretch.rows
+                has_more |= stretch.has_more
+                if stretch.rows:
+                    self.connection.execute(
+                        "REPLACE INTO positions VALUES (?, ?)", [path.name, stretch.position]
+                    )
+                if stretch.is_last:
+                    finished.append(path)
+            gone = positions.keys() - {path.name for path in paths}
+            self.connection.executemany("DELETE FROM positions WHERE segment = ?", zip(gone))
+            self.add(rows)
+        for path in finished:
+            path.unlink()
+        if finished:
+            _sync_folder(
+                self._spool
+            )  # Or a power cut could bring a file back without its position.
+        return rows, has_more
+
+    def add(self, rows: list[Row]) -> None:
+        """Call it inside a transaction."""
+        rows.sort(key=attrgetter("time"))
+        blocks.add_rows(self.connection, rows)
+        tallies.add_totals(self.connection, rows)
+
+    def trim(self, now: float, retention_days: float, max_bytes: int) -> bool:
+        """Deletes a little of what is too old or too much. True if there is more to delete."""
+        connection = self.connection
+        oldest_row = now - retention_days * tallies.DAY
+        oldest_total = now - TOTALS_KEPT_DAYS * tallies.DAY
+        with transaction(connection):
+            deleted = blocks.delete_oldest(connection, oldest_row, _BLOCKS_PER_DELETION)
+            while deleted < _BLOCKS_PER_DELETION and self.used_bytes() > max_bytes:
+                if not blocks.delete_oldest(connection, float("inf"), 1):
+                    break
+                deleted += 1
+            # Hours stay for two days at least, since "the last 24 hours" is made of them.
+            oldest_hour = min(oldest_row, now - 2 * tallies.DAY) - tallies.DAY
+            for grouping in ("", tallies.ALL_DIMENSIONS, *DIMENSIONS):
+                for span, before in (
+                    (tallies.HOUR, oldest_hour),
+                    (tallies.DAY, oldest_total - tallies.DAY),
+                ):
+                    query = "DELETE FROM tallies WHERE grouping = ? AND span = ? AND start < ?"
+                    connection.execute(query, [grouping, span, before])
+            oldest_day = datetime.fromtimestamp(oldest_total, UTC).toordinal() - 1
+            connection.execute("DELETE FROM bill WHERE day < ?", [oldest_day])
+        if deleted:
+            connection.executescript("PRAGMA incremental_vacuum")
+        return deleted == _BLOCKS_PER_DELETION
+
+    def used_bytes(self) -> int:
+        query = """SELECT (page_count - freelist_count) * page_size
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+        return int(self.connection.execute(query).fetchone()[0])
+
+
+def spooled_rows(connection: sqlite3.Connection | None, spool: Path) -> Iterator[Row]:
+    """The rows that the ledger has not taken yet. It writes nothing."""
+    positions = _positions(connection) if connection else {}
+    for path in segments(spool):
+        position, has_more = positions.get(path.name, 0), True
+        while has_more:
+            stretch = read_segment(path, position, _READ_BYTES)
+            position, has_more = stretch.position, stretch.has_more
+            yield from stretch.rows
+
+
+def _positions(connection: sqlite3.Connection) -> dict[str, int]:
+    return dict(connection.execute("SELECT segment, position FROM positions"))
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

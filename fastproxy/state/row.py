@@ -1,0 +1,67 @@
+"""The ledger's record of one request. It never holds text from a prompt or an answer."""
+
+import msgspec
+
+FORMAT = 1
+
+Attempt = tuple[str, str, int, str | None]
+"""Model, provider, the status (0 if there was none), and why it failed."""
+
+
+class Row(msgspec.Struct, array_like=True, gc=False):
+    """Stored by position: a new field goes at the end and has a default, so old rows still read."""
+
+    id: str
+    time: float
+    """When the request ended."""
+    day: int
+    """That time's date in `budgets.timezone`, as an ordinal."""
+    snapshot_version: int
+    endpoint: str
+    principal: str | None
+    key_id: str | None
+    project: str | None
+    status: int
+    result: str
+    error: str | None
+    latency_ms: float
+
+    requested_model: str | None = None
+    route: str | None = None
+    tag: str | None = None
+    session: str | None = None
+    tool: str | None = None
+    task_type: str | None = None
+
+    model: str | None = None
+    provider: str | None = None
+    tier: int | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    usage_estimated: bool = False
+    estimated_cost: int | None = None
+    """Nano-dollars, as is `cost`. None is unpriced."""
+    cost: int | None = 0
+    project_pays: bool = False
+    """False if a header named the project, which does not open that project's budget."""
+    ttft_ms: float | None = None
+    stop_reason: str | None = None
+    attempts: int = 0
+    failed_attempts: tuple[Attempt, ...] = ()
+
+    # What routing knew, for replay. A lazy fact is None if no rule asked for it.
+    stream: bool = False
+    max_tokens: int | None = None
+    prompt_estimate: int | None = None
+    budget_used_percent: float | None = None
+    pin: str | None = None
+    no_fallback: bool = False
+    matched_headers: dict[str, str] | None = None
+    """Only values that some rule spells out, since any other might be a secret."""
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_row = msgspec.msgpack.Decoder(Row).decode
+decode_rows = msgspec.msgpack.Decoder(list[Row]).decode

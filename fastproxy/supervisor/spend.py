@@ -1,0 +1,54 @@
+"""Putting this month's spend back on the board before any worker serves."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from fastproxy.config.schema import Budgets
+from fastproxy.services.calendar import Calendar
+from fastproxy.services.payers import GATEWAY, account_name
+from fastproxy.services.publishing import stored_document
+from fastproxy.state.board import Board
+from fastproxy.state.datadir import DataDir
+from fastproxy.state.ledger.database import reading
+from fastproxy.state.ledger.tallies import read_bill
+from fastproxy.state.ledger.writer import spooled_rows
+
+
+def restore_spend(data_dir: DataDir, board: Board) -> None:
+    """A ledger that can't be read stops the start: serving on would give every budget back."""
+    budgets = Budgets.model_validate((stored_document(data_dir) or {}).get("budgets"))
+    today, month = Calendar(budgets.timezone).periods(time.time())
+    daily, monthly = Counter[str](), Counter[str]()
+    for day, principal, project, cost, project_cost in _costs_since(data_dir, month):
+        shares = {GATEWAY: cost}
+        if principal:
+            shares[account_name("principal", principal)] = cost
+        if project:
+            shares[account_name("project", project)] = project_cost
+        monthly.update(shares)
+        if day >= today:
+            daily.update(shares)
+    with board.claiming():
+        for owner, spent in monthly.items():
+            board.account(board.account_row(owner, 1)).restore(today, month, daily[owner], spent)
+
+
+def _costs_since(
+    data_dir: DataDir, first_day: int
+) -> Iterator[tuple[int, str | None, str | None, int, int]]:
+    with ExitStack() as stack:
+        ledger = stack.enter_context(reading(data_dir.ledger)) if data_dir.ledger.exists() else None
+        by = ("day", "principal", "project")
+        for line in read_bill(ledger, by, {}, first_day, 2**31) if ledger else ():
+            yield (
+                line["day"],
+                line["principal"],
+                line["project"],
+                line["cost"],
+                line["project_cost"],
+            )
+        for row in spooled_rows(ledger, data_dir.spool):
+            if row.cost and row.day >= first_day:
+                yield row.day, row.principal, row.project, row.cost, row.cost * row.project_pays
