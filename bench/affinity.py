@@ -2,6 +2,9 @@
 
 Every contender gets the same conversations, its own default settings and two fresh engines. The
 figures are counts, but with several clients the routers see slightly different loads in each run.
+
+vllm-router 0.1.17 knows a chat by `session_params.session_id`, not by its messages. Ordinary
+clients send none; --session-ids shows what it does for those that do.
 """
 
 import asyncio
@@ -105,6 +108,7 @@ def main(
     turns: Annotated[int, typer.Option(min=1, max=20, help="Per conversation.")] = 4,
     clients: Annotated[int, typer.Option(min=1, max=40, help="Requests open at once.")] = 4,
     seed: int = 1,
+    session_ids: Annotated[bool, typer.Option(help="Name the conversation in each body.")] = False,
     json: Annotated[Path | None, typer.Option(help="Save the figures.")] = None,
 ) -> None:
     """Compare the prefix cache hits that each router gets out of two llama.cpp engines.
@@ -120,7 +124,7 @@ def main(
 
     saved = {}
     for scenario in chosen:
-        requests = script(scenario, conversations, turns, seed)
+        requests = script(scenario, conversations, turns, seed, session_ids)
         outcomes = saved[scenario] = dict[str, Outcome]()
         for router in routers:
             command.remarks.print(f"{scenario}: {len(requests)} requests through {router}")
@@ -128,6 +132,7 @@ def main(
         command.results.print(_table(SCENARIOS[scenario], outcomes), "")
 
     setting = {"conversations": conversations, "turns": turns, "clients": clients, "seed": seed}
+    setting["session_ids"] = session_ids
     command.write_json(json, {**setting, "peers": install.REQUIREMENTS, "scenarios": saved})
 
 

@@ -29,7 +29,9 @@ class Turn:
     body: bytes
 
 
-def script(scenario: str, conversations: int, turns: int, seed: int) -> list[Turn]:
+def script(
+    scenario: str, conversations: int, turns: int, seed: int, session_ids: bool = False
+) -> list[Turn]:
     """Every request, in the order to send them. Each repeats its conversation so far."""
     chance = random.Random(seed)
 
@@ -50,6 +52,10 @@ def script(scenario: str, conversations: int, turns: int, seed: int) -> list[Tur
             messages.append(say("user", 60))
             # With one token an answer, an engine's count of tokens is its count of requests.
             request = {"model": chat.MODEL, "messages": messages, "max_tokens": 1}
+            if session_ids:  # random, as vllm-router matches them by prefix
+                request["session_params"] = {
+                    "session_id": random.Random(number).randbytes(16).hex()
+                }
             requests.append(Turn(number, orjson.dumps(request)))
             messages.append(say("assistant", 4))
     return requests
