@@ -14,6 +14,18 @@ from pydantic import (
 )
 
 from fastproxy.config.rules import Rule, TimeZone
+from fastproxy.config.selection import (
+    Cache,
+    Capability,
+    Classification,
+    Classifier,
+    Embedder,
+    PressureStep,
+    Privacy,
+    PromptClass,
+    Routing,
+    Tier,
+)
 from fastproxy.config.values import (
     BaseUrl,
     Count,
@@ -168,6 +180,8 @@ class Model(Priced):
     backends: list[Annotated[Backend, shorthand_for("provider")]] = Field(min_length=1)
     model: Name | None = None
     policy: Policy = "cache-affinity"
+    tier: Tier | None = None
+    capabilities: list[Capability] = []
     context: Positive | None = None
     strip_params: list[Param] = []
     set_params: dict[Param, JsonValue] = {}
@@ -224,6 +238,7 @@ class Budget(Section):
 class Budgets(Budget):
     timezone: TimeZone = "UTC"
     hold_output_tokens: Count = 4096
+    pressure_downgrade: list[PressureStep] = []
 
 
 class CallerLimits(Section):
@@ -233,6 +248,10 @@ class CallerLimits(Section):
 
 
 class Project(Section):
+    local_only: bool = False
+    min_tier: Tier = 1
+    require_providers: list[Name] = []
+    forbid_providers: list[Name] = []
     limits: CallerLimits = CallerLimits()
     budget: Budget = Budget()
 
@@ -303,11 +322,22 @@ class Config(Section):
     principals: dict[Name, Principal] = {}
     projects: dict[Name, Project] = {}
     budgets: Budgets = Budgets()
+    classification: Classification = Classification()
+    classifier: Classifier = Classifier()
+    prompt_classes: dict[Name, PromptClass] = {}
+    embedder: Embedder = Embedder()
+    privacy: Privacy = Privacy()
+    routing: Routing = Routing()
+    cache: Cache = Cache()
     retry: Retry = Retry()
     timeouts: Timeouts = Timeouts()
     queue: Queue = Queue()
     limits: Limits = Limits()
     ledger: Ledger = Ledger()
+
+    @property
+    def needs_embedder(self) -> bool:
+        return bool(self.prompt_classes) or (self.cache.enabled and self.cache.semantic.enabled)
 
     def document(self) -> Document:
         """What was written, as plain values: the form that is stored."""

@@ -1,0 +1,1 @@
+"""The process that holds the embedding model and the vector index."""
