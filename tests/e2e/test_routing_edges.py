@@ -1,6 +1,5 @@
 """Where the queue, health and dry runs meet."""
 
-
 import pytest
 
 from .client import receive_status, text_of
