@@ -35,6 +35,8 @@ def stats(
     json: JsonOption = False,
 ) -> None:
     """Show usage and spend, for whole days."""
+    if csv and json:
+        raise OperatorError("give --csv or --json, not both")
     if url or existing_data_dir(data_dir).is_served():
         query = {name: value for name, value in (("from", since), ("to", until)) if value}
         report = Admin(data_dir, url).call("GET", "/api/stats/usage", group_by=by, **query)

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-import sqlite3
-import sys
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +11,14 @@ from contextlib import suppress
 import orjson
 
 from fastproxy.config.schema import Ledger
-from fastproxy.errors import OperatorError
 from fastproxy.services.reports import describe_row
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.writer import LedgerWriter
+from fastproxy.state.row import Row
 
 log = logging.getLogger(__name__)
 
+_STANDARD_OUTPUT = 1
 _PAUSE_SECONDS = 1.0
 _TRIM_SECONDS = 10.0
 _COMPLAINT_SECONDS = 60.0
@@ -36,7 +36,8 @@ class Bookkeeper:
         self._access_log = access_log
         self._thread = ThreadPoolExecutor(1)
         self._writer: LedgerWriter | None = None
-        self._trim_at = self._complain_at = 0.0
+        self._trim_at = 0.0
+        self._complain_at: dict[str, float] = {}
         self._task = asyncio.create_task(self._keep_up())
 
     async def catch_up(self) -> None:
@@ -70,14 +71,12 @@ class Bookkeeper:
         try:
             self._writer = self._writer or LedgerWriter(self._data_dir.ledger, self._data_dir.spool)
             return work(self._writer)
-        except (sqlite3.Error, OSError, OverflowError, OperatorError) as error:
+        except Exception as error:  # Whatever it is, the next second may go better.
             self.failures += 1
             if self._writer is not None:
                 self._writer.connection.close()
                 self._writer = None
-            if time.monotonic() >= self._complain_at:
-                self._complain_at = time.monotonic() + _COMPLAINT_SECONDS
-                log.error("can't write the ledger, so rows wait in the spool: %s", error)
+            self._complain("can't write the ledger, so rows wait in the spool", error)
             return False
 
     def _take_batch(self, writer: LedgerWriter) -> bool:
@@ -86,11 +85,21 @@ class Bookkeeper:
         if not has_more:
             self.caught_up_at = began
         if self._access_log and rows:
-            sys.stdout.buffer.write(
-                b"".join(orjson.dumps(describe_row(row)) + b"\n" for row in rows)
-            )
-            sys.stdout.buffer.flush()
+            self._print(rows)
         return has_more
+
+    def _print(self, rows: list[Row]) -> None:
+        lines = memoryview(b"".join(orjson.dumps(describe_row(row)) + b"\n" for row in rows))
+        try:
+            while lines:
+                lines = lines[os.write(_STANDARD_OUTPUT, lines) :]
+        except OSError as error:
+            self._complain("can't write the access log, so it is missing rows", error)
+
+    def _complain(self, problem: str, error: Exception) -> None:
+        if time.monotonic() >= self._complain_at.get(problem, 0):
+            self._complain_at[problem] = time.monotonic() + _COMPLAINT_SECONDS
+            log.error("%s: %s", problem, error)
 
     def _trim(self, writer: LedgerWriter) -> bool:
         settings = self._settings()

@@ -8,26 +8,34 @@ from itertools import islice
 from typing import Annotated, Any, Literal, TypeVar
 
 import orjson
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.errors import Refusal
 from fastproxy.services import reports, statistics
+from fastproxy.state.counters import RESULTS
 from fastproxy.state.ledger.blocks import newest_rows
 from fastproxy.state.ledger.database import reading
 from fastproxy.state.ledger.tallies import HOUR
 from fastproxy.state.row import Row
 
-router = APIRouter(prefix="/api/stats", tags=["stats"])
-
 MAX_JSON_ROWS = 10_000
 _DEFAULT_ROWS = 100
 _CSV_PAGE_ROWS = 5000
-_END_OF_TIME = 2**36
 
 Answer = TypeVar("Answer")
+
+
+async def _refuse_repeats(request: Request) -> None:
+    """Only the last would count, and a bill for `model=a&model=b` would look like that of both."""
+    for name in request.query_params:
+        if len(request.query_params.getlist(name)) > 1:
+            raise Refusal(400, "invalid_field", f"{name}: give it only once", param=name)
+
+
+router = APIRouter(prefix="/api/stats", tags=["stats"], dependencies=[Depends(_refuse_repeats)])
 
 
 class Filters(BaseModel):
@@ -50,12 +58,7 @@ class Filters(BaseModel):
         }
 
     def times(self, control: Control) -> tuple[float, float]:
-        zone, now = control.calendar.zone, time.time()
-        start = reports.parse_time("from", self.since, zone, now) if self.since else 0
-        end = reports.parse_time("to", self.until, zone, now) if self.until else _END_OF_TIME
-        if start > end:
-            raise Refusal(400, "invalid_field", "`from` is later than `to`", param="from")
-        return start, end
+        return reports.parse_range(self.since, self.until, control.calendar.zone, time.time())
 
     def selection(self, control: Control) -> statistics.Selection:
         start, end = self.times(control)
@@ -66,7 +69,7 @@ class Filters(BaseModel):
 
 class RowFilters(Filters):
     id: str | None = None
-    result: str | None = None
+    result: str | None = Field(None, pattern=f"^({'|'.join(RESULTS)})$")
     status: int | None = None
     error: str | None = None
     requested_model: str | None = None

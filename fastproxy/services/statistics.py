@@ -9,6 +9,7 @@ from typing import Any
 from fastproxy.services.reports import timestamp, usd
 from fastproxy.state.counters import RESULTS
 from fastproxy.state.ledger import blocks
+from fastproxy.state.ledger.sums import read_tallies
 from fastproxy.state.ledger.tallies import (
     LATENCY,
     TTFT,
@@ -17,7 +18,6 @@ from fastproxy.state.ledger.tallies import (
     counts_of,
     percentiles,
     read_bill,
-    read_tallies,
 )
 
 _TOP = 20
@@ -35,7 +35,7 @@ class Selection:
         return read_tallies(ledger, by, self.filters, self.start, self.end)
 
     def total(self, ledger: sqlite3.Connection) -> Tally:
-        return self.tallies(ledger, None)[""]
+        return self.tallies(ledger, None).get("", {})
 
 
 def overview(
@@ -47,13 +47,9 @@ def overview(
     costs = {
         line["day"]: line["cost"] for line in read_bill(ledger, ["day"], filters, month, today)
     }
-    if filters:
-        last_minute = sum(1 for _ in blocks.newest_rows(ledger, filters, now - 60, now + 60))
-    else:
-        last_minute = blocks.count_since(ledger, now - 60)
     return {
         "total_requests": requests,
-        "requests_per_minute": last_minute,
+        "requests_per_minute": blocks.count_between(ledger, filters, now - 60, now + 60),
         "cache_hit_rate": _share(tally.get("result:cached", 0), requests),
         "error_count": tally.get("errors", 0),
         "p95_latency_ms": percentiles(tally, LATENCY, [0.95])[0],

@@ -1,23 +1,26 @@
 """Raw rows.
 
 They are stored in blocks, and indexed by block: an SQL row for each request, with an index for each
-filter, would cost more CPU than routing it did.
+filter, would cost more CPU than routing it did. The newest wait, unindexed, until they fill one.
 """
 
 import heapq
 import math
 import sqlite3
+import struct
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from operator import attrgetter
+from typing import Any
 
 import msgspec
 
-from fastproxy.state.row import Row, decode_rows, encode
+from fastproxy.state.row import Row, decode_row, decode_rows, encode
 
 ROWS_PER_BLOCK = 256
-BLOCK_SECONDS = 10
+BLOCK_SECONDS = 120
 FILTERS = (
     *("principal", "project", "model", "provider", "tag", "result", "status", "error"),
     *("requested_model", "route", "task_type", "session", "tool", "key_id"),
@@ -25,16 +28,22 @@ FILTERS = (
 
 _time = attrgetter("time")
 _getters = [(name, attrgetter(name)) for name in FILTERS]
+_split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_BITS = [1 << place for place in range(ROWS_PER_BLOCK)]
+_WORDS = struct.Struct("<4q")  # A bit for each row of a block, as integers that SQLite can AND.
 
 
-def add_rows(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
-    """`rows` are in order of time."""
+def add_rows(connection: sqlite3.Connection, arrivals: Sequence[Row]) -> None:
+    rows = sorted([*_loose_rows(connection), *arrivals], key=_time)
     start = 0
     while start < len(rows):
         most = min(start + ROWS_PER_BLOCK, len(rows))
         end = bisect_right(rows, rows[start].time + BLOCK_SECONDS, start, most, key=_time)
+        if end == len(rows) and end - start < ROWS_PER_BLOCK:
+            break
         _add_block(connection, rows[start:end])
         start = end
+    _keep_loose(connection, rows[start:])
 
 
 def newest_rows(
@@ -43,78 +52,125 @@ def newest_rows(
     """Those from `start` up to but not including `end`, newest first. "" matches none."""
     pending: list[tuple[float, int, Row]] = []
     arrival = count()
-    for block_id, rows in _newest_blocks(connection, filters, start, end):
+
+    def consider(rows: Iterable[Row]) -> None:
+        for row in _matching(rows, filters, start, end):
+            heapq.heappush(pending, (-row.time, -next(arrival), row))
+
+    consider(_loose_rows(connection))
+    for block_id, _, chosen in _newest_blocks(connection, filters, start, end):
         # No row of this block or an older one is later than the block's id.
         while pending and -pending[0][0] * 1e6 > block_id:
             yield heapq.heappop(pending)[2]
-        for name, wanted in filters.items():
-            rows = [row for row in rows if str(getattr(row, name) or "") == wanted]
-        for row in rows:
-            if start <= row.time < end:
-                heapq.heappush(pending, (-row.time, -next(arrival), row))
+        consider(_open_block(connection, block_id, chosen))
     while pending:
         yield heapq.heappop(pending)[2]
 
 
-def count_since(connection: sqlite3.Connection, start: float) -> int:
-    """Exact, though only the blocks that may straddle `start` are opened."""
-    edge = int((start + BLOCK_SECONDS + 1) * 1e6)
-    [whole] = connection.execute("SELECT total(count) FROM blocks WHERE id > ?", [edge]).fetchone()
-    straddling = connection.execute(
-        "SELECT count, rows FROM blocks WHERE id BETWEEN ? AND ?", [int(start * 1e6), edge]
-    )
-    return int(whole) + sum(_count_in_block(size, data, start) for size, data in straddling)
+def count_between(
+    connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float
+) -> int:
+    """Exact for any of `FILTERS`, though only the blocks that straddle a bound are opened."""
+    total = len(_matching(_loose_rows(connection), filters, start, end))
+    for block_id, first, chosen in _newest_blocks(connection, filters, start, end):
+        if start <= first and block_id < end * 1e6:
+            total += chosen.bit_count()
+        else:
+            total += len(_matching(_open_block(connection, block_id, chosen), {}, start, end))
+    return total
 
 
 def delete_oldest(connection: sqlite3.Connection, before: float, most: int) -> int:
     """Deletes up to `most` blocks that end before a time, and says how many."""
     doomed = connection.execute(
-        "SELECT id, terms FROM blocks WHERE id < ? ORDER BY id LIMIT ?", [before * 1e6, most]
+        """SELECT id, terms FROM blocks WHERE id IN
+            (SELECT id FROM extents WHERE id < ? ORDER BY id LIMIT ?)""",
+        [before * 1e6, most],
     ).fetchall()
     for block_id, terms in doomed:
         entries = [(term, block_id) for term in msgspec.msgpack.decode(terms)]
         connection.executemany("DELETE FROM terms WHERE term = ? AND block = ?", entries)
         connection.execute("DELETE FROM blocks WHERE id = ?", [block_id])
+        connection.execute("DELETE FROM extents WHERE id = ?", [block_id])
+    if len(doomed) < most and (loose := _loose_rows(connection)) and loose[-1].time < before:
+        _keep_loose(connection, [])
     return len(doomed)
 
 
-class _Timed(msgspec.Struct, array_like=True, gc=False):
-    id: msgspec.Raw
-    time: float
+def _matching(rows: Iterable[Row], filters: dict[str, str], start: float, end: float) -> list[Row]:
+    found = [row for row in rows if start <= row.time < end]
+    for name, wanted in filters.items():
+        found = [row for row in found if str(getattr(row, name) or "") == wanted]
+    return found
 
 
-def _count_in_block(size: int, data: bytes, start: float) -> int:
-    return size - sum(row.time < start for row in msgspec.msgpack.decode(data, type=list[_Timed]))
+def _loose_rows(connection: sqlite3.Connection) -> list[Row]:
+    stored = connection.execute("SELECT rows FROM loose").fetchone()
+    return decode_rows(stored[0]) if stored else []
+
+
+def _keep_loose(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
+    connection.execute("REPLACE INTO loose VALUES (0, ?)", [encode(rows)])
 
 
 def _term(name: str, value: object) -> str:
     # 256 of a worker's ids differ in the last two digits alone, so a block has few of these.
-    return f"id={str(value)[:-2]}" if name == "id" else f"{name}={value}"
+    return f"id={str(value)[:-2]}" if name == "id" else f"{name}={value or ''}"
 
 
 def _add_block(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
-    terms = [f"{name}={value}" for name, get in _getters for value in set(map(get, rows)) if value]
-    terms += [f"id={stem}" for stem in {row.id[:-2] for row in rows}]
+    every_row = (1 << len(rows)) - 1
+    terms = {f"id={stem}": every_row for stem in {row.id[:-2] for row in rows}}
+    for name, get in _getters:
+        values = list(map(get, rows))
+        places: dict[Any, int] = defaultdict(int)
+        if values.count(values[0]) == len(values):
+            places[values[0]] = every_row
+        else:
+            for bit, value in zip(_BITS, values, strict=False):
+                places[value or ""] |= bit
+        for value, bits in places.items():
+            terms[_term(name, value)] = bits
     block_id = math.ceil(rows[-1].time * 1e6)
-    values = [len(rows), encode(terms), encode(rows)]
     while not connection.execute(
-        "INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?)", [block_id, *values]
+        "INSERT OR IGNORE INTO extents VALUES (?, ?, ?)", [block_id, rows[0].time, len(rows)]
     ).rowcount:
         block_id += 1
-    connection.executemany("INSERT INTO terms VALUES (?, ?)", [(term, block_id) for term in terms])
+    connection.execute(
+        "INSERT INTO blocks VALUES (?, ?, ?)", [block_id, encode(list(terms)), encode(rows)]
+    )
+    connection.executemany(
+        "INSERT INTO terms VALUES (?, ?, ?, ?, ?, ?)",
+        [
+            (term, block_id, *_WORDS.unpack(bits.to_bytes(_WORDS.size, "little")))
+            for term, bits in terms.items()
+        ],
+    )
 
 
 def _newest_blocks(
     connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float
-) -> Iterator[tuple[int, list[Row]]]:
-    bounds = [start * 1e6, (end + BLOCK_SECONDS + 1) * 1e6]
-    terms = [_term(name, value) for name, value in filters.items() if value]
-    if terms:
-        also = " AND EXISTS (SELECT 1 FROM terms WHERE term = ? AND block = first.block)"
-        query = "SELECT block FROM terms first WHERE block BETWEEN ? AND ? AND term = ?"
-        query += also * (len(terms) - 1) + " ORDER BY block DESC"
-    else:
-        query = "SELECT id FROM blocks WHERE id BETWEEN ? AND ? ORDER BY id DESC"
-    for [block_id] in connection.execute(query, [*bounds, *terms]):
-        [data] = connection.execute("SELECT rows FROM blocks WHERE id = ?", [block_id]).fetchone()
-        yield block_id, decode_rows(data)
+) -> Iterator[tuple[int, float, int]]:
+    """Each one's id, its first row's time, and a bit for each row that the filters may select."""
+    bounds = [start * 1e6, (end + BLOCK_SECONDS + 1) * 1e6, end]
+    if not filters:
+        query = "SELECT * FROM extents WHERE id BETWEEN ? AND ? AND first < ? ORDER BY id DESC"
+        for block_id, first, size in connection.execute(query, bounds):
+            yield block_id, first, (1 << size) - 1
+        return
+    tables = [f"t{number}" for number in range(len(filters))]
+    words = [f"({' & '.join(f'{table}.rows{word}' for table in tables)})" for word in range(4)]
+    query = f"""SELECT t0.block, first, {", ".join(words)}
+        FROM {" CROSS JOIN ".join(f"terms {table}" for table in tables)} CROSS JOIN extents
+        WHERE t0.block BETWEEN ? AND ? AND id = t0.block AND first < ? AND ({" | ".join(words)})
+        {"".join(f" AND {table}.term = ?" for table in tables)}
+        {"".join(f" AND {table}.block = t0.block" for table in tables[1:])}
+        ORDER BY t0.block DESC"""
+    terms = [_term(name, value) for name, value in filters.items()]
+    for block_id, first, *chosen in connection.execute(query, [*bounds, *terms]):
+        yield block_id, first, int.from_bytes(_WORDS.pack(*chosen), "little")
+
+
+def _open_block(connection: sqlite3.Connection, block_id: int, chosen: int) -> list[Row]:
+    [data] = connection.execute("SELECT rows FROM blocks WHERE id = ?", [block_id]).fetchone()
+    return [decode_row(raw) for raw, bit in zip(_split(data), _BITS, strict=False) if chosen & bit]

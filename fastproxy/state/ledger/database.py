@@ -1,7 +1,7 @@
 """The ledger's tables."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -15,6 +15,10 @@ BILL_AMOUNTS = (
     *("cache_write_tokens", "estimated_requests", "unpriced_requests", "cost", "project_cost"),
 )
 
+Grouping = tuple[str, ...]
+"""The dimensions that a set of totals tells apart. It holds "" for the others."""
+
+_AMOUNT_COLUMNS = ", ".join(f"{name} INTEGER NOT NULL" for name in BILL_AMOUNTS)
 _DIMENSION_COLUMNS = ", ".join(f"{name} TEXT NOT NULL" for name in DIMENSIONS)
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -22,26 +26,37 @@ BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS positions (segment TEXT PRIMARY KEY, position INTEGER NOT NULL);
 
 -- Raw rows, a few hundred to a block. A block's id is the time of its last row, in microseconds.
-CREATE TABLE IF NOT EXISTS blocks (
-    id INTEGER PRIMARY KEY, count INTEGER NOT NULL, terms BLOB NOT NULL, rows BLOB NOT NULL
+CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, terms BLOB NOT NULL, rows BLOB NOT NULL);
+-- Each block's first time, in seconds, and its size: apart, so that a search reads few pages.
+CREATE TABLE IF NOT EXISTS extents (
+    id INTEGER PRIMARY KEY, first REAL NOT NULL, count INTEGER NOT NULL
 );
--- Which blocks hold a row with some value, as "principal=ci".
+-- Which rows of a block have some value, as "principal=ci": a bit for each.
 CREATE TABLE IF NOT EXISTS terms (
-    term TEXT NOT NULL, block INTEGER NOT NULL, PRIMARY KEY (term, block)
+    term TEXT NOT NULL, block INTEGER NOT NULL,
+    {", ".join(f"rows{word} INTEGER NOT NULL" for word in range(4))}, PRIMARY KEY (term, block)
 ) WITHOUT ROWID;
+-- The newest rows, too few for a block.
+CREATE TABLE IF NOT EXISTS loose (id INTEGER PRIMARY KEY, rows BLOB NOT NULL);
 
 -- The bill. Days are ordinals in the budgets' time zone, and costs are nano-dollars.
 CREATE TABLE IF NOT EXISTS bill (
-    day INTEGER NOT NULL, {_DIMENSION_COLUMNS},
-    {", ".join(f"{name} INTEGER NOT NULL" for name in BILL_AMOUNTS)},
+    day INTEGER NOT NULL, {_DIMENSION_COLUMNS}, {_AMOUNT_COLUMNS},
     PRIMARY KEY (day, {", ".join(DIMENSIONS)})
 ) WITHOUT ROWID;
+-- The bill again, by fewer dimensions.
+CREATE TABLE IF NOT EXISTS subtotals (
+    grouping TEXT NOT NULL, day INTEGER NOT NULL, {_DIMENSION_COLUMNS}, {_AMOUNT_COLUMNS},
+    PRIMARY KEY (grouping, day, {", ".join(DIMENSIONS)})
+) WITHOUT ROWID;
 
--- Counts and histograms for each UTC hour and day: by no dimension, by each, and by all at once.
+-- Counts and histograms for each UTC hour and day, as pairs of a cell's number and an amount.
 CREATE TABLE IF NOT EXISTS tallies (
     grouping TEXT NOT NULL, span INTEGER NOT NULL, start INTEGER NOT NULL, {_DIMENSION_COLUMNS},
-    tally BLOB NOT NULL, UNIQUE (grouping, span, start, {", ".join(DIMENSIONS)})
-);
+    tally BLOB NOT NULL, PRIMARY KEY (grouping, span, start, {", ".join(DIMENSIONS)})
+) WITHOUT ROWID;
+-- What the cells count. Those that aren't here are the histograms' buckets.
+CREATE TABLE IF NOT EXISTS cells (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -88,7 +103,26 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         raise OperatorError(f"can't read the ledger {path}: {error}") from None
 
 
+def narrowest(groupings: Sequence[Grouping], names: Iterable[str | None]) -> Grouping:
+    """The first that has every dimension among `names`."""
+    needed = set(names) & set(DIMENSIONS)
+    return next(grouping for grouping in groupings if needed.issubset(grouping))
+
+
+def label(grouping: Grouping) -> str:
+    """As the tables spell it: each dimension's place in `DIMENSIONS`."""
+    return "".join(str(DIMENSIONS.index(name)) for name in grouping)
+
+
 def matching(filters: dict[str, str]) -> tuple[str, list[str]]:
     """SQL to add to a WHERE clause, and its parameters."""
     names = [name for name in DIMENSIONS if name in filters]
     return "".join(f" AND {name} = ?" for name in names), [filters[name] for name in names]
+
+
+def selecting(grouping: Grouping, filters: dict[str, str]) -> tuple[str, list[str]]:
+    """A WHERE clause and its parameters. Naming the blank columns lets the index pass them."""
+    conditions, values = matching(
+        {name: "" for name in DIMENSIONS if name not in grouping} | filters
+    )
+    return f"grouping = ?{conditions}", [label(grouping), *values]

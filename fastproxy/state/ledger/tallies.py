@@ -1,38 +1,60 @@
 """Totals over rows: the exact bill, and the counts and histograms behind the statistics."""
 
 import sqlite3
+import struct
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from datetime import UTC, datetime
+from itertools import chain, starmap
+from operator import add, attrgetter, itemgetter
 from typing import Any
 
-import msgspec
-
-from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS, matching
-from fastproxy.state.row import Row, encode
+from fastproxy.state.ledger.database import (
+    BILL_AMOUNTS,
+    DIMENSIONS,
+    Grouping,
+    label,
+    matching,
+    narrowest,
+    selecting,
+)
+from fastproxy.state.row import Row
 
 HOUR, DAY = 3600, 86_400
-ALL_DIMENSIONS = "*"
+
+# A question is answered from the first that can. Principals and projects are the many, so each is
+# either left out or leads the key.
+GROUPINGS: tuple[Grouping, ...] = (
+    (),
+    ("project",),
+    ("principal", "project"),
+    ("model", "provider", "tag"),
+    ("project", "model", "provider", "tag"),
+    DIMENSIONS,
+)
+BILL_GROUPINGS = (*GROUPINGS[:-1], ("principal", "project", "model"), DIMENSIONS)
 
 # Each bucket is a quarter wider than the last, from a quarter of a millisecond to over an hour.
 BUCKET_TOPS_MS = [0.25 * 1.25**step for step in range(76)]
 LATENCY, TTFT = 0, 100
 """Added to a bucket's number, to make its key."""
+_FIRST_NAMED_CELL = 200
 
 Tally = dict[str | int, int]
 """Amounts by name, counts by "kind:value", and histogram buckets by number. Tallies add up."""
 Series = tuple[str, ...]
 
-_decode = msgspec.msgpack.Decoder().decode
+_ENTRY = struct.Struct("<Iq")
 _series_and_day = attrgetter("day", *DIMENSIONS)
 _SUMMED = {name: attrgetter(name) for name in BILL_AMOUNTS if name.endswith("_tokens")}
 _outcome = attrgetter("result", "error", "status", "stop_reason", "usage_estimated")
-_KEY = f"grouping = ? AND span = ? AND start = ? AND {' AND '.join(f'{d} = ?' for d in DIMENSIONS)}"
-_ADD_TO_BILL = f"""
-    INSERT INTO bill VALUES ({", ".join("?" * (1 + len(DIMENSIONS) + len(BILL_AMOUNTS)))})
-    ON CONFLICT DO UPDATE SET {", ".join(f"{n} = {n} + excluded.{n}" for n in BILL_AMOUNTS)}
-"""
+_PLACES = ", ".join("?" * (1 + len(DIMENSIONS) + len(BILL_AMOUNTS)))
+_OR_ADD = (
+    f"ON CONFLICT DO UPDATE SET {', '.join(f'{n} = {n} + excluded.{n}' for n in BILL_AMOUNTS)}"
+)
+_ADD_TALLY = f"""INSERT INTO tallies VALUES (?, ?, ?, {"?, " * len(DIMENSIONS)}?)
+    ON CONFLICT DO UPDATE SET tally = add_packed(tally, excluded.tally)"""
 
 
 def add_up(total: Tally, part: Tally) -> Tally:
@@ -50,7 +72,7 @@ def add_up(total: Tally, part: Tally) -> Tally:
 def add_totals(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
     """`rows` are in order of time."""
     tallies: dict[tuple[int, Series], Tally] = defaultdict(dict)
-    bill = []
+    bill: dict[tuple[int, Series], list[int]] = {}
     series: Series
     start = 0
     while start < len(rows):
@@ -66,41 +88,10 @@ def add_totals(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
         for (day, *names), group in groups.items():
             series, tally = tuple(name or "" for name in names), _tally_of(group)
             add_up(tallies[hour, series], tally)
-            bill.append([day, *series, *(tally.get(name, 0) for name in BILL_AMOUNTS)])
+            _add_line(bill, (day, series), [tally.get(name, 0) for name in BILL_AMOUNTS])
         start = end
-    connection.executemany(_ADD_TO_BILL, bill)
-    for key, tally in _by_every_grouping(tallies).items():
-        stored = connection.execute(
-            f"SELECT rowid, tally FROM tallies WHERE {_KEY}", key
-        ).fetchone()
-        if stored:
-            total = encode(add_up(_decode(stored[1]), tally))
-            connection.execute("UPDATE tallies SET tally = ? WHERE rowid = ?", [total, stored[0]])
-        else:
-            connection.execute(
-                f"INSERT INTO tallies VALUES ({'?, ' * len(key)}?)", [*key, encode(tally)]
-            )
-
-
-def read_tallies(
-    connection: sqlite3.Connection, by: str | None, filters: dict[str, str], start: int, end: int
-) -> dict[Any, Tally]:
-    """Totals from one whole hour to another, keyed by a dimension, by "hour", or all under ""."""
-    needed = set(filters) | ({by} if by in DIMENSIONS else set())
-    grouping = ALL_DIMENSIONS if len(needed) > 1 else next(iter(needed), "")
-    first_day, last_day = -(-start // DAY) * DAY, end // DAY * DAY
-    ranges = [(HOUR, start, end)]
-    if by != "hour" and first_day < last_day:
-        ranges = [(HOUR, start, first_day), (DAY, first_day, last_day), (HOUR, last_day, end)]
-    conditions, values = matching(filters)
-    key_column = by if by in DIMENSIONS else "start" if by == "hour" else "''"
-    query = f"""SELECT {key_column}, tally FROM tallies
-        WHERE grouping = ? AND span = ? AND start >= ? AND start < ? {conditions}"""
-    totals: dict[Any, Tally] = defaultdict(dict)
-    for bounds in ranges:
-        for key, tally in connection.execute(query, [grouping, *bounds, *values]):
-            add_up(totals[key], _decode(tally))
-    return totals
+    _store_bill(connection, bill)
+    _store_tallies(connection, tallies)
 
 
 def read_bill(
@@ -112,12 +103,31 @@ def read_bill(
 ) -> list[dict[str, Any]]:
     """`by` is any of the dimensions, and "day". Both days are included."""
     keys = [name for name in dict.fromkeys(by) if name in ("day", *DIMENSIONS)]
-    conditions, values = matching(filters)
+    grouping = narrowest(BILL_GROUPINGS, [*keys, *filters])
+    if grouping == DIMENSIONS:
+        table, (conditions, values) = "bill", matching(filters)
+    else:
+        conditions, values = selecting(grouping, filters)
+        table, conditions = "subtotals", f"AND {conditions}"
     columns = ", ".join([*keys, *(f"coalesce(sum({name}), 0)" for name in BILL_AMOUNTS)])
-    query = f"SELECT {columns} FROM bill WHERE day BETWEEN ? AND ? {conditions}"
+    query = f"SELECT {columns} FROM {table} WHERE day BETWEEN ? AND ? {conditions}"
     query += f" GROUP BY {', '.join(keys)}" if keys else ""
     lines = connection.execute(query, [first_day, last_day, *values])
-    return [dict(zip([*keys, *BILL_AMOUNTS], line, strict=True)) for line in lines]
+    names = [*keys, *BILL_AMOUNTS]
+    return [dict(zip(names, line, strict=True)) for line in lines]
+
+
+def delete_totals(connection: sqlite3.Connection, hours_before: float, days_before: float) -> None:
+    """Whole UTC days go at a time, so a day has either all its hours or none."""
+    for grouping in GROUPINGS:
+        for span, before in ((HOUR, hours_before), (DAY, days_before)):
+            query = "DELETE FROM tallies WHERE grouping = ? AND span = ? AND start < ?"
+            connection.execute(query, [label(grouping), span, before // DAY * DAY])
+    oldest_day = datetime.fromtimestamp(days_before, UTC).toordinal() - 1
+    connection.execute("DELETE FROM bill WHERE day < ?", [oldest_day])
+    for grouping in BILL_GROUPINGS:
+        query = "DELETE FROM subtotals WHERE grouping = ? AND day < ?"
+        connection.execute(query, [label(grouping), oldest_day])
 
 
 def percentiles(tally: Tally, histogram: int, shares: Iterable[float]) -> list[float | None]:
@@ -184,16 +194,74 @@ def _add_histogram(tally: Tally, histogram: int, times_ms: list[float]) -> None:
         done = below
 
 
-def _by_every_grouping(tallies: dict[tuple[int, Series], Tally]) -> dict[tuple[Any, ...], Tally]:
-    hourly: dict[tuple[str, int, Series], Tally] = defaultdict(dict)
-    blank = ("",) * len(DIMENSIONS)
-    for (hour, series), tally in tallies.items():
-        add_up(hourly[ALL_DIMENSIONS, hour, series], tally)
-        add_up(hourly["", hour, blank], tally)
-        for at, name in enumerate(DIMENSIONS):
-            add_up(hourly[name, hour, (*blank[:at], series[at], *blank[at + 1 :])], tally)
-    spans: dict[tuple[Any, ...], Tally] = defaultdict(dict)
-    for (grouping, hour, series), tally in hourly.items():
-        spans[(grouping, HOUR, hour, *series)] = tally
-        add_up(spans[(grouping, DAY, hour // DAY * DAY, *series)], tally)
-    return spans
+def _add_line(lines: dict[Any, list[int]], key: object, amounts: list[int]) -> None:
+    lines[key] = list(map(add, lines[key], amounts)) if key in lines else amounts
+
+
+def _narrowing(grouping: Grouping) -> "itemgetter[Any]":
+    """Given a series with "" appended, it blanks the dimensions that the grouping lacks."""
+    return itemgetter(*(at if name in grouping else -1 for at, name in enumerate(DIMENSIONS)))
+
+
+def _store_bill(connection: sqlite3.Connection, bill: dict[tuple[int, Series], list[int]]) -> None:
+    connection.executemany(
+        f"INSERT INTO bill VALUES ({_PLACES}) {_OR_ADD}",
+        [(day, *series, *amounts) for (day, series), amounts in bill.items()],
+    )
+    for grouping in BILL_GROUPINGS[:-1]:
+        lines: dict[tuple[int, Series], list[int]] = {}
+        name, narrow = label(grouping), _narrowing(grouping)
+        for (day, series), amounts in bill.items():
+            _add_line(lines, (day, narrow((*series, ""))), amounts)
+        connection.executemany(
+            f"INSERT INTO subtotals VALUES (?, {_PLACES}) {_OR_ADD}",
+            [(name, day, *series, *amounts) for (day, series), amounts in lines.items()],
+        )
+
+
+def _store_tallies(
+    connection: sqlite3.Connection, tallies: dict[tuple[int, Series], Tally]
+) -> None:
+    cells = _cell_numbers(connection, set(chain.from_iterable(tallies.values())))
+    finer: dict[Grouping, dict[tuple[int, Series], Tally]] = {}
+    numbered: dict[tuple[int, Series], Tally] = {
+        key: {cells[name]: amount for name, amount in tally.items()}
+        for key, tally in tallies.items()
+    }
+    for grouping in reversed(GROUPINGS):
+        hourly = numbered
+        if finer:
+            hourly, narrow = defaultdict(dict), _narrowing(grouping)
+            source = finer[narrowest(list(reversed(finer)), grouping)]
+            for (hour, series), tally in source.items():
+                add_up(hourly[hour, narrow((*series, ""))], tally)
+        finer[grouping], name = hourly, label(grouping)
+        packed = sorted((hour, series, _pack(tally)) for (hour, series), tally in hourly.items())
+        for span in (HOUR, DAY):
+            connection.executemany(
+                _ADD_TALLY,
+                [(name, span, hour - hour % span, *series, data) for hour, series, data in packed],
+            )
+
+
+def _cell_numbers(connection: sqlite3.Connection, keys: set[str | int]) -> dict[str | int, int]:
+    def number(name: str) -> int:
+        found = connection.execute("SELECT id FROM cells WHERE name = ?", [name]).fetchone()
+        if found:
+            return int(found[0])
+        query = "INSERT INTO cells SELECT coalesce(max(id) + 1, ?), ? FROM cells"
+        return connection.execute(query, [_FIRST_NAMED_CELL, name]).lastrowid or 0
+
+    return {key: key if isinstance(key, int) else number(key) for key in keys}
+
+
+def add_packed(first: bytes, second: bytes) -> bytes:
+    """The SQL function of that name."""
+    total = dict(_ENTRY.iter_unpack(first))
+    for cell, amount in _ENTRY.iter_unpack(second):
+        total[cell] = total.get(cell, 0) + amount
+    return _pack(total)
+
+
+def _pack(tally: Tally) -> bytes:
+    return b"".join(starmap(_ENTRY.pack, tally.items()))

@@ -3,26 +3,27 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from operator import attrgetter
 from pathlib import Path
 
 from fastproxy.state.ledger import blocks, tallies
-from fastproxy.state.ledger.database import DIMENSIONS, connect, transaction
+from fastproxy.state.ledger.database import connect, transaction
 from fastproxy.state.row import Row
 from fastproxy.state.spool import read_segment, segments
 
 TOTALS_KEPT_DAYS = 400
-_READ_BYTES = 2 * 2**20
-_BATCH_ROWS = 20_000
+# Behind a backlog, batches grow to these. A larger one updates each total once for more rows.
+_READ_BYTES = 8 * 2**20
+_BATCH_ROWS = 50_000
 _BLOCKS_PER_DELETION = 64
 
 
 class LedgerWriter:
-    """One at a time for a ledger."""
+    """Several may share a ledger, as `fastproxy stats` does with a gateway that is starting."""
 
     def __init__(self, path: Path, spool: Path) -> None:
         self.connection = connect(path)
+        self.connection.create_function("add_packed", 2, tallies.add_packed)
         self._spool = spool
 
     def take_batch(self) -> tuple[list[Row], bool]:
@@ -30,8 +31,9 @@ class LedgerWriter:
 
         Rows and read positions commit together, so dying at any point loses none and doubles none.
         """
-        paths = segments(self._spool)
         with transaction(self.connection):
+            # Under the lock: an older listing could drop the position of a file that it missed.
+            paths = segments(self._spool)
             positions = _positions(self.connection)
             rows: list[Row] = []
             finished, has_more = [], False
@@ -52,16 +54,23 @@ class LedgerWriter:
             self.connection.executemany("DELETE FROM positions WHERE segment = ?", zip(gone))
             self.add(rows)
         for path in finished:
-            path.unlink()
+            path.unlink(missing_ok=True)
         if finished:
-            _sync_folder(
-                self._spool
-            )  # Or a power cut could bring a file back without its position.
+            # Or a power cut could bring a file back without its position.
+            _sync_folder(self._spool)
         return rows, has_more
 
     def add(self, rows: list[Row]) -> None:
         """Call it inside a transaction."""
+        if not rows:
+            return
         rows.sort(key=attrgetter("time"))
+        # Times are shown in microseconds. Whole and distinct ones let a row's time end a page.
+        last = 0
+        for row in rows:
+            microseconds = int(row.time * 1e6)
+            last = microseconds if microseconds > last else last + 1
+            row.time = last / 1e6
         blocks.add_rows(self.connection, rows)
         tallies.add_totals(self.connection, rows)
 
@@ -77,16 +86,7 @@ class LedgerWriter:
                     break
                 deleted += 1
             # Hours stay for two days at least, since "the last 24 hours" is made of them.
-            oldest_hour = min(oldest_row, now - 2 * tallies.DAY) - tallies.DAY
-            for grouping in ("", tallies.ALL_DIMENSIONS, *DIMENSIONS):
-                for span, before in (
-                    (tallies.HOUR, oldest_hour),
-                    (tallies.DAY, oldest_total - tallies.DAY),
-                ):
-                    query = "DELETE FROM tallies WHERE grouping = ? AND span = ? AND start < ?"
-                    connection.execute(query, [grouping, span, before])
-            oldest_day = datetime.fromtimestamp(oldest_total, UTC).toordinal() - 1
-            connection.execute("DELETE FROM bill WHERE day < ?", [oldest_day])
+            tallies.delete_totals(connection, min(oldest_row, now - 2 * tallies.DAY), oldest_total)
         if deleted:
             connection.executescript("PRAGMA incremental_vacuum")
         return deleted == _BLOCKS_PER_DELETION
