@@ -12,7 +12,7 @@ from rich.console import Console
 
 # Progress and remarks go to stderr, so that stdout holds only results.
 remarks = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-results = Console(highlight=False, markup=False)
+results = Console(highlight=False, markup=False, width=120)
 
 
 class BenchError(Exception):

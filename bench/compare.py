@@ -2,7 +2,8 @@
 
 The contenders are pinned to one core; the load and the mock, to another. Absolute times on a shared
 machine drift from minute to minute, so the contenders take turns of about a second, and each is
-compared with vllm-router (round robin) in the same round. Any error fails the run.
+compared with vllm-router in the same round. A round's CPU is that of every process, and includes
+moving its rows into the ledger. Any error fails the run, and so does a row too few or too many.
 """
 
 import contextlib
@@ -19,9 +20,12 @@ from rich.progress import track
 
 from bench import command, install, report, wrk
 from bench.command import BenchError
-from bench.contenders import CONTENDERS, REFERENCE, Contender, launch_mock
+from bench.contenders import CONTENDERS, REFERENCE, Contender, launch_mock, launch_profile
+from bench.control import Control
 from bench.processes import ProcessTree, Server, serving
+from bench.profiles import PROFILES
 from bench.workloads import WORKLOADS, Round, Workload, check_answer, run_round
+from fastproxy.state.datadir import DataDir
 
 
 def _installed(names: list[str]) -> list[Contender]:
@@ -44,18 +48,22 @@ def _two_cores() -> tuple[int, int]:
     return cores[0], cores[1]
 
 
-def _take_turn(workload: Workload, name: str, server: Server) -> Round:
+def _take_turn(workload: Workload, name: str, server: Server, control: Control | None) -> Round:
     connections, seconds = workload.connections, 1
     if contender := CONTENDERS.get(name):
         connections = min(connections, contender.max_connections or connections)
         seconds = contender.round_seconds
-    measured = run_round(workload, server, connections, seconds)
+    rows = control.catch_up() if control else 0
+    settle = control.catch_up if control else lambda: None
+    measured = run_round(workload, server, connections, seconds, settle)
     ProcessTree(server.pid).wait_until_quiet()
+    if control:
+        control.check_rows(rows + (connections if workload.is_streamed else measured.count))
     return measured
 
 
 def _run_rounds(
-    workload: Workload, servers: Mapping[str, Server], count: int
+    workload: Workload, servers: Mapping[str, Server], controls: Mapping[str, Control], count: int
 ) -> dict[str, list[Round]]:
     rounds: dict[str, list[Round]] = {name: [] for name in servers}
     order = list(servers)
@@ -69,18 +77,23 @@ def _run_rounds(
     )
     for _ in numbers:
         for name in order:
-            rounds[name].append(_take_turn(workload, name, servers[name]))
+            rounds[name].append(_take_turn(workload, name, servers[name], controls.get(name)))
         order.reverse()  # so that a steady drift favours nobody
     return {name: measured[1:] for name, measured in rounds.items()}  # the first warmed up
 
 
 def main(
+    profile: Annotated[
+        str, typer.Option(help=f"What fastproxy does: {', '.join(PROFILES)}.")
+    ] = "plain",
     contenders: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(CONTENDERS),
     workloads: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(WORKLOADS),
     rounds: Annotated[int, typer.Option(min=1, help="Per workload, after one to warm up.")] = 15,
     json: Annotated[Path | None, typer.Option(help="Save the figures and every round.")] = None,
 ) -> None:
     """Compare the CPU cost, added latency and memory of fastproxy and its peers."""
+    if profile not in PROFILES:
+        raise BenchError(f"unknown profile {profile!r}; choose from {', '.join(PROFILES)}")
     chosen = [WORKLOADS[name] for name in command.choose("workload", workloads, list(WORKLOADS))]
     entrants = _installed(command.choose("contender", contenders, list(CONTENDERS)))
     wrk.check_installed()
@@ -91,24 +104,38 @@ def main(
     saved = {}
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
-        mock = stack.enter_context(serving("mock", launch_mock(), scratch))
-        servers = {}
+        mocks = [
+            stack.enter_context(serving(f"mock-{number}", launch_mock(), scratch))
+            for number in range(PROFILES[profile].backends)
+        ]
+        upstreams = [mock.url for mock in mocks]
+        servers, controls = {}, {}
         for contender in entrants:
-            folder = scratch / contender.name
+            name, folder = contender.name, scratch / contender.name
             folder.mkdir()
-            launch = contender.launch(mock.url, folder)
-            server = stack.enter_context(serving(contender.name, launch, folder, contender_core))
-            check_answer(server)
-            servers[contender.name] = server
+            if name == "fastproxy":
+                launch = launch_profile(PROFILES[profile], upstreams, folder)
+            else:
+                launch = contender.launch(upstreams, folder)
+            servers[name] = stack.enter_context(serving(name, launch, folder, contender_core))
+            check_answer(servers[name])
+            if name == "fastproxy":
+                controls[name] = Control(DataDir(folder / "data"))
+                stack.callback(controls[name].close)
 
         for workload in chosen:
-            baseline = {report.DIRECT: mock} if workload.measures_latency else {}
-            measured = _run_rounds(workload, baseline | servers, rounds)
+            baseline = {report.DIRECT: mocks[0]} if workload.measures_latency else {}
+            measured = _run_rounds(workload, baseline | servers, controls, rounds)
             figures = report.summarise(measured)
             command.results.print(report.table(workload, figures), "")
             saved[workload.name] = {"title": workload.title, "figures": figures, "rounds": measured}
+        for control in controls.values():
+            command.results.print(
+                f"The ledger kept up: {control.catch_up():,} rows, one a request."
+            )
 
     setting = {
+        "profile": profile,
         "platform": platform.platform(),
         "python": platform.python_version(),
         "peers": install.REQUIREMENTS,

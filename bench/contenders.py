@@ -1,8 +1,8 @@
 """How each gateway, and the mock behind it, is configured and started.
 
-All get the same requests. Each runs one worker, keeps its upstream connections alive, logs only
-warnings and listens only on loopback. fastproxy and LiteLLM check the key and rewrite the model's
-name; nginx and vllm-router do neither.
+All get the same requests and the same upstreams. Each runs one worker, keeps its upstream
+connections alive, logs only warnings and listens only on loopback. fastproxy and LiteLLM check the
+key and rewrite the model's name; nginx and vllm-router do neither.
 """
 
 import importlib.util
@@ -16,18 +16,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import chat, install, mock
+from bench import chat, install, mock, profiles
 from bench.command import write_json
 from bench.processes import Launch, free_port
 
 KEY = f"sk-{secrets.token_hex(24)}"
 REFERENCE = "vllm-router"
+CACHE_AWARE = "vllm-router-cache-aware"
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    launch: Callable[[str, Path], Launch]  # given the upstream's URL and a folder of its own
+    launch: Callable[[list[str], Path], Launch]  # given the upstreams' URLs, and its own folder
     is_installed: bool
     how_to_install: str
     # For one so slow that the full load would finish nothing in a round.
@@ -41,13 +42,7 @@ def launch_mock() -> Launch:
 
 
 def fastproxy_config(upstream: str) -> dict[str, Any]:
-    """What fastproxy is measured with: a key checked and the model's name rewritten."""
-    return {
-        "providers": {"mock": {"base_url": f"{upstream}/v1"}},
-        "models": {chat.MODEL: {"backends": ["mock"], "model": mock.MODEL}},
-        "roles": {"user": {"models": ["*"]}},
-        "principals": {"bench": {"roles": ["user"], "key_env": "BENCH_KEY"}},
-    }
+    return profiles.plain([upstream])
 
 
 def fastproxy_command(action: str, folder: Path) -> list[str]:
@@ -66,8 +61,15 @@ def launch_fastproxy_with(document: dict[str, Any], folder: Path, workers: int =
     return Launch(argv, port, "/readyz", {"FASTPROXY_ADMIN_PORT": "0", "BENCH_KEY": KEY})
 
 
-def _launch_vllm_router(policy: str, upstream: str, folder: Path) -> Launch:
-    return launch_vllm_router_over([upstream], policy)
+def launch_profile(profile: profiles.Profile, upstreams: list[str], folder: Path) -> Launch:
+    document = profile.config(upstreams)
+    if profile.minted_keys:
+        profiles.mint_keys(folder / "data", profile.minted_keys, KEY)
+    return launch_fastproxy_with(document, folder)
+
+
+def _launch_vllm_router(policy: str, upstreams: list[str], folder: Path) -> Launch:
+    return launch_vllm_router_over(upstreams, policy)
 
 
 def launch_vllm_router_over(upstreams: list[str], policy: str) -> Launch:
@@ -100,7 +102,7 @@ http {{
     client_body_buffer_size 128k;  # or large prompts go through a file
     keepalive_requests 1000000;
     upstream mock {{
-        server {upstream};
+        {servers}
         keepalive 1024;
         keepalive_requests 1000000;
     }}
@@ -117,20 +119,24 @@ http {{
 """
 
 
-def _launch_nginx(upstream: str, folder: Path) -> Launch:
+def _launch_nginx(upstreams: list[str], folder: Path) -> Launch:
     port, config = free_port(), folder / "nginx.conf"
-    config.write_text(_NGINX_CONFIG.format(upstream=upstream.removeprefix("http://"), port=port))
+    servers = " ".join(f"server {each.removeprefix('http://')};" for each in upstreams)
+    config.write_text(_NGINX_CONFIG.format(servers=servers, port=port))
     argv = [str(_NGINX), "-e", "stderr", "-p", str(folder), "-c", str(config)]
     return Launch(argv, port, "/health")
 
 
-def _launch_litellm(upstream: str, folder: Path) -> Launch:
+def _launch_litellm(upstreams: list[str], folder: Path) -> Launch:
     port, config = free_port(), folder / "litellm.yaml"
-    backend = {"model": f"openai/{mock.MODEL}", "api_base": f"{upstream}/v1", "api_key": "unused"}
+    backends = [
+        {"model": f"openai/{mock.MODEL}", "api_base": f"{each}/v1", "api_key": "unused"}
+        for each in upstreams
+    ]
     write_json(
         config,
         {
-            "model_list": [{"model_name": chat.MODEL, "litellm_params": backend}],
+            "model_list": [{"model_name": chat.MODEL, "litellm_params": each} for each in backends],
             "litellm_settings": {"telemetry": False},
             "general_settings": {"master_key": "os.environ/BENCH_KEY"},
         },
@@ -161,13 +167,13 @@ def _from_pypi(peer: str) -> tuple[bool, str]:
 _ALL = (
     Contender(
         "fastproxy",
-        launch_fastproxy,
+        partial(launch_profile, profiles.PROFILES["plain"]),
         importlib.util.find_spec("fastproxy") is not None,
         "pip install -e .",
     ),
     Contender(REFERENCE, partial(_launch_vllm_router, "round_robin"), *_from_pypi("vllm-router")),
     Contender(
-        "vllm-router-cache-aware",
+        CACHE_AWARE,
         partial(_launch_vllm_router, "cache_aware"),
         *_from_pypi("vllm-router"),
     ),

@@ -123,6 +123,11 @@ class ProcessTree:
             if self.cpu_seconds() - before < interval / 10:
                 return
 
+    def proportional_bytes(self) -> int:
+        """PSS: a page that several processes share counts once, and not in each."""
+        pages = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in self.pids)
+        return sum(int(page.partition("\nPss:")[2].split()[0]) for page in pages) * 1024
+
     def resident_bytes(self) -> list[int]:
         pages = (Path(f"/proc/{pid}/statm").read_text().split()[1] for pid in self.pids)
         return [int(count) * os.sysconf("SC_PAGE_SIZE") for count in pages]

@@ -7,7 +7,7 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-from bench.contenders import CONTENDERS, REFERENCE
+from bench.contenders import CACHE_AWARE, CONTENDERS, REFERENCE
 from bench.stats import Spread, paired_ratio
 from bench.workloads import Round, Workload
 
@@ -26,10 +26,11 @@ class Figures:
 
     cpu_us: float  # per request or event
     work_per_cpu_ratio: Spread | None  # to the reference's: higher is better
+    cache_aware_ratio: Spread | None  # the same, to the reference's default policy
     per_second: float
     core_share: float
     largest_rss_mb: float
-    tree_rss_mb: float
+    tree_pss_mb: float
     added_median: AddedLatency | None
     added_p99: AddedLatency | None
 
@@ -41,14 +42,18 @@ def summarise(rounds: Mapping[str, Sequence[Round]]) -> dict[str, Figures]:
 def _figures(name: str, rounds: Mapping[str, Sequence[Round]]) -> Figures:
     own = rounds[name]
     costs = [one.cpu_us for one in own]
-    reference_costs = [one.cpu_us for one in rounds.get(REFERENCE, ())]
+
+    def ratio_to(peer: str) -> Spread | None:
+        return paired_ratio([one.cpu_us for one in rounds[peer]], costs) if peer in rounds else None
+
     return Figures(
         cpu_us=median(costs),
-        work_per_cpu_ratio=paired_ratio(reference_costs, costs) if reference_costs else None,
+        work_per_cpu_ratio=ratio_to(REFERENCE),
+        cache_aware_ratio=ratio_to(CACHE_AWARE),
         per_second=median(one.count / one.seconds for one in own),
         core_share=median(one.cpu_seconds / one.seconds for one in own),
         largest_rss_mb=max(max(one.resident_bytes) for one in own) / 1e6,
-        tree_rss_mb=max(sum(one.resident_bytes) for one in own) / 1e6,
+        tree_pss_mb=max(one.proportional_bytes for one in own) / 1e6,
         added_median=_added_latency(name, {n: [r.median_us for r in rounds[n]] for n in rounds}),
         added_p99=_added_latency(name, {n: [r.p99_us for r in rounds[n]] for n in rounds}),
     )
@@ -69,11 +74,12 @@ def _added_latency(name: str, latencies: Mapping[str, Sequence[int]]) -> AddedLa
 def table(workload: Workload, figures: Mapping[str, Figures]) -> Table:
     unit = "event" if workload.is_streamed else "request"
     if workload.measures_latency:
-        columns = ["added µs\nmedian", "ratio", "added µs\np99", "ratio"]
+        columns = ["added µs\nmedian", "ratio\n(quartiles)", "added µs\np99", "ratio\n(quartiles)"]
         notes = [f"Ratio: added latency over {REFERENCE}'s; lower is better."]
     else:
-        columns = [f"CPU µs\n/{unit}", "ratio", f"{unit}s\n/s", "core\nbusy", "RSS MB\nmax/tree"]
-        notes = [f"Ratio: {unit}s per CPU-second over {REFERENCE}'s; higher is better."]
+        columns = [f"CPU µs\n/{unit}", "ratio to\nround robin", "ratio to\ncache_aware"]
+        columns += [f"{unit}s\n/s", "core\nbusy", "RSS MB\nlargest", "PSS MB\ntree"]
+        notes = [f"Ratio: {unit}s per CPU-second over {REFERENCE}'s (quartiles); higher is better."]
     for name in figures:
         limit = CONTENDERS[name].max_connections
         if limit and limit < workload.connections:
@@ -89,11 +95,9 @@ def table(workload: Workload, figures: Mapping[str, Figures]) -> Table:
         show_edge=False,
         min_width=79,
     )
-    grid.add_column(overflow="fold")
+    grid.add_column(no_wrap=True)
     for column in columns:
-        grid.add_column(
-            column.replace("ratio", "ratio\n(quartiles)"), justify="right", no_wrap=True
-        )
+        grid.add_column(column, justify="right", no_wrap=True)
     for name, row in figures.items():
         grid.add_row(name, *_cells(row))
     return grid
@@ -109,9 +113,11 @@ def _cells(row: Figures) -> list[str]:
     return [
         f"{row.cpu_us:,.1f}",
         _ratio(row.work_per_cpu_ratio),
+        _ratio(row.cache_aware_ratio),
         f"{row.per_second:,.0f}",
         f"{row.core_share:.0%}",
-        f"{row.largest_rss_mb:.0f}/{row.tree_rss_mb:.0f}",
+        f"{row.largest_rss_mb:.0f}",
+        f"{row.tree_pss_mb:.0f}",
     ]
 
 

@@ -39,6 +39,17 @@ _CONDITIONS: tuple[dict[str, Any], ...] = (
 )
 
 
+def passed_over(count: int, target: str) -> list[dict[str, Any]]:
+    """Rules that no request of the comparison matches, whatever the day and the hour."""
+    rules = []
+    for conditions in _CONDITIONS[:count]:
+        # These fail last, so the rule's own conditions are still looked at.
+        if "after" in conditions or "days" in conditions or "stream" in conditions:
+            conditions = conditions | {"min_request_cost_micros": 10**9}
+        rules.append(conditions | {"targets": [target]})
+    return rules
+
+
 def live_view(rules: int, folder: Path) -> LiveView:
     """The fleet as a worker sees it. Past twenty rules, the conditions repeat."""
     written = [_CONDITIONS[n % len(_CONDITIONS)] | {"targets": ["large"]} for n in range(rules)]

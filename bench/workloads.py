@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import uvloop
@@ -42,6 +43,7 @@ class Round:
     seconds: float
     cpu_seconds: float
     resident_bytes: list[int]  # of each process, at the end
+    proportional_bytes: int  # of the whole tree
     median_us: int = 0  # latencies are measured only at one connection
     p99_us: int = 0
 
@@ -66,18 +68,26 @@ def check_answer(server: Server) -> None:
         raise server.error(f"gave no answer: {error!r}") from None
 
 
-def run_round(workload: Workload, server: Server, connections: int, seconds: int) -> Round:
+def run_round(
+    workload: Workload, server: Server, connections: int, seconds: int, settle: Callable[[], object]
+) -> Round:
+    """`settle` makes the server finish the work that it puts off, which the round pays for."""
     tree = ProcessTree(server.pid)
     try:
         if workload.is_streamed:
             return uvloop.run(_stream_round(server, tree, connections, seconds))
-        return _request_round(server, tree, connections, seconds, workload.request_bytes)
+        return _request_round(server, tree, connections, seconds, workload.request_bytes, settle)
     except (BenchError, OSError) as error:
         raise server.error(f"{workload.name}: {error}") from None
 
 
 def _request_round(
-    server: Server, tree: ProcessTree, connections: int, seconds: int, request_bytes: int
+    server: Server,
+    tree: ProcessTree,
+    connections: int,
+    seconds: int,
+    request_bytes: int,
+    settle: Callable[[], object],
 ) -> Round:
     cpu_before = tree.cpu_seconds()
     with wrk.running(
@@ -87,13 +97,16 @@ def _request_round(
     if result.errors:
         raise BenchError(f"errors in {result.requests} requests: {result.errors}")
     tree.wait_until_quiet()
+    settle()
     cpu_seconds = tree.cpu_seconds() - cpu_before
     latencies = result.latencies_us
     percentiles = [percentile(latencies, 50), percentile(latencies, 99)] if latencies else []
-    return Round(result.requests, result.seconds, cpu_seconds, tree.resident_bytes(), *percentiles)
+    memory = tree.resident_bytes(), tree.proportional_bytes()
+    return Round(result.requests, result.seconds, cpu_seconds, *memory, *percentiles)
 
 
 async def _stream_round(server: Server, tree: ProcessTree, count: int, seconds: int) -> Round:
     with contextlib.closing(ChatClient(server.url, KEY)) as client:
         window = await streams.measure(client, count, seconds, tree.cpu_seconds)
-    return Round(window.events, window.seconds, window.cpu_seconds, tree.resident_bytes())
+    memory = tree.resident_bytes(), tree.proportional_bytes()
+    return Round(window.events, window.seconds, window.cpu_seconds, *memory)

@@ -7,14 +7,14 @@ import pytest
 
 from bench import report, wrk
 from bench.command import BenchError
-from bench.contenders import REFERENCE
+from bench.contenders import CACHE_AWARE, REFERENCE
 from bench.processes import ProcessTree
 from bench.stats import Spread, paired_ratio, percentile
 from bench.workloads import Round
 
 
 def a_round(cpu_seconds: float = 1, median_us: int = 0) -> Round:
-    return Round(1000, 1, cpu_seconds, [30_000_000, 50_000_000], median_us, median_us)
+    return Round(1000, 1, cpu_seconds, [30_000_000, 50_000_000], 60_000_000, median_us, median_us)
 
 
 def wrk_output(requests: int, histogram: dict[int, int], **errors: int) -> str:
@@ -46,7 +46,13 @@ def test_half_the_cpu_is_twice_the_work() -> None:
     ours = report.summarise({"ours": [a_round(0.05)], REFERENCE: [a_round(0.1)]})["ours"]
     assert ours.cpu_us == pytest.approx(50)
     assert ours.work_per_cpu_ratio == Spread(2, 2, 2)
-    assert (ours.largest_rss_mb, ours.tree_rss_mb) == (50, 80)
+    assert (ours.largest_rss_mb, ours.tree_pss_mb) == (50, 60)
+
+
+def test_there_is_a_ratio_to_each_policy_of_the_reference() -> None:
+    rounds = {"ours": [a_round(1)], REFERENCE: [a_round(2)], CACHE_AWARE: [a_round(4)]}
+    ours = report.summarise(rounds)["ours"]
+    assert (ours.work_per_cpu_ratio, ours.cache_aware_ratio) == (Spread(2, 2, 2), Spread(4, 4, 4))
 
 
 def test_there_is_no_ratio_without_the_reference() -> None:
@@ -82,5 +88,6 @@ def test_a_process_tree_includes_children_and_notices_their_end() -> None:
         tree = ProcessTree(os.getpid())
         assert child.pid in tree.pids
         assert tree.cpu_seconds() > 0
+        assert 1e6 < tree.proportional_bytes() < 1e10
     with pytest.raises(BenchError):
         tree.cpu_seconds()

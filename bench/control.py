@@ -1,0 +1,54 @@
+"""Asking a running fastproxy what its ledger and its metrics hold."""
+
+import time
+
+import httpx
+
+from bench.command import BenchError
+from bench.profiles import UNUSED_MODEL
+from fastproxy.state.datadir import DataDir, read_json
+
+_PATIENCE_SECONDS = 60
+
+
+class Control:
+    def __init__(self, folder: DataDir) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while (gateway := read_json(folder.gateway)) is None:
+            if time.monotonic() > deadline:
+                raise BenchError("fastproxy did not announce its admin port")
+            time.sleep(0.05)
+        self.pid: int = gateway["children"]["control"]
+        self._http = httpx.Client(
+            base_url=gateway["admin_url"],
+            headers={"authorization": f"Bearer {gateway['local_token']}"},
+            trust_env=False,
+            timeout=_PATIENCE_SECONDS,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, path: str) -> httpx.Response:
+        try:
+            return self._http.get(path).raise_for_status()
+        except httpx.HTTPError as error:
+            raise BenchError(f"{path}: {error}") from None
+
+    def catch_up(self) -> int:
+        """Has control move the spool into the ledger, and says how many rows that holds."""
+        counts = self.get("/api/stats/policy").json()
+        return sum(count for count in counts.values() if isinstance(count, int))
+
+    def check_rows(self, answered: int) -> None:
+        """wrk abandons the requests that are open when it stops, so it counts fewer than ended."""
+        # The workers' own counters, which do not pass through the ledger.
+        lines = self.get("/metrics").text.splitlines()
+        counted = (line for line in lines if line.startswith("fastproxy_requests_total{"))
+        ended, rows = sum(int(line.rpartition(" ")[2]) for line in counted), self.catch_up()
+        if not answered <= ended == rows:
+            raise BenchError(f"{answered} requests answered and {ended} ended, but {rows} rows")
+        # A rule that matched would have spared the request those after it.
+        models = self.get("/api/stats/models").json()["models"]
+        if any(line["model"] == UNUSED_MODEL for line in models):
+            raise BenchError("a rule matched that every request should pass over")

@@ -1,0 +1,73 @@
+"""How much fastproxy does for each request of the comparison. No limit is ever reached."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench import chat, mock, ruleset
+from fastproxy.services.keys import digest_of
+from fastproxy.state.datadir import DataDir
+from fastproxy.state.store import KeyRecord, Store
+
+UNUSED_MODEL = "large"
+_PRICES = {"input_per_mtok": 0.4, "output_per_mtok": 1.6}
+_METERS = {"limits": {"requests_per_minute": 10**8}, "budget": {"monthly_max_usd": 100_000}}
+
+
+def plain(upstreams: list[str]) -> dict[str, Any]:
+    """A key checked and the model's name rewritten. The ledger and metrics are always on."""
+    providers = {f"mock-{n}": {"base_url": f"{url}/v1"} for n, url in enumerate(upstreams)}
+    return {
+        "providers": providers,
+        "models": {chat.MODEL: {"backends": list(providers), "model": mock.MODEL}},
+        "roles": {"user": {"models": ["*"]}},
+        "principals": {"bench": {"roles": ["user"], "key_env": "BENCH_KEY"}},
+    }
+
+
+def metered(upstreams: list[str]) -> dict[str, Any]:
+    """Also prices, a budget and a rate limit."""
+    document = plain(upstreams)
+    document["models"][chat.MODEL] |= _PRICES
+    document["principals"]["bench"] |= _METERS
+    return document
+
+
+def production(upstreams: list[str]) -> dict[str, Any]:
+    """Also twenty rules passed over, and cache affinity. The key is a minted one."""
+    document = metered(upstreams)
+    model = document["models"][chat.MODEL] | {"policy": "cache-affinity"}
+    rules = ruleset.passed_over(20, UNUSED_MODEL)
+    return document | {
+        "models": {"small": model, UNUSED_MODEL: model},
+        "frontend_models": {chat.MODEL: {"rules": rules, "fallback": ["small"]}},
+        "roles": {name: {"models": ["*"]} for name in ("staff", "batch", "interns")},
+        "principals": {"ada": {"roles": ["staff"], **_METERS}, "ci": {"roles": ["batch"]}},
+    }
+
+
+def mint_keys(data_dir: Path, count: int, ours: str) -> None:
+    """In one transaction, where `keys create` would wait for the disk each time."""
+    folder = DataDir(data_dir)
+    folder.create()
+    keys = [ours, *(secrets.token_urlsafe(32) for _ in range(count - 1))]
+    with Store(folder.store) as store, store.writing() as txn:
+        for number, key in enumerate(keys):
+            txn.put_key(digest_of(key), KeyRecord(f"key_{number:016x}", "ada", time.time()))
+
+
+@dataclass(frozen=True)
+class Profile:
+    config: Callable[[list[str]], dict[str, Any]]
+    backends: int = 1
+    minted_keys: int = 0
+
+
+PROFILES = {
+    "plain": Profile(plain),
+    "metered": Profile(metered),
+    "production": Profile(production, backends=2, minted_keys=10_000),
+}
