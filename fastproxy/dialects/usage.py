@@ -1,6 +1,7 @@
 """Reading what an answer used from its end, without parsing the rest."""
 
 import re
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -10,6 +11,7 @@ from fastproxy.dialects.prompt import tokens_in
 MAX_TOKENS = 10**10
 MAX_COST_USD = 10**6
 _TRIES = 4
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)] | None
 
@@ -58,11 +60,17 @@ class Usage(msgspec.Struct, gc=False):
     is_partial: bool = False
     """The answer broke off, so what was reported may be behind."""
 
-    def read(self, document: bytes) -> None:
-        """Takes in a JSON object's top-level `usage`. The last value of each field counts."""
+    def read(self, document: bytes) -> bool:
+        """Takes in a JSON object's top-level `usage`. The last value of each field counts.
+
+        True if it counted the output.
+        """
         reported = _find_usage(document)
         if reported is None:
-            return
+            return False
+        if reported.cost:
+            with suppress(msgspec.DecodeError):  # Some put an object there; the tokens still stand.
+                self.cost_usd = _decode_cost(reported.cost)
         prompt, completion = reported.prompt_tokens, reported.completion_tokens
         prompt = reported.input_tokens if prompt is None else prompt
         completion = reported.output_tokens if completion is None else completion
@@ -71,6 +79,8 @@ class Usage(msgspec.Struct, gc=False):
                 completion = max(completion or 0, total - prompt)
             elif self.prompt is None:  # Rerankers give nothing but the total.
                 prompt = max(total - (completion or 0), 0)
+        if not (prompt or completion):  # Zeroes stand in for counts that a server does not have.
+            return False
         if prompt is not None:
             self.prompt = prompt
         if completion is not None:
@@ -80,11 +90,7 @@ class Usage(msgspec.Struct, gc=False):
                 self.cached = details.cached_tokens
             if details.cache_write_tokens is not None:
                 self.cache_write = details.cache_write_tokens
-        if reported.cost:
-            try:
-                self.cost_usd = _decode_cost(reported.cost)
-            except msgspec.DecodeError:
-                return  # Some providers put an object there; the tokens still stand.
+        return completion is not None
 
     def read_stop_reason(self, document: bytes) -> None:
         at = document.rfind(b'"finish_reason"')
@@ -97,14 +103,7 @@ def guess_completion_tokens(document: bytes) -> int:
     try:
         choices = msgspec.json.decode(document)["choices"]
         said = [choice.get("message") or choice.get("text") for choice in choices]
-    except (
-        msgspec.DecodeError,
-        UnicodeDecodeError,
-        RecursionError,
-        AttributeError,
-        LookupError,
-        TypeError,
-    ):
+    except (*_UNREADABLE, AttributeError, LookupError, TypeError):
         return 0
     return tokens_in(said)
 
@@ -114,11 +113,15 @@ def _find_usage(document: bytes) -> _Reported | None:
     for _ in range(_TRIES):
         end = document.rfind(b'"usage"', 0, end)
         if end < 0:
-            break
+            return None
         try:
             # From a top-level key on, the rest is an object but for its opening brace. From a
             # nested key or a model's own text it is not, so neither can pass for the bill.
             return _decode_tail(b"{" + document[end:]).usage
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except _UNREADABLE:
             continue
-    return None
+    # The word can follow the bill any number of times, as a token among log-probabilities.
+    try:
+        return _decode_tail(document).usage
+    except _UNREADABLE:
+        return None

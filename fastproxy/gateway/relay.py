@@ -71,6 +71,7 @@ class EventRelay(Relay):
     __slots__ = (
         *("_finishes", "_flowing", "_grace", "_grammar", "_latest", "_may_finish"),
         *("_bytes", "_envelope", "_events", "_opening", "_splitter", "_terminator", "_usage"),
+        "_events_counted",
     )
 
     def __init__(self, call: Call, grammar: Grammar) -> None:
@@ -86,6 +87,8 @@ class EventRelay(Relay):
         self._usage = Usage(is_partial=True)
         self._events = self._bytes = self._envelope = 0
         """Of output, and the bytes that one event has besides its text: enough for an estimate."""
+        self._events_counted = -1
+        """How many of those events the provider's latest usage covers."""
         self._finishes = 0
         self._terminator = b""
         self._grace: asyncio.TimerHandle | None = None
@@ -123,8 +126,9 @@ class EventRelay(Relay):
         if self.send is not None and not is_ending and not self._may_finish(block):
             self.send(block)
             self._latest = block
-            self._events += block.count(b"data:")
-            self._bytes += len(block)
+            if events := block.count(b"data:"):  # Keep-alive comments are not output.
+                self._events += events
+                self._bytes += len(block)
             return
         ready: list[bytes] = []
         try:
@@ -140,14 +144,18 @@ class EventRelay(Relay):
         meaning, chunk = interpret(event)
         if meaning is Meaning.ERROR:
             raise ErrorEvent(json.dumps(chunk).encode())
-        if chunk.get("usage"):
-            self._usage.read(read_event(event)[1])
-            if self._call.hides_usage and not chunk.get("choices"):
-                return
         if meaning is Meaning.OUTPUT:
             self._events += 1
             self._bytes += len(event)
             self._envelope = self._envelope or len(event) - BYTES_PER_TOKEN * tokens_said(chunk)
+        if isinstance(chunk.get("usage"), dict):
+            stands_alone = not chunk.get("choices")
+            if self._usage.read(read_event(event)[1]):
+                self._events_counted = self._events
+                if stands_alone and self._finishes:  # The bill is final, whatever happens next.
+                    self._usage.is_partial = False
+            if stands_alone and self._call.hides_usage:
+                return
         if self.send is None:
             if meaning is Meaning.PREAMBLE:
                 self._opening.append(event)
@@ -171,7 +179,10 @@ class EventRelay(Relay):
         if meaning is Meaning.FINISH:
             self._finishes += finished_choices(chunk)
             self._usage.read_stop_reason(event)
-            self._usage.guessed_completion += tokens_said(chunk)
+            if last_words := tokens_said(chunk):
+                self._usage.guessed_completion += last_words
+                if not chunk.get("usage"):
+                    self._events_counted = -1
         ready.append(event)
 
     def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
@@ -212,10 +223,18 @@ class EventRelay(Relay):
             call.refuse(error.as_refusal(call.link.backend.provider))
 
     def usage(self) -> Usage:
+        usage = self._usage
+        if self._events_counted == self._events:
+            usage.guessed_completion = 0  # No guess beats a count that is up to date.
+            return usage
+        if usage.completion == 0:  # Reported only before the output began.
+            usage.is_partial = True
+        if usage.is_partial:
+            usage.cost_usd = None  # It leaves out what was sent since.
         # Engines send a token an event. Hosted APIs send several, which shows in the events' size.
         text_bytes = self._bytes - self._events * self._envelope
-        self._usage.guessed_completion += max(self._events, text_bytes // BYTES_PER_TOKEN)
-        return self._usage
+        usage.guessed_completion += max(self._events, text_bytes // BYTES_PER_TOKEN)
+        return usage
 
     def release(self) -> None:
         self.send = self._flowing = None
