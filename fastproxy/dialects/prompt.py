@@ -29,7 +29,8 @@ def estimate_prompt_tokens(body: Body) -> int:
                     size += _size(content)
                 if "tool_calls" in message:
                     size += _size(message["tool_calls"])
-    else:
+    # Even beside `messages`, which the endpoints that read these fields ignore.
+    if any(map(body.size_of, TEXT_FIELDS)):
         size += _size([body.get(field) for field in TEXT_FIELDS])
     return -(-size // BYTES_PER_TOKEN)
 

@@ -22,7 +22,7 @@ class Limiter:
 
     def admit(self, call: Call) -> None:
         """Counts the request against all of its limits, or raises 429 and counts it nowhere."""
-        payer, headers = call.payer, call.headers
+        payer = call.payer
         tokens = (call.facts.prompt_tokens or 0) if payer.token_rates else 0
         with self._lock:
             now = monotonic()
@@ -30,12 +30,14 @@ class Limiter:
                 if sum(limit.open_requests) >= limit.limit:
                     message = f"{limit.owner} may have {limit.limit} requests open at once"
                     raise Refusal(429, "too_many_concurrent_requests", message, retry_after=1)
-            if payer.request_rates:
-                headers += _check(payer.request_rates, "requests", 1, now, headers)
-            if payer.token_rates:
-                headers += _check(payer.token_rates, "tokens", tokens, now, headers)
-
             second = int(now)
+            requests_left = _tightest(payer.request_rates, second)
+            tokens_left = _tightest(payer.token_rates, second)
+            if (requests_left and requests_left[0] < 1) or (
+                tokens_left and tokens_left[0] < (tokens or 1)
+            ):
+                raise _refusal(call, tokens, now)
+
             for limit in payer.concurrency:
                 limit.open_requests[self._index] += 1
             for rate in payer.request_rates:
@@ -43,6 +45,10 @@ class Limiter:
             for rate in payer.token_rates:
                 rate.window.add(second, tokens)
         call.counted = second, tokens
+        if requests_left:
+            call.headers += _headers("requests", *requests_left, 1, _FULL_WINDOW)
+        if tokens_left:
+            call.headers += _headers("tokens", *tokens_left, tokens, _FULL_WINDOW)
 
     def release(self, call: Call, counted: tuple[int, int], tokens_used: int) -> None:
         """The prompt's estimate was counted at the start; now the real figure replaces it."""
@@ -60,28 +66,40 @@ class Limiter:
                     )
 
 
-def _check(
-    rates: list[Rate], unit: str, amount: int, now: float, headers: ResponseHeaders
-) -> ResponseHeaders:
-    """The headers for the tightest of the rates."""
-    limit_header, remaining_header, reset_header = _HEADERS[unit]
-    tightest, least = rates[0], -1
+def _tightest(rates: list[Rate], second: int) -> tuple[int, int] | None:
+    """What is left of the rate with least room, and its limit."""
+    tightest = None
     for rate in rates:
-        left = rate.limit - rate.window.count(int(now))
-        if amount > left or left <= 0:
-            wait = rate.window.seconds_until(rate.limit - max(amount, 1), now)
-            headers += [(limit_header, str(rate.limit)), (remaining_header, str(max(left, 0)))]
-            headers.append((reset_header, f"{wait:.3f}s"))
-            message = f"{rate.owner} is limited to {rate.limit} {unit} a minute"
-            if amount > rate.limit:
-                message += f", and this prompt alone has about {amount}"
-            raise Refusal(
-                429, "rate_limit_exceeded", message, retry_after=min(wait, WINDOW_SECONDS)
-            )
-        if least < 0 or left < least:
-            tightest, least = rate, left
-    return [
-        (limit_header, str(tightest.limit)),
-        (remaining_header, str(least - amount)),
-        (reset_header, _FULL_WINDOW),
-    ]
+        left = rate.limit - rate.window.count(second)
+        if tightest is None or left < tightest[0]:
+            tightest = left, rate.limit
+    return tightest
+
+
+def _headers(unit: str, left: int, limit: int, taken: int, reset: str) -> ResponseHeaders:
+    limit_header, remaining_header, reset_header = _HEADERS[unit]
+    remaining = str(max(left - taken, 0))
+    return [(limit_header, str(limit)), (remaining_header, remaining), (reset_header, reset)]
+
+
+def _refusal(call: Call, tokens: int, now: float) -> Refusal:
+    """It names the longest wait, since a retry after any shorter one would be refused again."""
+    second, reasons = int(now), []
+    for unit, rates, amount in (
+        ("requests", call.payer.request_rates, 1),
+        ("tokens", call.payer.token_rates, tokens or 1),
+    ):
+        waits = []
+        for rate in rates:
+            if rate.window.count(second) + amount > rate.limit:
+                message = f"{rate.owner} is limited to {rate.limit} {unit} a minute"
+                if unit == "tokens" and tokens > rate.limit:
+                    message += f", and this prompt alone has about {tokens}"
+                waits.append((rate.window.seconds_until(rate.limit - amount, now), message))
+        if tightest := _tightest(rates, second):
+            reset = f"{max(waits)[0]:.3f}s" if waits else _FULL_WINDOW
+            call.headers += _headers(unit, *tightest, 0, reset)
+        reasons += waits
+    wait, message = max(reasons)
+    # SDKs ignore a Retry-After of more than a minute.
+    return Refusal(429, "rate_limit_exceeded", message, retry_after=min(wait, WINDOW_SECONDS))

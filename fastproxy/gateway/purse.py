@@ -3,6 +3,8 @@
 import time
 
 from fastproxy.config.prices import to_nanos
+from fastproxy.dialects.body import OUTPUT_CAP_FIELDS
+from fastproxy.dialects.endpoints import CHAT
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
 from fastproxy.routing.catalog import Backend
@@ -29,12 +31,7 @@ class Purse:
             return Refusal(402, "unpriced_model", message)
         if not expected:
             return None
-        output_tokens = 0
-        if facts.generates_text:
-            output_tokens, cap = call.runtime.hold_output_tokens, facts.max_tokens
-            output_tokens = call.choices * (
-                output_tokens if cap is None else min(cap, output_tokens)
-            )
+        output_tokens = _output_to_hold(call, backend) if facts.generates_text else 0
         hold = to_nanos(backend.price.cost(facts.prompt_tokens or 0, output_tokens) or 0)
         hold = min(max(hold, expected), _LARGEST_HOLD)
 
@@ -44,10 +41,8 @@ class Purse:
                 account = budget.account
                 if account.periods[DAY] < periods[0]:
                     account.roll_over(*periods)
-                if (
-                    sum(account.committed) - account.periods[budget.period + 1] + expected
-                    > budget.nanos
-                ):
+                committed = sum(account.committed) - account.periods[budget.period + 1]
+                if committed + expected > budget.nanos:
                     return _refusal(payer.caps, budget, periods, expected)
             for account in payer.accounts:
                 account.committed[self._index] += hold
@@ -64,6 +59,19 @@ class Purse:
                     account.roll_over(*periods)
             account.spent[index] += cost
             account.committed[index] += change
+
+
+def _output_to_hold(call: Call, backend: Backend) -> int:
+    tokens, cap = call.runtime.hold_output_tokens, call.facts.max_tokens
+    # Some servers read 0 as no cap, and none can honour a cap that it is not sent.
+    if cap and cap < tokens:
+        removed = call.runtime.links[backend.index].edits.removed
+        if not any(map(call.body.size_of, removed.intersection(OUTPUT_CAP_FIELDS))):
+            tokens = cap
+    prompts = None if call.endpoint is CHAT else call.body.get("prompt")
+    if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int):
+        tokens *= len(prompts)  # A batch, and not one prompt's token ids.
+    return tokens * call.choices
 
 
 def _refusal(caps: list[Cap], full: Cap, periods: tuple[int, int], expected: int) -> Refusal:

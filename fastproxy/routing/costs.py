@@ -12,7 +12,7 @@ def expected_cost(backend: Backend, facts: Facts) -> int | None:
     price = backend.price
     if price.is_free:
         return 0
-    if not price.is_known:
+    if not price.is_known or (price.output is None and facts.generates_text):
         return None
     prompt_tokens = facts.prompt_tokens or 0
     output_tokens = 0

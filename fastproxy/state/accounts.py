@@ -33,7 +33,8 @@ class Account:
 
     def roll_over(self, day: int, month: int) -> None:
         """Call it under the board's lock, before counting anything in a later period."""
-        for period, number in ((DAY, day), (MONTH, month)):
+        # The day goes last: workers read it without the lock, to tell that all of this is done.
+        for period, number in ((MONTH, month), (DAY, day)):
             if self.periods[period] < number:
                 self.periods[period + 1] = sum(self.spent)
                 self.periods[period] = number
