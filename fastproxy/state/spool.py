@@ -111,9 +111,10 @@ def read_segment(path: Path, position: int, max_bytes: int) -> Stretch:
     except (ValueError, TypeError, KeyError, msgspec.DecodeError):
         # A power cut can leave zeroes or noise where the last rows were.
         has_more = False
-        if finished:
-            log.error("%s is damaged after byte %d; the rest is lost", path.name, position + used)
-    return Stretch(rows, position + used, finished and not has_more, has_more)
+    is_last = finished and not has_more
+    if is_last and used < len(data):
+        log.error("%s is damaged after byte %d; the rest is lost", path.name, position + used)
+    return Stretch(rows, position + used, is_last, has_more)
 
 
 def _check_format(path: Path, header: dict[str, int]) -> None:

@@ -25,7 +25,8 @@ def restore_spend(data_dir: DataDir, board: Board) -> None:
         shares = {GATEWAY: cost}
         if principal:
             shares[account_name("principal", principal)] = cost
-        if project:
+        # Callers can name any number of projects, which would crowd real accounts off the board.
+        if project and project_cost:
             shares[account_name("project", project)] = project_cost
         monthly.update(shares)
         if day >= today:
