@@ -1,4 +1,5 @@
 import contextlib
+import signal
 import ssl
 import threading
 from types import SimpleNamespace
@@ -8,8 +9,10 @@ import trustme
 
 pytest.register_assert_rewrite(f"{__package__}.client", f"{__package__}.gateway")
 
-from .gateway import Gateway  # noqa: E402
+from .gateway import Gateway, replace_file  # noqa: E402
+from .money import as_, priced, unused_name  # noqa: E402
 from .upstream import Upstream  # noqa: E402
+from .waiting import wait_until  # noqa: E402
 
 
 @pytest.fixture
@@ -71,6 +74,43 @@ def serve(shared_gateway):
     yield configure
     shared_gateway.hang_up()
     shared_gateway.check_log()
+
+
+@pytest.fixture(scope="session")
+def four_workers(tmp_path_factory):
+    gateway = Gateway(tmp_path_factory.mktemp("four"), {"anonymous": True}, workers=4)
+    try:
+        yield gateway.wait_until_ready()
+    finally:
+        gateway.stop()
+    gateway.check_log()
+
+
+@pytest.fixture
+def charge(four_workers, tmp_path):
+    """`charge(prices, **fields)` gives the shared four workers those prices and a new principal.
+
+    It returns the gateway and the principal's name. `others`, `sections`: see `money.priced`.
+    """
+
+    def configure(prices, others=None, sections=None, **fields):
+        name = unused_name()
+        principals = {name: fields, **(others or {})}
+        config = priced(tmp_path, prices, principals, **(sections or {}))
+        replace_file(four_workers.config_file, config)
+        four_workers.process.send_signal(signal.SIGHUP)
+
+        def all_serve_it():
+            is_known = four_workers.get("/v1/models", headers=as_(name)).is_success
+            versions = {each["snapshot_version"] for each in four_workers.fleet()["workers"]}
+            return is_known and len(versions) == 1
+
+        wait_until(all_serve_it, "the new configuration")
+        return four_workers, name
+
+    yield configure
+    four_workers.hang_up()
+    four_workers.check_log()
 
 
 @pytest.fixture(scope="session")
