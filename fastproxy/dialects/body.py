@@ -1,6 +1,6 @@
 """What JSON and form bodies have in common: the fields that the gateway reads and edits."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -43,6 +43,8 @@ class Body(Protocol):
 
     def size_of(self, field: str) -> int:
         """Its length in bytes, as sent."""
+
+    def has_any(self, fields: Collection[str]) -> bool: ...
 
     def encode(self, edits: Edits) -> bytes: ...
 

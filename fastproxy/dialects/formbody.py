@@ -1,6 +1,7 @@
 """A multipart form, taken apart and framed afresh, so that no upstream can read it differently."""
 
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +68,9 @@ class FormBody:
 
     def size_of(self, field: str) -> int:
         return sum(len(part.data) for part in self.parts if part.name == field)
+
+    def has_any(self, fields: Collection[str]) -> bool:
+        return any(part.name in fields for part in self.parts)
 
     def encode(self, edits: Edits) -> bytes:
         model = Part("model", edits.model.encode())

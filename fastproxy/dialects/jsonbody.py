@@ -1,5 +1,6 @@
 """A JSON request, split at its top level only, so that everything below travels byte for byte."""
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -78,6 +79,9 @@ class JsonBody:
 
     def size_of(self, field: str) -> int:
         return len(self.fields.get(field, b""))
+
+    def has_any(self, fields: Collection[str]) -> bool:
+        return not self.fields.keys().isdisjoint(fields)
 
     def ask_for_usage(self) -> bool:
         """Makes a stream end with its usage. True if the client had not asked for that itself."""

@@ -30,7 +30,7 @@ def estimate_prompt_tokens(body: Body) -> int:
                 if "tool_calls" in message:
                     size += _size(message["tool_calls"])
     # Even beside `messages`, which the endpoints that read these fields ignore.
-    if any(map(body.size_of, TEXT_FIELDS)):
+    if body.has_any(TEXT_FIELDS):
         size += _size([body.get(field) for field in TEXT_FIELDS])
     return -(-size // BYTES_PER_TOKEN)
 

@@ -3,7 +3,7 @@
 import time
 
 from fastproxy.config.prices import to_nanos
-from fastproxy.dialects.body import OUTPUT_CAP_FIELDS
+from fastproxy.dialects.body import OUTPUT_CAP_FIELDS, Body, Edits
 from fastproxy.dialects.endpoints import CHAT
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
@@ -63,15 +63,20 @@ class Purse:
 
 def _output_to_hold(call: Call, backend: Backend) -> int:
     tokens, cap = call.runtime.hold_output_tokens, call.facts.max_tokens
-    # Some servers read 0 as no cap, and none can honour a cap that it is not sent.
+    # Some servers read 0 as no cap. A backend that strips or sets a cap may not keep the caller's.
     if cap and cap < tokens:
-        removed = call.runtime.links[backend.index].edits.removed
-        if not any(map(call.body.size_of, removed.intersection(OUTPUT_CAP_FIELDS))):
+        edits = call.runtime.links[backend.index].edits
+        if edits.removed.isdisjoint(OUTPUT_CAP_FIELDS) or not _overrules_cap(edits, call.body):
             tokens = cap
     prompts = None if call.endpoint is CHAT else call.body.get("prompt")
     if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int):
         tokens *= len(prompts)  # A batch, and not one prompt's token ids.
     return tokens * call.choices
+
+
+def _overrules_cap(edits: Edits, body: Body) -> bool:
+    edited = edits.removed.intersection(OUTPUT_CAP_FIELDS)
+    return body.has_any(edited) or not edited.isdisjoint(edits.added)
 
 
 def _refusal(caps: list[Cap], full: Cap, periods: tuple[int, int], expected: int) -> Refusal:

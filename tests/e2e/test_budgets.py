@@ -128,10 +128,12 @@ def test_a_large_cap_does_not_keep_a_cheap_call_out(charge, upstream):
 
 
 def test_a_hold_covers_all_that_the_backend_is_asked_for(charge, upstream):
-    stuck, uncapped, probe = upstream(hang), upstream(hang), upstream(error(400))
+    stuck, uncapped, recapped = upstream(hang), upstream(hang), upstream(hang)
+    probe = upstream(error(400))
     prices = {
         stuck: DEAR_OUTPUT,
         uncapped: DEAR_OUTPUT | {"strip_params": ["max_tokens"]},
+        recapped: DEAR_OUTPUT | {"set_params": {"max_completion_tokens": 4000}},
         probe: each_call(0.5),
     }
     gateway, name = charge(prices, budget=A_DOLLAR)
@@ -153,6 +155,7 @@ def test_a_hold_covers_all_that_the_backend_is_asked_for(charge, upstream):
     assert holds_over_half(stuck, max_tokens=0)
     assert holds_over_half(stuck, "/v1/completions", prompt=["one", "two"])
     assert holds_over_half(uncapped)
+    assert holds_over_half(recapped)
 
 
 def test_holds_and_open_requests_are_given_back_however_a_request_ends(launch, upstream, tmp_path):
@@ -163,7 +166,7 @@ def test_holds_and_open_requests_are_given_back_however_a_request_ends(launch, u
     prices = dict.fromkeys((stuck, midway, late, cut, broken, good), METERED)
     prices[probe] = each_call(0.99)
     failover = {"chat": {"fallback": [broken.name, good.name]}}
-    ann = {"budget": A_DOLLAR, "limits": {"concurrent": 20}}
+    ann = {"budget": A_DOLLAR, "limits": {"concurrent": 25}}
     config = priced(tmp_path, prices, {"ann": ann}, frontend_models=failover)
     gateway = launch(config, workers=4)
 
@@ -172,9 +175,9 @@ def test_holds_and_open_requests_are_given_back_however_a_request_ends(launch, u
 
     def fill_up(mock):
         calls = len(mock.calls)
-        for _ in range(20):
+        for _ in range(25):
             gateway.begin(model=mock.name, stream=mock is midway, headers=as_("ann"))
-        mock.wait_for_calls(calls + 20)
+        mock.wait_for_calls(calls + 25)
         assert code_of(chat(probe.name)) == (429, "too_many_concurrent_requests")
 
     def wait_until_nothing_is_held():
@@ -185,8 +188,8 @@ def test_holds_and_open_requests_are_given_back_however_a_request_ends(launch, u
         gateway.hang_up()
         wait_until_nothing_is_held()
     for model, status in ((late.name, 504), (cut.name, 200), ("chat", 200)):
-        replies = in_parallel(lambda _, m=model: chat(m, stream=True), range(8))
-        assert statuses(replies) == {status: 8}
+        replies = in_parallel(lambda _, m=model: chat(m, stream=True), range(50))
+        assert statuses(replies) == {status: 50}
         assert chat(probe.name).status_code == 400
 
     fill_up(stuck)
