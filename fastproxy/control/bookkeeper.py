@@ -28,7 +28,9 @@ _LONGEST_WAIT_SECONDS = 2.0
 class Bookkeeper:
     """All writing happens on one thread. While it fails, rows simply wait in the spool."""
 
-    def __init__(self, data_dir: DataDir, settings: Callable[[], Ledger], access_log: bool) -> None:
+    def __init__(
+        self, data_dir: DataDir, settings: Callable[[], Ledger | None], access_log: bool
+    ) -> None:
         self.caught_up_at = time.monotonic()
         self.failures = 0
         self._data_dir = data_dir
@@ -102,5 +104,6 @@ class Bookkeeper:
             log.error("%s: %s", problem, error)
 
     def _trim(self, writer: LedgerWriter) -> bool:
-        settings = self._settings()
+        if (settings := self._settings()) is None:
+            return False  # The defaults might delete what the configuration says to keep.
         return writer.trim(time.time(), settings.retention_days, settings.max_bytes)

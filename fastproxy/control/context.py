@@ -26,7 +26,9 @@ class Control(PlainFollower):
 
     async def start(self) -> None:
         await super().start()
-        self.bookkeeper = Bookkeeper(self.data_dir, lambda: self.config.ledger, self._access_log)
+        self.bookkeeper = Bookkeeper(
+            self.data_dir, lambda: self.config.ledger if self.current else None, self._access_log
+        )
 
     def caught_up(self, previous: Compiled | None) -> None:
         if self.current is not None:

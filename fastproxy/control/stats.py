@@ -95,7 +95,8 @@ async def requests(filters: Annotated[RowFilters, Query()], control: CurrentCont
     """Raw rows, newest first. As CSV there is no limit unless one is given."""
     start, end = filters.times(control)
     if filters.format == "csv":
-        await control.bookkeeper.catch_up()
+        # Once the download has begun, an unreadable ledger could pass for an empty one.
+        await _ask(control, lambda ledger: next(newest_rows(ledger, {}, start, end), None))
         return _csv(_export(control, filters, start, end), "requests.csv")
     limit = filters.limit or _DEFAULT_ROWS
     if limit > MAX_JSON_ROWS:

@@ -73,8 +73,9 @@ def connect(path: Path) -> sqlite3.Connection:
                 "upgrade fastproxy"
             )
         if found == 0:
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            # In this order: the second writes the first page, which fixes the size.
             connection.execute("PRAGMA page_size = 8192")
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             connection.execute("PRAGMA journal_mode = WAL")
             connection.executescript(_SCHEMA)
         # A spool file is deleted once its rows are committed, so a commit must survive a power cut.
