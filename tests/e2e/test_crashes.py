@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import resource
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -71,6 +73,14 @@ def kill_everything(gateway):
     wait_until(lambda: not any(map(alive, everyone)), "every process to die")
 
 
+def open_files(pid):
+    names = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            names.append(str(descriptor.readlink()))
+    return names
+
+
 def assert_one_row_each(gateway, received):
     rows = Counter(row["id"] for row in rows_of(gateway))
     assert set(rows.values()) == {1}
@@ -114,6 +124,27 @@ def test_kills_lose_no_row_and_double_none_and_spend_survives_them(launch, upstr
     }
     gateway.publish(priced(tmp_path, {mock: CENT}, people, projects=projects, budgets=room_for(6)))
     assert [admitted(gateway, name, 5) for name in PEOPLE] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_an_answer_does_not_end_before_its_row_is_written(launch, upstream, tmp_path, streams):
+    """Random kills hardly ever land between the two, so a full pipe stalls the write."""
+    mock = upstream()
+    gateway = launch(priced(tmp_path, {mock: CENT}, PEOPLE, projects={"docs": {}}), workers=1)
+    worker = gateway.info["children"]["worker-0"]
+    next_spool_file = gateway.data_dir / "spool" / f"{worker}.new"
+    next_spool_file.parent.mkdir(exist_ok=True)
+    os.mkfifo(next_spool_file)
+
+    with next_spool_file.open("r+b", buffering=0) as pipe:
+        pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+        sock = gateway.begin(stream=streams, headers=as_("ann"))
+        wait_until(lambda: str(next_spool_file) in open_files(worker), "the write")
+        gateway.kill_child("worker-0")
+
+    with sock.makefile("rb") as reply:
+        arrived = reply.read()
+    assert DONE not in arrived if streams else arrived == b""
 
 
 def with_room_for_100(folder, mock):
