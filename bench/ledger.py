@@ -1,7 +1,7 @@
 """How fast the Stats API answers from a large ledger, and how fast control fills one.
 
-The ledger is built by the gateway's own writer and then served by a real gateway. The run fails if
-a route is slower than the target, or if its totals are not those of the rows that went in.
+A real gateway serves the ledger. The run fails if a route is slower than its target, if rows are
+taken in slower than theirs, or if the totals are not those of the rows that went in.
 """
 
 import contextlib
@@ -15,19 +15,18 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from bench import chat, command, traffic, wrk
+from bench import chat, command, history, traffic, wrk
 from bench.command import BenchError
 from bench.contenders import KEY, launch_fastproxy_with, launch_mock
 from bench.control import Control
 from bench.processes import ProcessTree, Server, serving
 from bench.profiles import metered
 from fastproxy.state.datadir import DataDir
-from fastproxy.state.ledger.database import transaction
-from fastproxy.state.ledger.writer import LedgerWriter
 from fastproxy.state.spool import SpoolWriter
 
 TARGET_MS = 200
-_DAYS = 30
+TARGET_ROWS_PER_SECOND = 20_000
+_INTAKE = "mixed rows taken in a second"
 _INTAKE_ROWS = 200_000
 _LOAD_SECONDS = 5
 _ROUTES = (
@@ -56,28 +55,10 @@ _SEARCHES = (
 )
 
 
-def build(folder: DataDir, count: int) -> None:
-    """An hour of traffic to a transaction."""
-    folder.create()
-    source, hours = traffic.Traffic(), _DAYS * 24
-    start = time.time() - hours * 3600
-    writer = LedgerWriter(folder.ledger, folder.spool)
-    with contextlib.closing(writer.connection):
-        writer.connection.execute("PRAGMA synchronous = OFF")
-        writer.connection.execute("PRAGMA cache_size = -262144")
-        for hour in range(hours):
-            if share := count * (hour + 1) // hours - count * hour // hours:
-                rows = list(source.rows(share, start + hour * 3600, start + (hour + 1) * 3600))
-                with transaction(writer.connection):
-                    writer.add(rows)
-            if hour % 120 == 119:
-                command.remarks.print(f"built {hour // 24 + 1} of {_DAYS} days")
-
-
 def _milliseconds(control: Control, path: str, query: str, repeats: int) -> float:
     target = f"/api/stats/{path}{'&' if '?' in path else '?'}{query}"
     if path.startswith("usage") and "from=" not in query:
-        target += f"&from={_DAYS}d"  # The default, this month, may have only just begun.
+        target += f"&from={history.DAYS}d"  # The default, this month, may have only just begun.
     times = []
     for _ in range(repeats):
         began = time.perf_counter()
@@ -133,13 +114,13 @@ def _mixed_intake(folder: DataDir, control: Control, count: int) -> dict[str, fl
         if found > expected or time.perf_counter() - began > 120:
             raise BenchError(f"the ledger holds {found:,} rows, not {expected:,}")
     return {
-        "mixed rows taken in a second": count / (time.perf_counter() - began),
+        _INTAKE: count / (time.perf_counter() - began),
         "mixed rows taken in for each second of control's CPU": count / (tree.cpu_seconds() - cpu),
     }
 
 
 def main(
-    rows: Annotated[int, typer.Option(min=1, help="About 450 bytes of disk each.")] = 10_000_000,
+    rows: Annotated[int, typer.Option(min=1, help="The default needs 5 GB of disk.")] = 10_000_000,
     repeats: Annotated[int, typer.Option(min=1, help="Of each question.")] = 5,
     keep: Annotated[
         Path | None, typer.Option(help="Build in this folder and leave it, or use what it holds.")
@@ -154,7 +135,7 @@ def main(
         scratch = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         folder = DataDir(scratch.absolute() / "data")
         if is_new := not folder.ledger.exists():
-            build(folder, rows)
+            history.build(folder, rows)
         mock = stack.enter_context(serving("mock", launch_mock(), scratch))
         config = metered([mock.url]) | {"ledger": {"retention_days": 90, "max_bytes": 2**40}}
         launch = launch_fastproxy_with(config, scratch.absolute())
@@ -170,8 +151,12 @@ def main(
     for name, rate in rates.items():
         command.results.print(f"{rate:>9,.0f} {name}")
     command.write_json(json, {"rows": found, "milliseconds": times, "rates": rates})
-    if slow := [f"{name} ({ms:.0f})" for name, ms in times.items() if ms >= TARGET_MS]:
-        raise BenchError(f"over {TARGET_MS} ms: {'; '.join(slow)}")
+    misses = [f"{name} took {ms:.0f} ms" for name, ms in times.items() if ms >= TARGET_MS]
+    if rates[_INTAKE] <= TARGET_ROWS_PER_SECOND:
+        misses.append(f"{rates[_INTAKE]:,.0f} {_INTAKE}")
+    if misses:
+        targets = f"{TARGET_MS} ms and {TARGET_ROWS_PER_SECOND:,} rows a second"
+        raise BenchError(f"the targets are {targets}, but: {'; '.join(misses)}")
 
 
 if __name__ == "__main__":

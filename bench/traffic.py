@@ -9,13 +9,13 @@ from fastproxy.state.row import Row
 
 PRINCIPALS, PROJECTS, MODELS, PROVIDERS, TAGS = 200, 20, 12, 8, 8
 _MODELS_EACH, _TAGS_EACH = 4, 3
-_SAMPLE_ROWS = 200_000
-_EPOCH_DAY = 719_163
+_SAMPLE_ROWS = 100_000
+EPOCH_DAY = 719_163
 _REFUSALS = ((429, "rate_limited"), (402, "budget_exceeded"), (502, "upstream_error"))
 
 
 class Traffic:
-    """The same every time. Name 0 of each kind is the busiest; model N is on providers N and N+1."""
+    """Seeded. Name 0 of each kind is the busiest; model N is on providers N and N+1."""
 
     def __init__(self) -> None:
         self._random = random.Random(0)
@@ -31,13 +31,16 @@ class Traffic:
         self._sample = [self._draw(caller) for caller in callers]
 
     def rows(self, count: int, start: float, end: float) -> Iterator[Row]:
-        """Evenly spread in time, with the ids that four workers would give."""
-        step = (end - start) / count
-        for number, like in enumerate(self._random.choices(self._sample, k=count)):
+        """Evenly spread in time, with the ids that four workers would give.
+
+        Apart from ids, times and sessions, they depend only on the count and the time of day.
+        """
+        step = (end - start) / max(count, 1)
+        for number, like in enumerate(random.Random(start % 86_400).choices(self._sample, k=count)):
             self._made = made = self._made + 1
             row = copy(like)
             row.id, row.time = request_id(made), start + number * step
-            row.day = _EPOCH_DAY + int(row.time // 86_400)
+            row.day = EPOCH_DAY + int(row.time // 86_400)
             if row.session:
                 row.session = f"{row.principal}-{int(row.time // 1800)}"
             yield row
