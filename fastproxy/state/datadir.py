@@ -26,6 +26,7 @@ class DataDir:
         """The running gateway's addresses and process ids."""
         self.unreadable_secrets = self.path / "unreadable-secrets.json"
         self.admin_token = self.path / "admin-token"
+        self.embedder = self.path / "embedder.sock"
         self._lock = self.path / "gateway.lock"
 
     def create(self) -> None:
@@ -61,6 +62,16 @@ class DataDir:
         except (BlockingIOError, PermissionError):
             return True
         return False
+
+
+@contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """A name for `path` that fits a Unix socket's 108 bytes, however deep its folder lies."""
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
 
 
 def write_privately(path: Path, content: bytes) -> None:
