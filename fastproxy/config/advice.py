@@ -1,6 +1,7 @@
 """Warnings: a configuration that is valid, but probably not what was meant."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from fastproxy.config.patterns import matching
@@ -15,6 +16,7 @@ from fastproxy.config.shadowing import shadows
 def find_warnings(config: Config) -> list[Problem]:
     reach = {name: reachable_models(config, name) for name in config.frontend_models}
     return [
+        *_missing_extra(config),
         *_providers(config),
         *_rules(config),
         *_cost_conditions(config, reach),
@@ -22,6 +24,14 @@ def find_warnings(config: Config) -> list[Problem]:
         *_unpriced_under_budget(config),
         *_shortened_chains(config, reach),
     ]
+
+
+def _missing_extra(config: Config) -> Iterator[Problem]:
+    if config.needs_embedder and config.embedder.model is None:
+        hub = () if config.embedder.folder else ("huggingface_hub",)
+        if not all(map(find_spec, ("onnxruntime", "tokenizers", *hub))):
+            message = "the built-in model needs the `semantic` extra: install `fastproxy[semantic]`"
+            yield Problem(("embedder",), message)
 
 
 def _providers(config: Config) -> Iterator[Problem]:

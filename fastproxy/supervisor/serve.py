@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from fastproxy.config.schema import Config
+from fastproxy.embedder.process import embedder_listener, run_embedder
 from fastproxy.errors import OperatorError
 from fastproxy.gateway.process import run_worker
 from fastproxy.gateway.server import Tls
@@ -54,6 +55,7 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             stack.enter_context(data_dir.owned())
             listeners = listen(settings.host, settings.port, settings.workers)
             [admin_listener] = listen(settings.admin_host, settings.admin_port)
+            embedder_socket = embedder_listener(data_dir)
             source.prepare(data_dir)
             token = admin_token(data_dir)
             board = Board.create(data_dir.board, settings.workers)
@@ -74,12 +76,14 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             [token, local_token],
             settings.access_log,
         )
+        embedder = partial(run_embedder, data_dir, board, embedder_socket)
         supervisor = Supervisor(
             [
                 *_workers(data_dir, board, listeners, settings.tls),
                 *source.children(data_dir, url),
                 Child("scraper", partial(run_scraper, data_dir, board, settings.intervals)),
                 Child("control", control, [admin_listener]),
+                Child("embedder", embedder, [embedder_socket]),
             ]
         )
         stack.callback(supervisor.kill_all)

@@ -1,0 +1,116 @@
+"""The two sources of embeddings, as the event loop sees them."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastproxy.embedder import minilm
+from fastproxy.embedder.trouble import Retried
+from fastproxy.embedder.vectors import Vector, Vectors, unit
+from fastproxy.services.errands import Errands
+from fastproxy.services.following import Compiled
+from fastproxy.upstream.errors import UpstreamError
+
+log = logging.getLogger(__name__)
+
+_ASSUMED_WINDOW_TOKENS = 512
+_SPECIAL_TOKENS = 4
+
+Providers = frozenset[str] | None
+Result = TypeVar("Result")
+
+
+class NoEmbedding(Exception):
+    """Its text completes "the embedder ..." and quotes no prompt. Without one, nothing is amiss
+    that the log has not been told."""
+
+
+class BuiltInModel:
+    def __init__(self, folder: Path | None) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._loaded = Retried("load the built-in model", partial(self._load, folder))
+
+    async def embed_starts(self, texts: Sequence[str], providers: Providers) -> Vectors:
+        """Long texts are cut. Taking them one by one lets requests in between."""
+        model = await self._model()
+        return np.array([await self._in_thread(partial(model.embed, text)) for text in texts])
+
+    async def embed_whole(self, text: str, providers: Providers) -> Vector | None:
+        """None if the model would not read all of it."""
+        model = await self._model()
+        return await self._in_thread(lambda: model.embed(text) if model.reads_whole(text) else None)
+
+    def close(self) -> None:
+        self._loaded.cancel()
+
+    async def _load(self, folder: Path | None) -> minilm.MiniLM:
+        model = await self._in_thread(partial(minilm.MiniLM, folder))
+        log.info("the embedder has loaded %s", folder or minilm.NAME)
+        return model
+
+    async def _model(self) -> minilm.MiniLM:
+        if model := await self._loaded.get():
+            return model
+        raise NoEmbedding
+
+    async def _in_thread(self, work: Callable[[], Result]) -> Result:
+        """Work that is cancelled while it waits for the thread is never done."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+
+class CatalogModel:
+    def __init__(self, name: str, errands: Errands, compiled: Callable[[], Compiled]) -> None:
+        self._name = name
+        self._errands = errands
+        self._compiled = compiled
+
+    async def embed_starts(self, texts: Sequence[str], providers: Providers) -> Vectors:
+        readable = self._readable_bytes()
+        starts = [text.encode()[:readable].decode(errors="ignore") for text in texts]
+        return await self._embed(starts, providers)
+
+    async def embed_whole(self, text: str, providers: Providers) -> Vector | None:
+        if len(text.encode()) > self._readable_bytes():
+            return None
+        vector: Vector = (await self._embed([text], providers))[0]
+        return vector
+
+    def close(self) -> None:
+        """Its connections are `Errands`' to keep."""
+
+    def _readable_bytes(self) -> int:
+        """Its tokenizer is unknown, but no token is shorter than a byte."""
+        compiled = self._compiled()
+        window = compiled.view.window(compiled.table.entries[self._name].models[0])
+        return max((window or _ASSUMED_WINDOW_TOKENS) - _SPECIAL_TOKENS, 1)
+
+    async def _embed(self, texts: list[str], providers: Providers) -> Vectors:
+        compiled = self._compiled()
+        backends = compiled.config.models[self._name].backends
+        if providers is not None and providers.isdisjoint(each.provider for each in backends):
+            raise NoEmbedding
+        try:
+            answer = await self._errands.post(
+                compiled, self._name, "/embeddings", {"input": texts}, providers
+            )
+            return _vectors_in(answer, len(texts))
+        except UpstreamError as error:
+            raise NoEmbedding(f"got no embedding: `{self._name}` {error}") from None
+
+
+def _vectors_in(answer: Any, count: int) -> Vectors:
+    try:
+        items = sorted(answer["data"], key=lambda item: item.get("index", 0))
+        with np.errstate(all="ignore"):
+            vectors = unit(np.array([item["embedding"] for item in items], np.float32))
+        if vectors.ndim == 2 and len(vectors) == count and np.isfinite(vectors).all():
+            return vectors
+    except (AttributeError, KeyError, TypeError, ValueError):
+        pass
+    raise UpstreamError("did not answer with one vector for each text")

@@ -1,0 +1,38 @@
+"""The embedder from start to end. The supervisor imports this, so it must stay light."""
+
+import os
+import select
+import socket
+
+import uvloop
+
+from fastproxy.state.board import Board
+from fastproxy.state.datadir import DataDir, socket_address
+
+_LIBRARY_SETTINGS = {
+    # The other cores are the workers'.
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def embedder_listener(data_dir: DataDir) -> socket.socket:
+    data_dir.embedder.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    with socket_address(data_dir.embedder) as address:
+        listener.bind(address)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def run_embedder(data_dir: DataDir, board: Board, listener: socket.socket) -> None:
+    first_connection = select.poll()
+    first_connection.register(listener, select.POLLIN)
+    first_connection.poll()
+
+    os.environ.update(_LIBRARY_SETTINGS | os.environ)
+    from fastproxy.embedder.server import Server  # Only now, so that an unused one costs nothing.
+
+    uvloop.run(Server(data_dir, board).serve(listener))

@@ -1,0 +1,126 @@
+"""The embedder's socket: taking in messages, shedding what is too much, and answering."""
+
+import asyncio
+import socket
+import time
+from contextlib import closing, suppress
+from typing import Any
+
+import msgspec
+
+from fastproxy.embedder.models import NoEmbedding
+from fastproxy.embedder.space import Space, model_identity
+from fastproxy.embedder.trouble import Complaints
+from fastproxy.services.embeddings import (
+    Answer,
+    ClassScores,
+    Collisions,
+    FindSimilar,
+    ForgetAll,
+    Question,
+    Remember,
+    frame,
+    read_frame,
+)
+from fastproxy.services.errands import Errands
+from fastproxy.services.following import Compiled, PlainFollower
+from fastproxy.state.board import Board
+from fastproxy.state.datadir import DataDir
+from fastproxy.state.store import Store
+
+MAX_BACKLOG = 128
+_MAX_UNREAD_BYTES = 1 << 22
+_REMEMBER_SECONDS = 10
+_SWEEP_SECONDS = 60
+
+Job = ClassScores | Collisions | FindSimilar | Remember
+_decoder: msgspec.msgpack.Decoder[Job | ForgetAll] = msgspec.msgpack.Decoder(Job | ForgetAll)
+
+
+class Server(PlainFollower):
+    def __init__(self, data_dir: DataDir, board: Board) -> None:
+        super().__init__(board, Store(data_dir.store))
+        self._space: Space | None = None
+        self._errands = Errands()
+        self._complaints = Complaints()
+        self._backlog: set[asyncio.Task[None]] = set()
+
+    async def serve(self, listener: socket.socket) -> None:
+        await self.start()
+        async with await asyncio.start_unix_server(self._converse, sock=listener):
+            while True:
+                await asyncio.sleep(_SWEEP_SECONDS)
+                if self._space is not None:
+                    self._space.sweep()
+
+    def caught_up(self, previous: Compiled | None) -> None:
+        current = self.current
+        if current is None or current is previous:
+            return
+        needed = current.config.needs_embedder
+        if self._space and not (needed and self._space.identity == model_identity(current.config)):
+            self._space.close()
+            self._space = None
+        if self._space:
+            self._space.follow(current)
+        elif needed:
+            self._space = Space(current, self._errands)
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(OSError, asyncio.IncompleteReadError):
+            while True:
+                message = _decoder.decode(await read_frame(reader))
+                if isinstance(message, ForgetAll):
+                    if self._space is not None:
+                        self._space.forget_all()
+                elif len(self._backlog) >= MAX_BACKLOG:
+                    self._complaints.make("is behind, and turns work away")
+                    _answer(writer, message, None)
+                else:
+                    task = asyncio.create_task(self._handle(message, writer))
+                    self._backlog.add(task)
+                    task.add_done_callback(self._backlog.discard)
+                    await asyncio.sleep(0)  # Work that needs no model then leaves the backlog.
+
+    async def _handle(self, job: Job, writer: asyncio.StreamWriter) -> None:
+        left = job.deadline - time.monotonic() if isinstance(job, Question) else _REMEMBER_SECONDS
+        if left <= 0:
+            return
+        value = None
+        try:
+            async with asyncio.timeout(left):
+                value = await self._work(job)
+        except TimeoutError:
+            self._complaints.make("could not answer within its time limit")
+        except NoEmbedding as reason:
+            if reason.args:
+                self._complaints.make(str(reason))
+        except Exception as error:  # Its text might quote the prompt.
+            self._complaints.make(f"failed with {type(error).__name__}")
+        _answer(writer, job, value)
+
+    async def _work(self, job: Job) -> Any:
+        if self.current is None or job.version > self.current.version:
+            # Cancelled halfway, it would count the new snapshot as taken up.
+            await asyncio.shield(self.catch_up())
+        space = self._space
+        if space is None:
+            return None
+        match job:
+            case ClassScores():
+                return await space.class_scores(job.text, job.providers)
+            case Collisions():
+                return await space.collisions()
+            case FindSimilar():
+                return await space.find_similar(job.partition, job.text, job.providers)
+            case Remember():
+                return await space.remember(job.partition, job.text, job.providers, job.key)
+
+
+def _answer(writer: asyncio.StreamWriter, job: Job, value: Any) -> None:
+    if (
+        isinstance(job, Question)
+        and not writer.is_closing()
+        and writer.transport.get_write_buffer_size() < _MAX_UNREAD_BYTES
+    ):
+        writer.write(frame(Answer(job.number, value)))

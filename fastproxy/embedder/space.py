@@ -1,0 +1,152 @@
+"""One embedding model, and all that was made with it and means nothing under another."""
+
+import asyncio
+import hashlib
+import time
+from collections import OrderedDict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastproxy.config.schema import Config
+from fastproxy.embedder.classes import Centroids
+from fastproxy.embedder.guards import traits_of
+from fastproxy.embedder.models import BuiltInModel, CatalogModel, NoEmbedding, Providers
+from fastproxy.embedder.prompts import CachedPrompts
+from fastproxy.embedder.trouble import Retried
+from fastproxy.embedder.vectors import Vector, Vectors
+from fastproxy.services.errands import Errands
+from fastproxy.services.following import Compiled
+
+_RECENT_VECTORS = 4096
+_EXAMPLES_AT_ONCE = 16
+_EXAMPLES_SECONDS = 30
+
+Examples = dict[str, list[str]]
+
+
+def model_identity(config: Config) -> object:
+    """What decides the vectors. Another replica of the same model does not."""
+    name = config.embedder.model
+    model = config.models.get(name or "")
+    if model is None:
+        return name, config.embedder.folder
+    upstream_names = {backend.model or model.model or name for backend in model.backends}
+    return upstream_names, model.set_params
+
+
+class Space:
+    def __init__(self, compiled: Compiled, errands: Errands) -> None:
+        self.identity = model_identity(compiled.config)
+        self._compiled = compiled
+        settings = compiled.config.embedder
+        self._model = (
+            CatalogModel(settings.model, errands, lambda: self._compiled)
+            if settings.model
+            else BuiltInModel(Path(settings.folder) if settings.folder else None)
+        )
+        self._dimensions = 0
+        self._prompts: CachedPrompts | None = None
+        self._recent: OrderedDict[tuple[bytes, Providers], Vector] = OrderedDict()
+        """A request's class, look-up and storing share one embedding."""
+        self._examples: Examples = {}
+        self._centroids: Retried[Centroids] | None = None
+        self.follow(compiled)
+
+    def follow(self, compiled: Compiled) -> None:
+        self._compiled = compiled
+        examples = {name: each.examples for name, each in compiled.config.prompt_classes.items()}
+        if examples != self._examples:
+            self._examples = examples
+            self._remake_centroids()
+
+    def close(self) -> None:
+        self._model.close()
+        if self._centroids is not None:
+            self._centroids.cancel()
+
+    async def class_scores(self, text: str, providers: Providers) -> dict[str, float] | None:
+        if self._centroids is None:
+            return {}
+        centroids = await self._centroids.get()
+        if centroids is None or not text.strip():
+            return None
+        vector = await self._embed_whole(text, providers)
+        if vector is None:
+            [vector] = await self._model.embed_starts([text], providers)
+        return centroids.scores(vector)
+
+    async def collisions(self) -> list[dict[str, Any]] | None:
+        if self._centroids is None:
+            return []
+        centroids = await self._centroids.get()
+        return centroids.collisions() if centroids else None
+
+    async def find_similar(self, partition: bytes, text: str, providers: Providers) -> list[bytes]:
+        vector = await self._embed_whole(text, providers)
+        if vector is None or self._prompts is None:
+            return []
+        self.sweep()
+        threshold = self._compiled.config.cache.semantic.threshold
+        return self._prompts.find(partition, traits_of(text), vector, threshold)
+
+    async def remember(self, partition: bytes, text: str, providers: Providers, key: bytes) -> None:
+        vector = await self._embed_whole(text, providers)
+        if vector is not None:
+            if self._prompts is None:
+                self._prompts = CachedPrompts(len(vector))
+            self._prompts.remember(partition, traits_of(text), vector, key, time.monotonic())
+            self.sweep()
+
+    def forget_all(self) -> None:
+        self._prompts = None
+        self._recent.clear()
+
+    def sweep(self) -> None:
+        if self._prompts is not None:
+            cache = self._compiled.config.cache
+            self._prompts.trim(cache.max_entries, time.monotonic() - cache.ttl_seconds)
+
+    async def _embed_whole(self, text: str, providers: Providers) -> Vector | None:
+        asked = hashlib.sha256(text.encode()).digest(), providers
+        vector = self._recent.get(asked)
+        if vector is None and text.strip():
+            vector = await self._model.embed_whole(text, providers)
+        if vector is not None:
+            self._note_dimensions(len(vector))
+            self._recent[asked] = vector
+            self._recent.move_to_end(asked)
+            if len(self._recent) > _RECENT_VECTORS:
+                self._recent.popitem(last=False)
+        return vector
+
+    def _note_dimensions(self, dimensions: int) -> None:
+        """If they change, the provider has put another model behind the same name."""
+        before, self._dimensions = self._dimensions, dimensions
+        if before and before != dimensions:
+            self.forget_all()
+            self._remake_centroids()
+            raise NoEmbedding("starts afresh, as its model's vectors have changed in length")
+
+    def _remake_centroids(self) -> None:
+        if self._centroids is not None:
+            self._centroids.cancel()
+        make = partial(self._make_centroids, self._examples)
+        self._centroids = Retried("embed the prompt classes", make) if self._examples else None
+
+    async def _make_centroids(self, examples: Examples) -> Centroids:
+        vectors = {name: await self._embed_examples(texts) for name, texts in examples.items()}
+        self._dimensions = self._dimensions or next(iter(vectors.values())).shape[1]
+        return Centroids(examples, vectors)
+
+    async def _embed_examples(self, texts: list[str]) -> Vectors:
+        batches = []
+        for start in range(0, len(texts), _EXAMPLES_AT_ONCE):
+            batch = self._model.embed_starts(texts[start : start + _EXAMPLES_AT_ONCE], None)
+            try:
+                batches.append(await asyncio.wait_for(batch, _EXAMPLES_SECONDS))
+            except TimeoutError:
+                raise NoEmbedding(f"got no embedding within {_EXAMPLES_SECONDS} s") from None
+        return np.concatenate(batches)
