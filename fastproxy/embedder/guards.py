@@ -21,13 +21,15 @@ _IS_CONTENT = 1
 _LEAST_REWORDED = 3
 
 _WORD = re.compile(r"\d+(?:[.,:]\d+)*|[^\W\d]+")
+_CAPITALISED_MID_SENTENCE = re.compile(r"(?<=\w )(?!I\b|Sie\b)[A-Z]\w*")
 _CONTRACTED_NOT = re.compile(r"\b(?:ca|wo|(\w+?))n't\b")
 _LITERAL = re.compile(
     r"""
       "[^"]+" | `[^`]+` | (?<!\w)'[^']+'(?!\w)     # quoted
     | \b\w+(?:[_.][^\W\d_]\w*)+ | \b\w+\([^()]*\)  # names in code, and calls
     | (?<!\w)-+[^\W\d]*                            # minus, and flags
-    | (?<=\d)[-!] | !=
+    | (?<=\d)[-!] | != | (?<![\w.])\.(?=\d)
+    | (?<![^\W\d])[kKmMgGtT][bBWVJ](?:ps|h)?\b     # units, in which case matters
     | [^\w\s.,;:!?'"()\u2013\u2014-]               # operators, currencies, emoji
     """,
     re.VERBOSE,
@@ -53,6 +55,8 @@ def traits_of(text: str) -> Traits:
         sum(word in ENGLISH.negations or word in GERMAN.negations for word in words),
         sorted(vocabulary.OPPOSITES.intersection(words)),
         _LITERAL.findall(text),
+        _names_like_fillers(text, language),
+        written if any(map(vocabulary.ABOUT_WORDING.match, written)) else None,
     )
     return Traits(_digest(repr(exact), 16), array("I", _word_hashes(words, language)))
 
@@ -63,6 +67,12 @@ def may_share_answer(a: Traits, b: Traits) -> bool:
         or _swap_places(a.words, b.words)
         or _swap_directions(a.words, b.words)
     )
+
+
+def _names_like_fillers(text: str, language: Language) -> list[str]:
+    """As in "vitamin A", "the US" or "in Go"."""
+    capitalised = _CAPITALISED_MID_SENTENCE.findall(text)
+    return sorted(word for word in capitalised if word.casefold() in language.fillers)
 
 
 def _word_hashes(words: list[str], language: Language) -> Iterable[int]:
@@ -93,7 +103,8 @@ def _hashes(words: Iterable[str]) -> frozenset[int]:
 _RELATIONS = vocabulary.SYMMETRIC.union(*vocabulary.DIRECTIONS)
 _MEANINGFUL_RELATIONS = _RELATIONS - ENGLISH.fillers - GERMAN.fillers
 _SYMMETRIC = _hashes(vocabulary.SYMMETRIC)
-_DIRECTIONS = [_hashes(words) for words in vocabulary.DIRECTIONS]
+_NEGATION = frozenset({_hash("not") | _IS_CONTENT})
+_DIRECTIONS = [*map(_hashes, vocabulary.DIRECTIONS), _NEGATION]
 
 
 def _differ_in_a_detail(a: Sequence[int], b: Sequence[int]) -> bool:
@@ -122,7 +133,7 @@ def _swap_places(a: Sequence[int], b: Sequence[int]) -> bool:
 
 
 def _swap_directions(a: Sequence[int], b: Sequence[int]) -> bool:
-    """As in "A to B" against "B to A", or "to A" against "from A"."""
+    """As in "A to B" against "B to A", "to A" against "from A", or a "not" that moves."""
     shared = set(a) & set(b)
     ours, theirs = ([_after(marks, words) & shared for marks in _DIRECTIONS] for words in (a, b))
     lost = set().union(*(one - other for one, other in zip(ours, theirs, strict=True)))

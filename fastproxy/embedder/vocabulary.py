@@ -92,7 +92,7 @@ GERMAN = Language(
 OTHER_NUMBERS = re.compile(
     r"(?:hundred|thousand|million|billion|trillion|dozen|half|quarter|twice|double|triple"
     r"|first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth|twelfth|\w+teenth)s?"
-    r"|\w*(?:hundert|tausend|million|milliarde|dutzend|und\w+(?:zig|ssig))\w*"
+    r"|\w{0,20}(?:hundert|tausend|million|milliarde|dutzend|und\w{1,6}(?:zig|ssig))\w*"
     r"|(?:erst|zweit|dritt|viert|fünft|sechst|siebt|neunt|zehnt|halb|doppelt)e[mnrs]?"
 )
 
@@ -106,5 +106,17 @@ OPPOSITES = _words("""
 OPENERS = _words("name list")
 """Fillers only as a prompt's first word."""
 
-DIRECTIONS = (_words("to nach zu zum zur"), _words("from von vom aus"), _words("than als"))
+ABOUT_WORDING = re.compile(
+    r"translat|proofread|rephras|rewrit|reword|paraphras|gramma|spell|übersetz|korrigier|umformulier"
+)
+"""In such a request even the fillers are the subject."""
+
+DIRECTIONS = (
+    _words("to nach zu zum zur"),
+    _words("from von vom aus"),
+    _words("than als"),
+    _words("for für"),
+    _words("by"),
+    _words("about über"),
+)
 SYMMETRIC = _words("and or versus und oder")
