@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,8 +22,24 @@ log = logging.getLogger(__name__)
 _ASSUMED_WINDOW_TOKENS = 512
 _SPECIAL_TOKENS = 4
 
-Providers = frozenset[str] | None
 Result = TypeVar("Result")
+
+
+class Audience(NamedTuple):
+    """Who may see a text: these providers, as that snapshot defines them. None allows any."""
+
+    providers: frozenset[str] | None
+    version: int
+
+    def providers_in(self, compiled: Compiled) -> frozenset[str] | None:
+        if self.providers is None or self.version == compiled.version:
+            return self.providers
+        # A name that was local then may stand for a hosted API now.
+        defined = compiled.config.providers
+        return frozenset(name for name in self.providers if name in defined and defined[name].local)
+
+
+ANYONE = Audience(None, 0)
 
 
 class NoEmbedding(Exception):
@@ -36,12 +52,12 @@ class BuiltInModel:
         self._thread = ThreadPoolExecutor(1)
         self._loaded = Retried("load the built-in model", partial(self._load, folder))
 
-    async def embed_starts(self, texts: Sequence[str], providers: Providers) -> Vectors:
+    async def embed_starts(self, texts: Sequence[str], audience: Audience) -> Vectors:
         """Long texts are cut. Taking them one by one lets requests in between."""
         model = await self._model()
         return np.array([await self._in_thread(partial(model.embed, text)) for text in texts])
 
-    async def embed_whole(self, text: str, providers: Providers) -> Vector | None:
+    async def embed_whole(self, text: str, audience: Audience) -> Vector | None:
         """None if the model would not read all of it."""
         model = await self._model()
         return await self._in_thread(lambda: model.embed(text) if model.reads_whole(text) else None)
@@ -70,15 +86,15 @@ class CatalogModel:
         self._errands = errands
         self._compiled = compiled
 
-    async def embed_starts(self, texts: Sequence[str], providers: Providers) -> Vectors:
+    async def embed_starts(self, texts: Sequence[str], audience: Audience) -> Vectors:
         readable = self._readable_bytes()
         starts = [text.encode()[:readable].decode(errors="ignore") for text in texts]
-        return await self._embed(starts, providers)
+        return await self._embed(starts, audience)
 
-    async def embed_whole(self, text: str, providers: Providers) -> Vector | None:
+    async def embed_whole(self, text: str, audience: Audience) -> Vector | None:
         if len(text.encode()) > self._readable_bytes():
             return None
-        vector: Vector = (await self._embed([text], providers))[0]
+        vector: Vector = (await self._embed([text], audience))[0]
         return vector
 
     def close(self) -> None:
@@ -90,8 +106,9 @@ class CatalogModel:
         window = compiled.view.window(compiled.table.entries[self._name].models[0])
         return max((window or _ASSUMED_WINDOW_TOKENS) - _SPECIAL_TOKENS, 1)
 
-    async def _embed(self, texts: list[str], providers: Providers) -> Vectors:
+    async def _embed(self, texts: list[str], audience: Audience) -> Vectors:
         compiled = self._compiled()
+        providers = audience.providers_in(compiled)
         backends = compiled.config.models[self._name].backends
         if providers is not None and providers.isdisjoint(each.provider for each in backends):
             raise NoEmbedding

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from fastproxy.embedder.models import NoEmbedding
+from fastproxy.embedder.models import Audience, NoEmbedding
 from fastproxy.embedder.space import Space, model_identity
 from fastproxy.embedder.trouble import Complaints
 from fastproxy.services.embeddings import (
@@ -106,15 +106,16 @@ class Server(PlainFollower):
         space = self._space
         if space is None:
             return None
+        if isinstance(job, Collisions):
+            return await space.collisions()
+        audience = Audience(job.providers, job.version)
         match job:
             case ClassScores():
-                return await space.class_scores(job.text, job.providers)
-            case Collisions():
-                return await space.collisions()
+                return await space.class_scores(job.text, audience)
             case FindSimilar():
-                return await space.find_similar(job.partition, job.text, job.providers)
+                return await space.find_similar(job.partition, job.text, audience)
             case Remember():
-                return await space.remember(job.partition, job.text, job.providers, job.key)
+                return await space.remember(job.partition, job.text, audience, job.key)
 
 
 def _answer(writer: asyncio.StreamWriter, job: Job, value: Any) -> None:

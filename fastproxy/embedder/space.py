@@ -13,7 +13,7 @@ import numpy as np
 from fastproxy.config.schema import Config
 from fastproxy.embedder.classes import Centroids
 from fastproxy.embedder.guards import traits_of
-from fastproxy.embedder.models import BuiltInModel, CatalogModel, NoEmbedding, Providers
+from fastproxy.embedder.models import ANYONE, Audience, BuiltInModel, CatalogModel, NoEmbedding
 from fastproxy.embedder.prompts import CachedPrompts
 from fastproxy.embedder.trouble import Retried
 from fastproxy.embedder.vectors import Vector, Vectors
@@ -49,7 +49,7 @@ class Space:
         )
         self._dimensions = 0
         self._prompts: CachedPrompts | None = None
-        self._recent: OrderedDict[tuple[bytes, Providers], Vector] = OrderedDict()
+        self._recent: OrderedDict[tuple[bytes, frozenset[str] | None], Vector] = OrderedDict()
         """A request's class, look-up and storing share one embedding."""
         self._examples: Examples = {}
         self._centroids: Retried[Centroids] | None = None
@@ -67,15 +67,15 @@ class Space:
         if self._centroids is not None:
             self._centroids.cancel()
 
-    async def class_scores(self, text: str, providers: Providers) -> dict[str, float] | None:
+    async def class_scores(self, text: str, audience: Audience) -> dict[str, float] | None:
         if self._centroids is None:
             return {}
         centroids = await self._centroids.get()
         if centroids is None or not text.strip():
             return None
-        vector = await self._embed_whole(text, providers)
+        vector = await self._embed_whole(text, audience)
         if vector is None:
-            [vector] = await self._model.embed_starts([text], providers)
+            [vector] = await self._model.embed_starts([text], audience)
         return centroids.scores(vector)
 
     async def collisions(self) -> list[dict[str, Any]] | None:
@@ -84,16 +84,16 @@ class Space:
         centroids = await self._centroids.get()
         return centroids.collisions() if centroids else None
 
-    async def find_similar(self, partition: bytes, text: str, providers: Providers) -> list[bytes]:
-        vector = await self._embed_whole(text, providers)
+    async def find_similar(self, partition: bytes, text: str, audience: Audience) -> list[bytes]:
+        vector = await self._embed_whole(text, audience)
         if vector is None or self._prompts is None:
             return []
         self.sweep()
         threshold = self._compiled.config.cache.semantic.threshold
         return self._prompts.find(partition, traits_of(text), vector, threshold)
 
-    async def remember(self, partition: bytes, text: str, providers: Providers, key: bytes) -> None:
-        vector = await self._embed_whole(text, providers)
+    async def remember(self, partition: bytes, text: str, audience: Audience, key: bytes) -> None:
+        vector = await self._embed_whole(text, audience)
         if vector is not None:
             if self._prompts is None:
                 self._prompts = CachedPrompts(len(vector))
@@ -109,11 +109,11 @@ class Space:
             cache = self._compiled.config.cache
             self._prompts.trim(cache.max_entries, time.monotonic() - cache.ttl_seconds)
 
-    async def _embed_whole(self, text: str, providers: Providers) -> Vector | None:
-        asked = hashlib.sha256(text.encode()).digest(), providers
+    async def _embed_whole(self, text: str, audience: Audience) -> Vector | None:
+        asked = hashlib.sha256(text.encode()).digest(), audience.providers
         vector = self._recent.get(asked)
         if vector is None and text.strip():
-            vector = await self._model.embed_whole(text, providers)
+            vector = await self._model.embed_whole(text, audience)
         if vector is not None:
             self._note_dimensions(len(vector))
             self._recent[asked] = vector
@@ -144,7 +144,7 @@ class Space:
     async def _embed_examples(self, texts: list[str]) -> Vectors:
         batches = []
         for start in range(0, len(texts), _EXAMPLES_AT_ONCE):
-            batch = self._model.embed_starts(texts[start : start + _EXAMPLES_AT_ONCE], None)
+            batch = self._model.embed_starts(texts[start : start + _EXAMPLES_AT_ONCE], ANYONE)
             try:
                 batches.append(await asyncio.wait_for(batch, _EXAMPLES_SECONDS))
             except TimeoutError:
