@@ -50,15 +50,16 @@ def traits_of(text: str) -> Traits:
     written = _WORD.findall(_CONTRACTED_NOT.sub(r"\1 not", text.casefold()))
     language = max(ENGLISH, GERMAN, key=lambda each: sum(w in each.fillers for w in written))
     words = [language.numbers.get(word) or language.synonyms.get(word, word) for word in written]
+    names = {word.casefold() for word in _CAPITALISED_MID_SENTENCE.findall(text)}
     exact = (
         [word for word in words if word[0].isnumeric() or vocabulary.OTHER_NUMBERS.fullmatch(word)],
         sum(word in ENGLISH.negations or word in GERMAN.negations for word in words),
         sorted(vocabulary.OPPOSITES.intersection(words)),
         _LITERAL.findall(text),
-        _names_like_fillers(text, language),
+        sorted(names & language.fillers),  # As in "vitamin A", "the US" or "in Go".
         written if any(map(vocabulary.ABOUT_WORDING.match, written)) else None,
     )
-    return Traits(_digest(repr(exact), 16), array("I", _word_hashes(words, language)))
+    return Traits(_digest(repr(exact), 16), array("I", _word_hashes(words, names, language)))
 
 
 def may_share_answer(a: Traits, b: Traits) -> bool:
@@ -69,13 +70,7 @@ def may_share_answer(a: Traits, b: Traits) -> bool:
     )
 
 
-def _names_like_fillers(text: str, language: Language) -> list[str]:
-    """As in "vitamin A", "the US" or "in Go"."""
-    capitalised = _CAPITALISED_MID_SENTENCE.findall(text)
-    return sorted(word for word in capitalised if word.casefold() in language.fillers)
-
-
-def _word_hashes(words: list[str], language: Language) -> Iterable[int]:
+def _word_hashes(words: list[str], names: set[str], language: Language) -> Iterable[int]:
     is_open_question = not language.question_words.isdisjoint(words)
     if words and words[0] in vocabulary.OPENERS:
         words = words[1:]
@@ -83,6 +78,8 @@ def _word_hashes(words: list[str], language: Language) -> Iterable[int]:
         is_polite = word in language.modals and (is_open_question or following in ("you", "sie"))
         if is_polite or word in language.fillers or word in _RELATIONS:
             yield _hash(word) | (word in _MEANINGFUL_RELATIONS)
+        elif word in names and word.endswith("s"):  # "Aliens" is another film than "Alien".
+            yield _hash(word) | _IS_CONTENT
         else:
             stem = "not" if word in language.negations else language.endings.sub("", word)
             yield _hash(stem) | _IS_CONTENT

@@ -67,7 +67,8 @@ class Index(Generic[Item]):
         return iter([self._items[row] for row in rows[close[np.argsort(-cosines[close])]]])
 
     def _sketch(self, vector: Vector) -> NDArray[np.uint64]:
-        return np.packbits(self._planes @ vector > 0).view(np.uint64)
+        # Not `@`, which may hand so small a product to threads that take longer to wake.
+        return np.packbits(np.einsum("ij,j", self._planes, vector) > 0).view(np.uint64)
 
     def _repack(self) -> None:
         """Drops the dead rows, and leaves room for a quarter more."""

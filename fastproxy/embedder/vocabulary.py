@@ -117,6 +117,9 @@ DIRECTIONS = (
     _words("than als"),
     _words("for für"),
     _words("by"),
+    _words("with mit"),
+    _words("in on at im am auf bei beim"),
+    _words("unter"),
     _words("about über"),
 )
 SYMMETRIC = _words("and or versus und oder")
