@@ -65,6 +65,7 @@ def traits_of(text: str) -> Traits:
 def may_share_answer(a: Traits, b: Traits) -> bool:
     return a.exact == b.exact and not (
         _differ_in_a_detail(a.words, b.words)
+        or _differ_only_in_an_article(a.words, b.words)
         or _swap_places(a.words, b.words)
         or _swap_directions(a.words, b.words)
     )
@@ -76,7 +77,9 @@ def _word_hashes(words: list[str], names: set[str], language: Language) -> Itera
         words = words[1:]
     for word, following in pairwise([*words, ""]):
         is_polite = word in language.modals and (is_open_question or following in ("you", "sie"))
-        if is_polite or word in language.fillers or word in _RELATIONS:
+        if word in vocabulary.PARTICLES and (not following or following in _PREPOSITIONS):
+            yield _hash(word) | _IS_CONTENT
+        elif is_polite or word in language.fillers or word in _RELATIONS:
             yield _hash(word) | (word in _MEANINGFUL_RELATIONS)
         elif word in names and word.endswith("s"):  # "Aliens" is another film than "Alien".
             yield _hash(word) | _IS_CONTENT
@@ -99,6 +102,8 @@ def _hashes(words: Iterable[str]) -> frozenset[int]:
 
 _RELATIONS = vocabulary.SYMMETRIC.union(*vocabulary.DIRECTIONS)
 _MEANINGFUL_RELATIONS = _RELATIONS - ENGLISH.fillers - GERMAN.fillers
+_PREPOSITIONS = vocabulary.PARTICLES - {"to", "like"}
+_ARTICLES = _hashes(vocabulary.INDEFINITE_ARTICLES)
 _SYMMETRIC = _hashes(vocabulary.SYMMETRIC)
 _NEGATION = frozenset({_hash("not") | _IS_CONTENT})
 _DIRECTIONS = [*map(_hashes, vocabulary.DIRECTIONS), _NEGATION]
@@ -111,6 +116,12 @@ def _differ_in_a_detail(a: Sequence[int], b: Sequence[int]) -> bool:
     differing = len(first ^ second)
     is_reworded = differing >= max(_LEAST_REWORDED, 2 * len(first & second) + 1)
     return differing > 0 and not is_reworded
+
+
+def _differ_only_in_an_article(a: Sequence[int], b: Sequence[int]) -> bool:
+    """As in "clean an iron" or "a few": with nothing else reworded, it was probably meant."""
+    first, second = ([word for word in words if word not in _ARTICLES] for words in (a, b))
+    return len(a) != len(b) and first == second
 
 
 def _swap_places(a: Sequence[int], b: Sequence[int]) -> bool:

@@ -35,7 +35,7 @@ def _counting(small: str, tens: str) -> dict[str, str]:
 ENGLISH = Language(
     fillers=_words("""
         a an the this that these those some any it its i my you we our us there is are am be
-        been being do does did doing have has get got of in on at for with by about as to from and
+        been being do does doing have has get got of in on at for with by about as to from and
         so then if what which s ve m re d please pls kindly hi hello hey thanks thank just really
         exactly actually quick question tell explain describe give show help know want like let
         need wondering using use go something okay ok
@@ -43,7 +43,7 @@ ENGLISH = Language(
     modals=_words("can could should would must may might shall"),
     question_words=_words("how what which why when where who"),
     synonyms=_synonyms("""
-        i me, to into, what whats, how way ways steps, who whom, was were, can could, delete remove,
+        i me, to into, what whats, how way ways steps, who whom, was were did, can could, delete remove,
         buy purchase, fix repair, create make, write draft compose, recommend suggest,
         difference differences differ, summary summarize summarise, mean meaning means,
         big large, biggest largest, start begin, photo picture, photos pictures, choose pick,
@@ -99,9 +99,15 @@ OTHER_NUMBERS = re.compile(
 OPPOSITES = _words("""
     enable disable enabled disabled increase decrease ascending descending before after
     minimum maximum install uninstall encrypt decrypt import export upload download
+    he him his she her hers
     aktivieren aktiviere deaktivieren deaktiviere aufsteigend absteigend
 """)
 """Embeddings put these next to their opposites, however the rest is worded."""
+
+PARTICLES = _words("in on at for with by about to from of like")
+"""Fillers, but for "log in", "check in for" or "what is it like"."""
+
+INDEFINITE_ARTICLES = _words("a an")
 
 OPENERS = _words("name list")
 """Fillers only as a prompt's first word."""
