@@ -126,7 +126,8 @@ def _vectors_in(answer: Any, count: int) -> Vectors:
         items = sorted(answer["data"], key=lambda item: item.get("index", 0))
         with np.errstate(all="ignore"):
             vectors = unit(np.array([item["embedding"] for item in items], np.float32))
-        if vectors.ndim == 2 and len(vectors) == count and np.isfinite(vectors).all():
+        is_complete = vectors.ndim == 2 and len(vectors) == count and vectors.size > 0
+        if is_complete and np.isfinite(vectors).all():
             return vectors
     except (AttributeError, KeyError, TypeError, ValueError):
         pass

@@ -76,6 +76,7 @@ class Space:
         vector = await self._embed_whole(text, audience)
         if vector is None:
             [vector] = await self._model.embed_starts([text], audience)
+            self._note_dimensions(len(vector))
         return centroids.scores(vector)
 
     async def collisions(self) -> list[dict[str, Any]] | None:

@@ -43,8 +43,9 @@ ENGLISH = Language(
     modals=_words("can could should would must may might shall"),
     question_words=_words("how what which why when where who"),
     synonyms=_synonyms("""
-        i me, to into, what whats, how way ways steps, who whom, was were did, can could, delete remove,
-        buy purchase, fix repair, create make, write draft compose, recommend suggest,
+        i me, to into, what whats, how way ways steps, who whom, was were did, can could,
+        delete remove, buy purchase, fix repair, create make, write draft compose,
+        recommend suggest,
         difference differences differ, summary summarize summarise, mean meaning means,
         big large, biggest largest, start begin, photo picture, photos pictures, choose pick,
         enable activate, disable deactivate, versus vs, calculate compute,
