@@ -23,6 +23,7 @@ from fastproxy.errors import OperatorError
 DATA = Path(__file__).parent / "data"
 PAIR_SETS = ("tuning", "held-out")
 DEFAULT_THRESHOLD = Semantic().threshold
+DEFAULT_FLOOR: float = PromptClass.model_fields["min_similarity"].default
 MOST_FALSE_HITS = 0.01
 _PARTITION = bytes(32)
 
@@ -49,7 +50,7 @@ class Rates:
         return f"hits {self.hits}, false hits {self.false_hits}, wrong among hits {self.wrong_hits}"
 
 
-def _rates(outcomes: Sequence[tuple[bool, bool]]) -> Rates:
+def rates_of(outcomes: Sequence[tuple[bool, bool]]) -> Rates:
     """From whether each pair means the same, and whether it hit."""
     return Rates(
         hits=_share([hit for same, hit in outcomes if same]),
@@ -62,14 +63,14 @@ def _share(outcomes: Sequence[bool]) -> Share:
     return Share(sum(outcomes), len(outcomes))
 
 
-def _read(name: str) -> list[dict[str, Any]]:
+def read(name: str) -> list[dict[str, Any]]:
     return [orjson.loads(line) for line in (DATA / f"{name}.jsonl").read_bytes().splitlines()]
 
 
 def pair_rates(model: MiniLM, name: str, threshold: float) -> dict[str, Rates]:
     """Each pair's first prompt is stored, alone, and its second looked up."""
     outcomes: dict[str, list[tuple[bool, bool]]] = {"all": [], "en": [], "de": [], "no guards": []}
-    for pair in _read(f"pairs-{name}"):
+    for pair in read(f"pairs-{name}"):
         first, second = pair["first"], pair["second"]
         stored, asked = model.embed(first), model.embed(second)
         prompts = CachedPrompts(len(stored))
@@ -79,17 +80,16 @@ def pair_rates(model: MiniLM, name: str, threshold: float) -> dict[str, Rates]:
         for part in ("all", pair["language"]):
             outcomes[part].append((pair["same"], is_read and bool(found)))
         outcomes["no guards"].append((pair["same"], float(stored @ asked) >= threshold))
-    return {part: _rates(each) for part, each in outcomes.items()}
+    return {part: rates_of(each) for part, each in outcomes.items()}
 
 
-def class_accuracy(model: MiniLM) -> dict[str, Share]:
-    examples = {row["class"]: row["examples"] for row in _read("classes")}
+def class_accuracy(model: MiniLM, floor: float) -> dict[str, Share]:
+    examples = {row["class"]: row["examples"] for row in read("classes")}
     vectors = {name: np.array([*map(model.embed, texts)]) for name, texts in examples.items()}
     centroids = Centroids(examples, vectors)
-    floor = PromptClass.model_fields["min_similarity"].default
     outcomes: dict[str, list[bool]] = {"all": [], "en": [], "de": [], "of no class": []}
     mistaken = []
-    for row in _read("classes-held-out"):
+    for row in read("classes-held-out"):
         scores = centroids.scores(model.embed(row["prompt"]))
         nearest = max(scores, key=scores.__getitem__)
         verdict = nearest if scores[nearest] >= floor else None
@@ -106,7 +106,7 @@ def lookup_milliseconds(model: MiniLM, entries: int, lookups: int = 300) -> tupl
     The entries are real embeddings with noise added, so they lie in clusters as prompts do.
     """
     random = np.random.default_rng(0)
-    centres = np.array([model.embed(row["prompt"]) for row in _read("tasks")])
+    centres = np.array([model.embed(row["prompt"]) for row in read("tasks")])
 
     def near(vectors: Any, distance: float) -> Any:
         return unit(vectors + distance * unit(random.standard_normal(vectors.shape, np.float32)))
@@ -128,6 +128,7 @@ def lookup_milliseconds(model: MiniLM, entries: int, lookups: int = 300) -> tupl
 
 def main(
     threshold: Annotated[float, typer.Option(min=0, max=1)] = DEFAULT_THRESHOLD,
+    floor: Annotated[float, typer.Option(min=0, max=1, help="Of every class.")] = DEFAULT_FLOOR,
     entries: Annotated[int, typer.Option(min=1, help="In the timed index.")] = 100_000,
     folder: Annotated[Path | None, typer.Option(help="The built-in model's files.")] = None,
     json: Annotated[Path | None, typer.Option(help="Also save the results here.")] = None,
@@ -145,7 +146,7 @@ def main(
         show(f"Pairs, {name}, at {threshold}:")
         for part, rate in parts.items():
             show(f"  {part}: {rate}", soft_wrap=True)
-    classes = class_accuracy(model)
+    classes = class_accuracy(model, floor)
     show("Prompt classes:", *(f"  {part}: {share}" for part, share in classes.items()), sep="\n")
     timed, found = lookup_milliseconds(model, entries)
     show(f"A look-up among {entries:,} entries: {timed.median:.2f} ms", end=" ")
