@@ -27,6 +27,7 @@ def dry_run(
     max_tokens: Annotated[int | None, option("--max-tokens", "The output cap.")] = None,
     stream: Annotated[bool, option("--stream", "As a streamed request.")] = False,
     header: Annotated[list[str] | None, option("--header", "Repeatable.", metavar="K=V")] = None,
+    class_: Annotated[str | None, option("--class", "A task type or prompt class.")] = None,
     at: Annotated[str | None, option("--at", "A time such as 2030-01-31T22:00:00Z.")] = None,
     idle: Annotated[bool, option("--idle", "Treat every backend as healthy and idle.")] = False,
     data_dir: DataDirOption = None,
@@ -42,6 +43,7 @@ def dry_run(
         "max_tokens": max_tokens,
         "stream": stream or None,
         "headers": dict(map(_header, header or ())),
+        "class": class_,
         "at": at,
         "request": _request(prompt, request),
         "live": not idle,
@@ -117,8 +119,12 @@ def _print_decision(answer: dict[str, Any]) -> None:
             )
             if step["note"]:
                 typer.secho(f"  ({step['note']})", dim=True)
-        elif step["step"] in ("fallback", "pool"):
-            typer.echo(f"{step.get('frontend_model') or step['pool']}: {step['reason']}")
+        elif step["step"] in ("fallback", "pool", "auto"):
+            typer.echo(
+                f"{step.get('frontend_model') or step.get('pool', 'auto')}: {step['reason']}"
+            )
+        elif step["step"] == "candidate":
+            typer.echo(f"{step['model']} (tier {step['tier']}): {step['reason']}")
         else:
             typer.echo(f"{step['model']} is {step['step'].replace('_', ' ')}: {step['reason']}")
     chain = [f"{model} ({', '.join(answer['backends'][model])})" for model in answer["chain"]]
@@ -127,6 +133,7 @@ def _print_decision(answer: dict[str, Any]) -> None:
         "Route": answer["route"],
         "Chain": " > ".join(chain),
         "Denied": denied and typer.style(f"{denied['status']} {denied['message']}", fg="red"),
+        "Class": answer["class"],
         "Tag": answer["tag"],
         "Cost": cost is not None and f"${cost / 1e6:.6f} at the cheapest model in reach",
     }

@@ -10,6 +10,7 @@ from fastproxy.config.problems import Problem
 from fastproxy.config.reach import reachable_models
 from fastproxy.config.rules import Rule
 from fastproxy.config.schema import Config
+from fastproxy.config.selection import AUTO, PRIVATE
 from fastproxy.config.shadowing import shadows
 
 
@@ -21,6 +22,7 @@ def find_warnings(config: Config) -> list[Problem]:
         *_rules(config),
         *_cost_conditions(config, reach),
         *_callers(config),
+        *_selection(config),
         *_unpriced_under_budget(config),
         *_shortened_chains(config, reach),
     ]
@@ -90,6 +92,28 @@ def _callers(config: Config) -> Iterator[Problem]:
         for index, pattern in enumerate(role.models):
             if not matching([pattern], config.models):
                 yield Problem(("roles", name, "models", index), f"`{pattern}` matches no model")
+
+
+def _selection(config: Config) -> Iterator[Problem]:
+    frontends = config.frontend_models.values()
+    rules = [rule for frontend in frontends for rule in frontend.rules]
+    targets = {config.default_model, *(name for rule in rules for name in rule.targets)}
+    targets.update(name for frontend in frontends for name in frontend.fallback)
+    tiers = [model.tier for model in config.models.values() if model.tier]
+    if AUTO in targets:
+        if not tiers:
+            yield Problem(("models",), "none has a `tier`, so `auto` has nothing to choose from")
+        for name, task in config.classification.with_defaults().items():
+            if tiers and task.min_tier > max(tiers):
+                message = f"no model reaches tier {task.min_tier}, so `auto` refuses these requests"
+                yield Problem(("classification", name, "min_tier"), message)
+    if config.privacy.scans and not any(provider.local for provider in config.providers.values()):
+        yield Problem(("privacy",), "no provider is `local`, so a flagged request gets 403")
+    if not config.classification.with_defaults()[PRIVATE].local_only:
+        location = ("classification", PRIVATE, "local_only")
+        yield Problem(location, "has no effect: what the privacy scan flags always stays local")
+    if config.cache.semantic.enabled and not config.cache.enabled:
+        yield Problem(("cache", "semantic"), "has no effect without `cache.enabled`")
 
 
 def _unpriced_under_budget(config: Config) -> Iterator[Problem]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
 from fastproxy.config.schema import Config
+from fastproxy.config.selection import AUTO
 
 MAX_JUMPS = 8
 
@@ -11,8 +12,12 @@ MAX_JUMPS = 8
 def models_of_targets(config: Config, targets: Iterable[str]) -> list[str]:
     names: list[str] = []
     for target in targets:
-        pool = config.pools.get(target)
-        names += [member.model for member in pool.members] if pool else [target]
+        if target == AUTO:
+            names += [name for name, model in config.models.items() if model.tier]
+        elif pool := config.pools.get(target):
+            names += [member.model for member in pool.members]
+        else:
+            names.append(target)
     return list(dict.fromkeys(names))
 
 

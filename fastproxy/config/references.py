@@ -6,6 +6,7 @@ from fastproxy.config.problems import Location, Problem, suggestion
 from fastproxy.config.reach import jump_trouble
 from fastproxy.config.rules import Rule
 from fastproxy.config.schema import Config, Document
+from fastproxy.config.selection import AUTO, TASKS
 
 # The board has fixed room for these.
 MAX_PROVIDERS = 2048
@@ -34,9 +35,10 @@ class _Checker:
         yield from self._sizes()
         yield from self._pools()
         yield from self._frontend_models()
+        yield from self._selection()
         for name, model in config.aliases.items():
             yield from self._find(("aliases", name), model, "models")
-        if config.default_model:
+        if config.default_model and config.default_model != AUTO:
             yield from self._find(("default_model",), config.default_model, *_ASKABLE_SECTIONS)
 
     def _names(self, section: str) -> Collection[str]:
@@ -55,11 +57,16 @@ class _Checker:
         for index, name in enumerate(names):
             yield from self._find((*here, index), name, *sections)
 
+    def _find_targets(self, here: Location, names: Iterable[str]) -> Iterator[Problem]:
+        for index, name in enumerate(names):
+            if name != AUTO:
+                yield from self._find((*here, index), name, "models", "pools")
+
     def _one_namespace(self) -> Iterator[Problem]:
         owners: dict[str, str] = {}
         for section in _ASKABLE_SECTIONS:
             for name in self._names(section):
-                if name == "auto":
+                if name == AUTO:
                     yield Problem((section, name), "`auto` is a reserved name")
                 elif "*" in name:
                     yield Problem((section, name), "a name can't hold `*`")
@@ -89,7 +96,7 @@ class _Checker:
     def _frontend_models(self) -> Iterator[Problem]:
         for name, frontend in self.config.frontend_models.items():
             here = ("frontend_models", name)
-            yield from self._find_all((*here, "fallback"), frontend.fallback, "models", "pools")
+            yield from self._find_targets((*here, "fallback"), frontend.fallback)
             for index, rule in enumerate(frontend.rules):
                 yield from self._rule((*here, "rules", index), name, rule)
         if trouble := jump_trouble(self.config):
@@ -99,13 +106,40 @@ class _Checker:
             yield Problem(location, message)
 
     def _rule(self, here: Location, frontend: str, rule: Rule) -> Iterator[Problem]:
-        yield from self._find_all((*here, "targets"), rule.targets, "models", "pools")
+        yield from self._find_targets((*here, "targets"), rule.targets)
+        classes = (*TASKS, *self._names("prompt_classes"))
+        if rule.class_ and rule.class_ not in classes:
+            message = f"`{rule.class_}` is neither a task type nor in prompt_classes"
+            yield Problem((*here, "class"), message + suggestion(rule.class_, classes))
         yield from self._find_all((*here, "principals"), rule.principals or (), "principals")
         yield from self._find_all((*here, "roles"), rule.roles or (), "roles")
         # A jump that is already stored may outlive its destination; a new one must have one.
         stored_rules = self.stored.get("frontend_models", {}).get(frontend, {}).get("rules", ())
         if rule.jump_to and all(rule.jump_to != old.get("jump_to") for old in stored_rules):
             yield from self._find((*here, "jump_to"), rule.jump_to, "frontend_models")
+
+    def _selection(self) -> Iterator[Problem]:
+        config = self.config
+        for name in set(TASKS).intersection(self._names("prompt_classes")):
+            yield Problem(("prompt_classes", name), "is the name of a task type")
+        for name, project in config.projects.items():
+            for field in ("require_providers", "forbid_providers"):
+                here = ("projects", name, field)
+                yield from self._find_all(here, getattr(project, field), "providers")
+        if config.embedder.model:
+            yield from self._find(("embedder", "model"), config.embedder.model, "models")
+        llm, here = config.classifier.llm, ("classifier", "llm", "model")
+        if llm.model:
+            yield from self._find(here, llm.model, "models")
+        elif llm.enabled:
+            yield Problem(here, "is required when `enabled` is true")
+        for backend in config.models[llm.model].backends if llm.model in config.models else ():
+            provider = config.providers.get(backend.provider)
+            if llm.enabled and provider and not provider.local:
+                message = (
+                    f"must be a local model, and its provider `{backend.provider}` is not local"
+                )
+                yield Problem(here, message)
 
     def _callers(self) -> Iterator[Problem]:
         if self.config.anonymous and self._names("principals"):

@@ -72,6 +72,7 @@ class Rule(Section):
     max_max_tokens: Count | None = None
     stream: bool | None = None
     headers: HeaderValues = {}
+    class_: Name | None = Field(None, alias="class")
     min_budget_used_percent: Percent | None = None
     max_budget_used_percent: Percent | None = None
     min_request_cost_micros: Count | None = None

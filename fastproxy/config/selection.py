@@ -7,8 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from fastproxy.config.values import Count, FilePath, Name, Positive, Section, Text, Whole
 
 AUTO = "auto"
+SIMPLE, PRIVATE = "simple_text", "private_sensitive"
+TOP_TIER = 5
 
-Tier = Annotated[Whole, Field(ge=1, le=5)]
+Tier = Annotated[Whole, Field(ge=1, le=TOP_TIER)]
 Capability = Literal["tools", "json_schema", "vision"]
 KeywordTask = Literal["architecture", "code_review", "summarize"]
 Task = Literal[KeywordTask, "simple_text", "private_sensitive"]

@@ -12,6 +12,7 @@ def shadows(earlier: Rule, later: Rule) -> bool:
         _covers_choices(earlier.principals, later.principals)
         and _covers_choices(earlier.roles, later.roles)
         and earlier.stream in (None, later.stream)
+        and earlier.class_ in (None, later.class_)
         and _lower_case(earlier.headers) <= _lower_case(later.headers)
         and all(_covers_range(earlier.bounds(name), later.bounds(name)) for name in RANGES)
         and _covers_ceiling(earlier, later)

@@ -24,7 +24,9 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 class Section(BaseModel):
     """A mapping with fixed keys. A key left empty means the same as one left out."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, serialize_by_alias=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -32,7 +34,7 @@ class Section(BaseModel):
         if value is None:
             return {}
         if isinstance(value, dict) and None in value.values():
-            known = cls.model_fields
+            known = {field.alias or name for name, field in cls.model_fields.items()}
             return {k: v for k, v in value.items() if v is not None or k not in known}
         return value
 
@@ -126,6 +128,8 @@ def _json_value(value: Any) -> Any:
         raise ValueError(f"must be a JSON value ({error})") from None
 
 
+# The bound makes pydantic read the text, and so refuse half a surrogate pair.
+Unicode = Annotated[str, Field(max_length=2**24)]
 Text = Annotated[str, BeforeValidator(_as_written), AfterValidator(_one_line)]
 Name = Annotated[
     str,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fastapi import FastAPI
 
 from fastproxy import __version__
-from fastproxy.control import dryrun, fleet, metrics, stats
+from fastproxy.control import dryrun, fleet, metrics, selection, stats
 from fastproxy.control.access import RequireToken
 from fastproxy.control.context import Control
 from fastproxy.control.errors import explain_errors
@@ -22,6 +22,6 @@ async def make_app(
     await app.state.control.start()
     app.add_middleware(RequireToken, tokens=tokens)
     explain_errors(app)
-    for module in (fleet, dryrun, stats, metrics):
+    for module in (fleet, dryrun, selection, stats, metrics):
         app.include_router(module.router)
     return app

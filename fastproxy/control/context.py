@@ -7,9 +7,12 @@ from fastapi import Depends, Request
 
 from fastproxy.config.schema import Config
 from fastproxy.control.bookkeeper import Bookkeeper
+from fastproxy.control.caching import Sweeper
 from fastproxy.errors import Refusal
 from fastproxy.services.calendar import Calendar
+from fastproxy.services.embeddings import EmbedderClient
 from fastproxy.services.following import Compiled, PlainFollower
+from fastproxy.services.judging import Judge
 from fastproxy.services.publishing import wait_for_workers
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
@@ -22,6 +25,7 @@ class Control(PlainFollower):
         self.data_dir = data_dir
         self.counter_rows: dict[tuple[str, str], int] = {}
         """Of every backend seen, so that a counter does not vanish with a publish."""
+        self.judge = Judge(EmbedderClient(data_dir))
         self._access_log = access_log
 
     async def start(self) -> None:
@@ -29,6 +33,7 @@ class Control(PlainFollower):
         self.bookkeeper = Bookkeeper(
             self.data_dir, lambda: self.config.ledger if self.current else None, self._access_log
         )
+        self.sweeper = Sweeper(self)
 
     def caught_up(self, previous: Compiled | None) -> None:
         if self.current is not None:

@@ -10,21 +10,21 @@ from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from fastproxy.config.problems import suggestion
+from fastproxy.config.selection import PRIVATE, TASKS
 from fastproxy.config.values import Count, JsonValue, Name
-from fastproxy.control.context import CurrentControl
+from fastproxy.control.context import Control, CurrentControl
 from fastproxy.dialects.jsonbody import JsonBody
 from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import Caller
 from fastproxy.routing.chains import order_backends
 from fastproxy.routing.compiler import anonymous_caller, grants_of
-from fastproxy.routing.costs import why_unaffordable
-from fastproxy.routing.decide import Decision, decide
+from fastproxy.routing.decide import apply_budget, decide
 from fastproxy.routing.facts import Facts
+from fastproxy.routing.fences import draw_fence
 from fastproxy.routing.trace import Trace
 from fastproxy.services.facts import RequestFacts, apply_option_headers
 from fastproxy.services.following import Compiled
 from fastproxy.services.live import IdleView
-from fastproxy.services.payers import Payer
 
 router = APIRouter(prefix="/admin/routing", tags=["routing"])
 
@@ -41,6 +41,7 @@ class Question(BaseModel):
     max_tokens: Count | None = None
     stream: bool | None = None
     headers: dict[Name, str] = Field(default_factory=dict)
+    class_: Name | None = Field(None, alias="class")
     at: AwareDatetime | None = Field(
         None, ge=datetime(1970, 1, 1, tzinfo=UTC), le=datetime(9000, 1, 1, tzinfo=UTC)
     )
@@ -54,18 +55,21 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
     compiled = control.compiled
     facts = _facts(question, compiled)
     view = compiled.view if question.live else IdleView(compiled.view)
-    trace = Trace()
-    decision = decide(facts, view, trace)
-    _drop_unaffordable(decision, facts, compiled.payers[facts.caller.name], trace)
+    while (decision := decide(facts, view, trace := Trace())).awaits:
+        assert isinstance(facts, RequestFacts)
+        if decision.awaits == "task_label":  # Asking the LLM classifier would be a completion.
+            facts.task_label = facts.screen.keywords.classify(facts.user_text())
+        else:
+            await control.judge.supply(decision.awaits, facts, compiled)
+    apply_budget(decision, facts, trace)
     refusal = decision.refusal
-    return {
+    answer = {
         "route": decision.route,
         "rule_index": decision.rule_index,
         "chain": [model.name for model in decision.chain],
         "denied": refusal and {"status": refusal.status, "message": refusal.message},
         "tag": decision.tag,
-        "class": None,
-        "request_cost_micros": facts.request_cost_micros,
+        "degraded": decision.degraded,
         "prompt_tokens": facts.prompt_tokens,
         "backends": {
             model.name: [
@@ -77,22 +81,25 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
         },
         "trace": trace.steps,
     }
+    return answer | await _describe_content(question, facts, control, compiled)
 
 
-def _drop_unaffordable(decision: Decision, facts: Facts, payer: Payer, trace: Trace) -> None:
-    """A worker finds this out attempt by attempt, after the cache, which needs no budget."""
-    remaining = payer.remaining()
-    if remaining is None or not decision.chain:
-        return
-    for model in list(decision.chain):
-        reasons = [why_unaffordable(backend, facts, remaining) for backend in model.backends]
-        if all(reasons):
-            decision.chain.remove(model)
-            trace.dropped(model, str(reasons[0]))
-    if not decision.chain:
-        decision.refusal = Refusal(
-            402, "budget_exhausted", "the budget covers no model in the chain"
-        )
+async def _describe_content(
+    question: Question, facts: Facts, control: Control, compiled: Compiled
+) -> dict[str, Any]:
+    """Last, since these ask for facts that routing may have done without."""
+    if isinstance(facts, RequestFacts):
+        if "task_label" not in vars(facts):
+            facts.task_label = facts.screen.keywords.classify(facts.user_text())
+        if "prompt_class" not in vars(facts):
+            await control.judge.supply("prompt_class", facts, compiled)
+    is_described = question.request is not None or question.class_ or facts.classified
+    task_type = facts.task.name if is_described else None
+    return {
+        "class": question.class_ or facts.prompt_class or task_type,
+        "task_type": task_type,
+        "request_cost_micros": facts.request_cost_micros,
+    }
 
 
 def _facts(question: Question, compiled: Compiled) -> Facts:
@@ -106,9 +113,21 @@ def _facts(question: Question, compiled: Compiled) -> Facts:
     elif question.model is None:
         raise Refusal(400, "invalid_field", "`model` or `request` is required", param="model")
     else:
-        facts = Facts(caller, None, False, headers)
-        facts.assume(project=payer.project, budget_used_percent=payer.used_percent())
+        facts = Facts(caller, None, False, headers).assume(
+            project=payer.project,
+            budget_used_percent=payer.used_percent(),
+            budget_pressure=payer.used_percent(with_gateway=True),
+            budget_remaining=payer.remaining(),
+        )
+    facts.screen = compiled.table.screen
     apply_option_headers(facts, compiled.config.projects)
+    if (name := question.class_) is not None:
+        _check_known("class", name, [*TASKS, *compiled.config.prompt_classes])
+        if name in TASKS:
+            facts.assume(task_label=name, is_private=name == PRIVATE, prompt_class=None)
+            draw_fence(facts)  # The class may be one that this snapshot could never find itself.
+        else:
+            facts.assume(prompt_class=name)
     given = question.model_dump(
         include={"model", "prompt_tokens", "max_tokens", "stream"}, exclude_none=True
     )
@@ -127,7 +146,8 @@ def _caller(question: Question, compiled: Compiled) -> Caller:
         )
     for role in question.roles:
         _check_known("roles", role, config.roles)
-    return Caller(question.principal, frozenset(question.roles), grants_of(config, question.roles))
+    roles = frozenset(question.roles)
+    return Caller(question.principal, roles, grants_of(config, roles), (question.principal, roles))
 
 
 def _check_known(field: str, name: str, known: Collection[str]) -> None:

@@ -34,7 +34,9 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "cost_usd_total": (Counter, "Spend."),
     "failed_attempts_total": (Counter, "Attempts that a backend failed."),
     "retries_total": (Counter, "Attempts beyond each request's first."),
-    "cache_hits_total": (Counter, "Requests answered from the gateway's cache."),
+    "cache_requests_total": (Counter, "Requests that were looked for in the gateway's cache."),
+    "cache_entries": (Gauge, "Answers in the cache."),
+    "cache_bytes": (Gauge, "Their size, as cache.max_bytes counts it."),
     "request_duration_seconds": (Histogram, "From arrival to the end of a served request."),
     "time_to_first_token_seconds": (Histogram, "From arrival to a stream's first output."),
     "open_requests": (Gauge, "Requests under way, queued ones included."),
@@ -80,6 +82,11 @@ class _Page:
         self._set("unauthenticated_total", totals[counters.UNAUTHENTICATED])
         self._set("retries_total", totals[counters.RETRIES])
         self._set("ledger_rows_lost_total", totals[counters.ROWS_LOST])
+        for outcome, cell in counters.CACHE_CELLS.items():
+            self._set("cache_requests_total", totals[cell], outcome=outcome or "miss")
+        entries, size = control.sweeper.size
+        self._set("cache_entries", entries)
+        self._set("cache_bytes", size)
         for status in range(100, len(totals)):
             if totals[status]:
                 self._set("responses_total", totals[status], status=status)
@@ -97,11 +104,9 @@ class _Page:
         rows = {("", ""): board.unserved_counters}
         for backend, row in control.counter_rows.items():
             rows[backend] = [board.backend_counters(row, worker) for worker in range(board.workers)]
-        hits = 0
         for (model, provider), cells in rows.items():
             totals = _summed(cells)
             labels = {"model": model, "provider": provider}
-            hits += totals[counters.RESULT_CELLS["cached"]]
             for result, cell in counters.RESULT_CELLS.items():
                 if totals[cell] or result == ("allowed" if model else "rejected"):
                     self._set("requests_total", totals[cell], result=result, **labels)
@@ -116,7 +121,6 @@ class _Page:
                 self._set(
                     "time_to_first_token_seconds", _histogram(totals, counters.TTFT), **labels
                 )
-        self._set("cache_hits_total", hits)
 
     def _providers(self, compiled: Compiled) -> None:
         for name, cells in compiled.view.providers.items():

@@ -41,6 +41,14 @@ class Body(Protocol):
     def get(self, field: str) -> Any:
         """A top-level field's value, or None."""
 
+    def names(self) -> Collection[str]: ...
+
+    def in_full(self, field: str) -> Any:
+        """As `get`, but `msgspec.UNSET` if an upstream might find more in the field than that."""
+
+    def canonical(self, without: Collection[str]) -> list[bytes]:
+        """Pieces that are equal for requests which differ only in layout or in those fields."""
+
     def size_of(self, field: str) -> int:
         """Its length in bytes, as sent."""
 

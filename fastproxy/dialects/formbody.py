@@ -66,6 +66,18 @@ class FormBody:
                     raise wrong_type(field, "a whole number" if is_number else "text") from None
         return None
 
+    def names(self) -> Collection[str]:
+        return {part.name for part in self.parts}
+
+    def in_full(self, field: str) -> Any:
+        """Of an uploaded file, only its name."""
+        texts = (part.filename or part.data for part in self.parts if part.name == field)
+        return [text.decode(errors="replace") for text in texts]
+
+    def canonical(self, without: Collection[str]) -> list[bytes]:
+        parts = sorted((p for p in self.parts if p.name not in without), key=lambda p: p.name)
+        return [piece for p in parts for piece in (p.head(), b"%d:" % len(p.data), p.data)]
+
     def size_of(self, field: str) -> int:
         return sum(len(part.data) for part in self.parts if part.name == field)
 

@@ -77,6 +77,21 @@ class JsonBody:
             raise wrong_type(field, f"readable ({error})") from None
         return self._messages
 
+    def names(self) -> Collection[str]:
+        return self.fields
+
+    def in_full(self, field: str) -> Any:
+        try:
+            value = self.get(field)
+        except Refusal:
+            return msgspec.UNSET
+        is_nested = type(value) in (list, dict)
+        return msgspec.UNSET if is_nested and _repeats_a_key(self.fields[field], value) else value
+
+    def canonical(self, without: Collection[str]) -> list[bytes]:
+        kept = {name: self.fields[name] for name in sorted(self.fields) if name not in without}
+        return [msgspec.json.format(_join(kept), indent=-1)]
+
     def size_of(self, field: str) -> int:
         return len(self.fields.get(field, b""))
 
@@ -106,6 +121,17 @@ class JsonBody:
         if not (self._familiar and edits.removed.isdisjoint(fields)):
             fields = {k: v for k, v in fields.items() if k.casefold() not in edits.removed}
         return _join(fields | edits.added if edits.added else fields)
+
+
+def _repeats_a_key(raw: Raw, value: Any) -> bool:
+    """Decoding keeps the last of two equal keys, and so loses at least two quotation marks."""
+    sent, again = bytes(raw), _join(value)
+    if sent == again:
+        return False
+    lost = sent.count(b'"') - again.count(b'"')
+    if b"\\" in sent:
+        lost += sent.count(b"\\u0022") - again.count(b"\\u0022")
+    return lost > 0
 
 
 def _cause(data: bytes, error: Exception) -> str:

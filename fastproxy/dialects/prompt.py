@@ -8,7 +8,7 @@ from fastproxy.dialects.body import OUTPUT_CAP_FIELDS, TEXT_FIELDS, Body, wrong_
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MEDIA_PART = 1000
-_MEDIA_PARTS = frozenset(
+MEDIA_PARTS = frozenset(
     {"image_url", "input_image", "image", "input_audio", "audio_url", "video_url", "file"}
 )
 _COMPLETION_PREFIX_CHARACTERS = 512
@@ -92,7 +92,7 @@ def _size(value: Any) -> int:
         elif type(item) is list:
             pending += item
         elif type(item) is dict:
-            if str(item.get("type")) in _MEDIA_PARTS:
+            if str(item.get("type")) in MEDIA_PARTS:
                 size += TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
             else:
                 pending += (inner for field, inner in item.items() if field != "type")

@@ -17,9 +17,10 @@ from fastproxy.dialects.usage import Usage
 from fastproxy.errors import Refusal
 from fastproxy.gateway.links import Link, header_text
 from fastproxy.gateway.runtime import Runtime
-from fastproxy.routing.catalog import Caller
+from fastproxy.gateway.tickets import Ticket
+from fastproxy.routing.catalog import Caller, Model
 from fastproxy.routing.decide import Decision
-from fastproxy.routing.facts import Facts
+from fastproxy.services.facts import RequestFacts
 from fastproxy.services.payers import Payer
 from fastproxy.state.row import Attempt
 from fastproxy.upstream.connection import Answer, Connection
@@ -49,15 +50,17 @@ class Call:
         *("forwarded_headers", "headers", "hides_usage", "hold", "id", "is_ordinary", "is_read"),
         *("last_bytes", "last_heartbeat", "link", "payer", "proto", "queued_at", "relay"),
         *("runtime", "scope", "send", "started", "status", "streams", "task", "usage", "watch"),
+        *("cache", "cached_model", "ticket"),
     )
 
     # Each is set by its phase.
     caller: Caller
     payer: Payer
     body: Body
-    facts: Facts
+    facts: RequestFacts
     is_ordinary: bool
     """Whether no header needs a closer look."""
+    cached_model: Model
     attempt_started: float
 
     def __init__(
@@ -83,6 +86,9 @@ class Call:
         self.decision: Decision | None = None
         self.counted: tuple[int, int] | None = None
         """The second in which the limits counted it, and how many tokens."""
+        self.ticket: Ticket | None = None
+        self.cache: str | None = None
+        """`hit` or `semantic`, if the answer is from the cache."""
         self.hold = 0
         self.queued_at = 0.0
 
@@ -115,12 +121,16 @@ class Call:
             return 1
 
     def result(self) -> str:
-        decision = self.decision
-        if self.error is not None or decision is None or self.link is None:
+        decision, link = self.decision, self.link
+        if self.error is not None or decision is None or (link is None and self.cache is None):
             return "rejected"
         if decision.forced:
             return "forced"
-        return "allowed" if self.link.backend.model == decision.chain[0].name else "fallback"
+        if link is None:
+            return "cached"
+        if link.backend.model != decision.chain[0].name:
+            return "fallback"
+        return "degraded" if decision.degraded else "allowed"
 
     def fail_exchange(self, error: UpstreamError) -> None:
         """Ends the attempt under way, unless it has just ended by itself."""
@@ -129,8 +139,12 @@ class Call:
             connection.abandon(exchange, error)
 
     def note_latency(self) -> None:
-        if self.link is not None and self.link.backend.is_timed:
-            self.link.backend_cells.note_latency(monotonic() - self.attempt_started)
+        link = self.link
+        if link is not None and link.backend.is_timed:
+            link.backend_cells.note_latency(monotonic() - self.attempt_started)
+        if link is not None and link.tier is not None:
+            now = monotonic()
+            link.backend_cells.note_sample(now - self.attempt_started, now)
 
     def relay_error(self, status: int, error: str, content_type: str, body: bytes) -> None:
         self.status, self.error, self.content_type = status, error, content_type
@@ -153,7 +167,7 @@ class Call:
             self.error = "client_left"
 
     def commit(self, status: int, headers: ResponseHeaders) -> Callable[[bytes], object]:
-        """Begins a streamed answer, unless a heartbeat already has."""
+        """Begins a streamed answer, unless a heartbeat has. Its type is the first header."""
         self.first_output = monotonic()
         self.note_latency()
         if self.send is None:
@@ -161,6 +175,8 @@ class Call:
             self.send = self.proto.response_stream(
                 status, self._final_headers() + headers
             ).send_bytes
+        if self.ticket is not None:
+            return self.ticket.recording(self.send, headers[0][1])
         return self.send
 
     def heartbeat(self) -> None:

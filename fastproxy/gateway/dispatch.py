@@ -7,12 +7,14 @@ from time import monotonic
 
 from fastproxy.errors import Refusal
 from fastproxy.gateway.attempt import Failure, Fault, attempt
+from fastproxy.gateway.caching import Cacher
 from fastproxy.gateway.call import Call, retry_after_header
 from fastproxy.gateway.links import Key, Link
 from fastproxy.gateway.plan import Plan, RetryBudget
 from fastproxy.gateway.purse import Purse
 from fastproxy.gateway.slots import Slots, rank_of
 from fastproxy.routing.decide import Decision
+from fastproxy.routing.fences import open_backends
 from fastproxy.state.board import Board
 from fastproxy.state.counters import FAILED_ATTEMPTS
 
@@ -23,11 +25,12 @@ _LATENCY_OF_A_FAILURE = 30.0
 
 
 class Dispatcher:
-    def __init__(self, board: Board, slots: Slots, purse: Purse) -> None:
+    def __init__(self, board: Board, slots: Slots, purse: Purse, cacher: Cacher) -> None:
         self.retry_budget = RetryBudget()
         self._board = board
         self._slots = slots
         self._purse = purse
+        self._cacher = cacher
         self._logged: dict[str, float] = {}
 
     async def dispatch(self, call: Call, decision: Decision) -> bool:
@@ -41,6 +44,10 @@ class Dispatcher:
                     failure = await attempt(call, link, key)
                     if failure is None:
                         link.cells.note_answer()
+                        if call.facts.session is not None:
+                            plan.remember_session(link)
+                        if call.ticket is not None:
+                            self._cacher.store(call, call.ticket)
                         return True
                     self._learn_from(failure, call, key)
                     if failure.fault is Fault.MIDWAY:
@@ -53,8 +60,10 @@ class Dispatcher:
                 elif isinstance(step, list):
                     plan.woken_for, has_slot = await self._queue(call, step, decision.ceiling)
                     plan.held = plan.woken_for if has_slot else None
-                else:
+                elif isinstance(step, float):
                     await asyncio.sleep(step)
+                elif call.ticket and self._cacher.serve_under(call, step, call.ticket.digest):
+                    return True
             return _give_up(call, decision, plan)
         finally:
             plan.release()
@@ -96,7 +105,8 @@ class Dispatcher:
 def _give_up(call: Call, decision: Decision, plan: Plan) -> bool:
     """Tells the client why nobody served it. False if there is nothing to tell."""
     failures = plan.failures
-    links = [call.runtime.links[b.index] for model in decision.chain for b in model.backends]
+    backends = [b for model in decision.chain for b in open_backends(model, call.facts)]
+    links = [call.runtime.links[backend.index] for backend in backends]
     rests = [plan.rest_left(link) for link in links]
     if not failures:
         if not plan.met_resting:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from fastproxy.gateway.authenticate import Authenticator
 from fastproxy.gateway.runtime import Runtime
+from fastproxy.services.embeddings import EmbedderClient
 from fastproxy.services.following import Follower
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, write_json
@@ -24,6 +25,7 @@ class WorkerFollower(Follower[Runtime]):
 
     def __init__(self, index: int, data_dir: DataDir, board: Board) -> None:
         super().__init__(board, Store(data_dir.store))
+        self.embedder = EmbedderClient(data_dir)
         self._index = index
         self._data_dir = data_dir
 
@@ -41,6 +43,8 @@ class WorkerFollower(Follower[Runtime]):
         if (runtime := self.current) is not None:
             self.authenticator = Authenticator(runtime, self.store)
             self.board.versions[self._index] = runtime.version
+            if runtime.config.needs_embedder:
+                self.embedder.wake()
             for route, pool in previous.pools.items() if previous else ():
                 if route not in runtime.pools:
                     pool.retire()

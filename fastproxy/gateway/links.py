@@ -42,17 +42,8 @@ class Key:
 
 class Link:
     __slots__ = (
-        *(
-            "address",
-            "backend",
-            "backend_cells",
-            "cells",
-            "counters",
-            "edits",
-            "keys",
-            "max_inflight",
-        ),
-        *("model_header", "patience", "pool"),
+        *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
+        *("max_inflight", "model_header", "patience", "pool", "tier"),
     )
 
     def __init__(
@@ -70,6 +61,7 @@ class Link:
         self.cells = compiled.view.providers[backend.provider]
         self.backend_cells = compiled.view.backends[backend.index]
         self.max_inflight = provider.max_inflight
+        self.tier = model.tier
         self.counters = counters
         self.pool = pool
         self.keys = keys

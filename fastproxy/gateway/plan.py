@@ -14,8 +14,9 @@ from fastproxy.routing.catalog import Backend, Model, Option
 from fastproxy.routing.chains import is_fit, order_backends
 from fastproxy.routing.decide import Decision
 
-Step = tuple[Link, Key] | float | list[Link]
-"""An attempt to make, for which a slot is held; seconds to pause; or links to queue for."""
+Step = tuple[Link, Key] | float | list[Link] | Model
+"""An attempt, for which a slot is held; seconds to pause; links to queue for; or a model whose
+answer to look for in the cache."""
 
 
 class RetryBudget:
@@ -75,6 +76,8 @@ class Plan:
             for model in decision.chain:
                 if self._outgrown and (view.window(model) or self._outgrown + 1) <= self._outgrown:
                     continue
+                if self._call.ticket is not None and first_pass and model is not decision.chain[0]:
+                    yield model
                 if self.full and not (first_pass and is_fit(model, facts, view)):
                     yield from self._steps_from_queue()  # Waiting beats a sick or small model.
                 options = order_backends(model, () if first_pass else self._seen, facts, view)
@@ -138,6 +141,23 @@ class Plan:
         if self.held is not None:
             self._slots.release(self.held)
             self.held = None
+
+    def remember_session(self, link: Link) -> None:
+        """Called for the link that answered."""
+        decision, view, session = (
+            self._decision,
+            self._call.runtime.view,
+            self._call.facts.session_key,
+        )
+        model = next(model for model in decision.chain if model.name == link.backend.model)
+        choosers = [view.table.auto.identity] if decision.uses_auto and model.tier else []
+        if decision.pool_choices and model in decision.pool_choices:
+            choosers.append(decision.pool_choices[model][0].identity)
+        for chooser in choosers:
+            view.remember_session(chooser, session, model.group.identity)
+        if choosers and len(model.backends) > 1:
+            option = next(o for o in model.group.options if o.choice is link.backend)
+            view.remember_session(model.group.identity, session, option.identity)
 
     def rest_left(self, link: Link) -> float:
         return min(self._call.runtime.rest_until[key.rest_row] for key in link.keys) - monotonic()

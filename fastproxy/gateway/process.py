@@ -15,6 +15,7 @@ from fastproxy.gateway.slots import Slots
 from fastproxy.gateway.worker import Worker
 from fastproxy.services.logs import log_from_a_thread
 from fastproxy.state.board import Board
+from fastproxy.state.cache import AnswerCache
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.spool import SpoolWriter
 
@@ -46,7 +47,8 @@ async def _start(index: int, data_dir: DataDir, board: Board, doorbells: Sequenc
     await follower.start()
     slots = Slots(index, follower, doorbells)
     log_from_a_thread()
-    worker = Worker(index, follower, slots, SpoolWriter(data_dir.spool))
+    cache = AnswerCache(data_dir.cache, board)
+    worker = Worker(index, follower, slots, SpoolWriter(data_dir.spool), cache)
 
     def sweep_pools() -> None:
         for pool in follower.current.pools.values() if follower.current else ():
@@ -55,6 +57,7 @@ async def _start(index: int, data_dir: DataDir, board: Board, doorbells: Sequenc
     _every(_WATCHDOG_SECONDS, worker.watchdog.tick)
     _every(_QUEUE_SECONDS, slots.serve_waiters)
     _every(_POOL_SWEEP_SECONDS, sweep_pools)
+    _every(_POOL_SWEEP_SECONDS, cache.let_go)
     _every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
     return worker
 

@@ -1,8 +1,9 @@
 """One snapshot, compiled for a worker. A request keeps the runtime that it began with."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping, Set
 
 from fastproxy.gateway.links import Key, Link, Patience
+from fastproxy.gateway.tickets import model_fingerprints
 from fastproxy.services.facts import OPTION_HEADERS
 from fastproxy.services.following import Compiled
 from fastproxy.services.keys import configured_keys, digest_of
@@ -20,7 +21,7 @@ class Runtime(Compiled):
         worker: int,
         snapshot: Snapshot,
         board: Board,
-        drained: Container[str],
+        drained: Set[str],
         old_pools: Mapping[Route, Pool],
     ) -> None:
         super().__init__(snapshot, board, drained)
@@ -33,6 +34,8 @@ class Runtime(Compiled):
         self.max_response_bytes = config.limits.max_response_bytes
         self.max_open_requests = config.limits.max_open_requests
         self.hold_output_tokens = config.budgets.hold_output_tokens
+        self.caches = config.cache.enabled
+        self.fingerprints = model_fingerprints(config) if self.caches else {}
         self.rule_headers: dict[str, set[str]] = {}
         for frontend in config.frontend_models.values():
             for name, value in (item for rule in frontend.rules for item in rule.headers.items()):

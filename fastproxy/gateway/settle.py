@@ -58,6 +58,8 @@ class Settler:
         try:
             if call.is_read:
                 _add_routing(row, call, call.facts)
+            if call.ticket is not None:
+                self._add_cache(row, call)
             if link is not None:
                 _add_attempts(row, call, link)
                 if usage is not None:
@@ -70,6 +72,17 @@ class Settler:
             if not self._spool.append(row):
                 self._counts[counters.ROWS_LOST] += 1
             self._count(row, self._unserved_counts if link is None else link.counters)
+
+    def _add_cache(self, row: Row, call: Call) -> None:
+        self._counts[counters.CACHE_CELLS[call.cache]] += 1
+        if call.cache is not None:
+            row.cache, row.model, row.tier = (
+                call.cache,
+                call.cached_model.name,
+                call.cached_model.tier,
+            )
+            row.attempts, row.failed_attempts = call.attempts, call.failed_attempts
+            row.estimated_cost = 0
 
     def _count(self, row: Row, cells: "memoryview[int]") -> None:
         self._counts[row.status] += 1
@@ -102,6 +115,15 @@ def _add_routing(row: Row, call: Call, facts: Facts) -> None:
     known = vars(facts)
     row.prompt_estimate = known.get("prompt_tokens")
     row.budget_used_percent = known.get("budget_used_percent")
+    if facts.classified is not None:
+        row.task_type = facts.classified.name
+        row.budget_pressure = known.get("budget_pressure")
+        if "capabilities" in known:
+            row.capabilities = tuple(facts.capabilities)
+    if facts.screen.scanner is not None:
+        row.is_private = known.get("is_private")
+    if "prompt_class" in known:
+        row.prompt_class = facts.prompt_class or ""
     try:
         row.max_tokens = facts.max_tokens
     except Refusal:
@@ -110,6 +132,7 @@ def _add_routing(row: Row, call: Call, facts: Facts) -> None:
     if not call.is_ordinary:
         row.project = facts.project
         row.session, row.tool = facts.session, facts.tool
+        row.profile, row.max_cost = facts.profile, facts.max_cost
         row.pin, row.no_fallback = facts.pin and facts.pin[:MAX_NAME_LENGTH], facts.no_fallback
         given = ((name, facts.headers.get(name)) for name in call.runtime.rule_headers)
         matched = {name: value for name, value in given if value in call.runtime.rule_headers[name]}
@@ -117,7 +140,7 @@ def _add_routing(row: Row, call: Call, facts: Facts) -> None:
 
 
 def _add_attempts(row: Row, call: Call, link: Link) -> None:
-    row.model, row.provider = link.backend.model, link.backend.provider
+    row.model, row.provider, row.tier = link.backend.model, link.backend.provider, link.tier
     row.attempts, row.failed_attempts = call.attempts, call.failed_attempts
     if call.first_output:
         row.ttft_ms = (call.first_output - call.started) * 1000

@@ -9,6 +9,7 @@ from granian.rsgi import HTTPProtocol, Scope
 
 from fastproxy.dialects.endpoints import ENDPOINTS
 from fastproxy.errors import Refusal
+from fastproxy.gateway.caching import Cacher
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.cors import cors_headers
 from fastproxy.gateway.dispatch import Dispatcher
@@ -21,6 +22,8 @@ from fastproxy.gateway.settle import Settler
 from fastproxy.gateway.slots import Slots
 from fastproxy.gateway.watchdog import Watchdog
 from fastproxy.routing.decide import decide
+from fastproxy.services.judging import Judge
+from fastproxy.state.cache import AnswerCache
 from fastproxy.state.spool import SpoolWriter
 
 log = logging.getLogger(__name__)
@@ -28,12 +31,19 @@ log = logging.getLogger(__name__)
 
 class Worker:
     def __init__(
-        self, index: int, follower: WorkerFollower, slots: Slots, spool: SpoolWriter
+        self,
+        index: int,
+        follower: WorkerFollower,
+        slots: Slots,
+        spool: SpoolWriter,
+        cache: AnswerCache,
     ) -> None:
         board = follower.board
         purse = Purse(index, board)
         self.watchdog = Watchdog()
-        self.dispatcher = Dispatcher(board, slots, purse)
+        self._judge = Judge(follower.embedder)
+        self._cacher = Cacher(cache, follower.embedder)
+        self.dispatcher = Dispatcher(board, slots, purse, self._cacher)
         self._limiter = Limiter(index, board)
         self._settler = Settler(index, board, spool, purse, self._limiter)
         self._index = index
@@ -87,6 +97,15 @@ class Worker:
                 # Limit.
                 if payer.is_limited and call.counted is None:
                     self._limiter.admit(call)
+
+                # Ask a model for what routing could not work out by itself.
+                if decision.awaits is not None:
+                    await self._judge.supply(decision.awaits, call.facts, runtime)
+                    continue
+
+                # Cache.
+                if runtime.caches and await self._cacher.serve(call, decision):
+                    break
 
                 # Reserve a slot and a hold, dispatch, and relay what comes back.
                 if await self.dispatcher.dispatch(call, decision):

@@ -1,6 +1,6 @@
 """The compiled form of a configuration: what `decide` works on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -10,6 +10,7 @@ from fastproxy.config.schema import Policy
 
 if TYPE_CHECKING:
     from fastproxy.routing.facts import Facts
+    from fastproxy.routing.screen import Screen
     from fastproxy.routing.view import View
 
 Test = Callable[["Facts", "View"], bool]
@@ -60,16 +61,35 @@ class Model:
     """Those whose provider is enabled and has its secrets."""
     group: Group[Backend]
     context: int | None
+    tier: int | None
+    capabilities: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Auto:
+    models: tuple[Model, ...]
+    """Those that have a tier."""
+    one_backend_per_provider: tuple[Backend, ...]
+    pressure_steps: tuple[tuple[float, int], ...]
+    """From what percentage of a budget, which tier is the cap."""
+    local_first: bool
+    default_profile: str
+    identity: int
 
 
 Pool = Group[Model]
-Targets = tuple[Model | Pool, ...]
+Targets = tuple[Model | Pool | Auto, ...]
 
 
 def models_in(targets: Targets) -> tuple[Model, ...]:
     models: list[Model] = []
     for target in targets:
-        models += [target] if isinstance(target, Model) else [o.choice for o in target.options]
+        if isinstance(target, Model):
+            models.append(target)
+        elif isinstance(target, Auto):
+            models += target.models
+        else:
+            models += [option.choice for option in target.options]
     return tuple(dict.fromkeys(models))
 
 
@@ -79,7 +99,10 @@ class Rule:
 
     route: str
     index: int | None
+    concerns: Test
+    """The conditions that are the same for all of an audience's streamed or plain requests."""
     matches: Test
+    """The others."""
     written: WrittenRule | None = None
     targets: Targets = ()
     ceiling: int | None = None
@@ -101,6 +124,10 @@ class Entry:
     is_pinnable: bool = False
     prices: tuple[Price, ...] = ()
     rules: tuple[Rule, ...] = field(default=(), repr=False)
+    rules_by_audience: tuple[dict[Hashable, tuple[Rule, ...]], ...] = field(
+        default_factory=lambda: ({}, {}), repr=False
+    )
+    """For plain requests and for streamed ones, the rules that concern each audience met so far."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -119,6 +146,8 @@ class Caller:
     """None when the gateway is anonymous."""
     roles: frozenset[str]
     grants: Grants
+    audience: Hashable
+    """Equal for callers that no rule can tell apart."""
     key_id: str | None = None
     """Of the minted key that it came with."""
 
@@ -131,3 +160,5 @@ class Table:
     groups: tuple[Group[Backend] | Pool, ...]
     callers: dict[str, Caller]
     anonymous: Caller | None
+    auto: Auto
+    screen: "Screen"

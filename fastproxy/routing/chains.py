@@ -4,98 +4,148 @@ import math
 from collections.abc import Container, Sequence
 
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Backend, Model, Option, Pool, Rule, models_in
+from fastproxy.routing.catalog import Auto, Backend, Model, Option, Pool, Rule, models_in
 from fastproxy.routing.conditions import has_room
 from fastproxy.routing.facts import Facts
+from fastproxy.routing.fences import bar_on, open_backends
 from fastproxy.routing.policies import order
+from fastproxy.routing.selector import lead_with_session, select
+from fastproxy.routing.shortlist import Shortlist
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import DRAINED, HEALTHY, UNHEALTHY, View
 
 PoolChoices = dict[Model, tuple[Pool, Option[Model], bool]]
 """For each model that a pool put in a chain: the pool, its option, and whether it leads."""
+Chain = tuple[list[Model], PoolChoices | None, Shortlist | None]
+"""The last is set if `auto` was among the targets."""
 
 _FIT, _SICK, _TOO_SMALL, _DROPPED = range(4)
 
 
 def build_chain(
-    rule: Rule, facts: Facts, view: View, trace: Trace | None
-) -> tuple[list[Model], PoolChoices | None]:
+    rule: Rule, ceiling: int | None, facts: Facts, view: View, trace: Trace | None
+) -> Chain:
     targets = rule.targets
-    if len(targets) == 1 and isinstance(only := targets[0], Model):
-        # With nothing to reorder, the prompt need not be measured.
-        return ([] if _rank(only, rule, facts, view, trace) == _DROPPED else [only]), None
+    if len(targets) == 1:
+        only = targets[0]
+        if type(only) is Model:  # With nothing to reorder, the prompt need not be measured.
+            is_dropped = _rank(only, ceiling, facts, view, trace) == _DROPPED
+            return ([] if is_dropped else [only]), None, None
+        if type(only) is Auto and ceiling is None and facts.max_cost is None:
+            models, only_shortlist = select(facts, view, trace)
+            return models, None, only_shortlist
 
     ranks: dict[Model, int] = {}
     pool_choices: PoolChoices | None = None
+    shortlist = None
     for target in targets:
         if isinstance(target, Model):
-            if target not in ranks:
-                ranks[target] = _rank_with_window(target, rule, facts, view, trace)
+            models = [target]
+        elif isinstance(target, Auto):
+            models, shortlist = select(facts, view, trace)
+        else:
+            pool_choices = pool_choices or {}
+            _expand(target, ranks, pool_choices, ceiling, facts, view, trace)
             continue
-        members = {
-            option: _rank_with_window(option.choice, rule, facts, view, trace)
-            for option in target.options
-            if option.choice not in ranks
-        }
-        fit = order(target, [o for o, rank in members.items() if rank == _FIT], facts, view)
-        if fit and trace is not None:
-            trace.pool_chose(target.name, target.policy, fit[0].choice)
-        pool_choices = pool_choices or {}
-        for option in (*fit, *members):
-            ranks.setdefault(option.choice, members[option])
-            pool_choices[option.choice] = target, option, bool(fit) and option is fit[0]
+        for model in models:
+            if model not in ranks:
+                ranks[model] = _rank_with_window(model, ceiling, facts, view, trace)
     chain = [model for model, rank in ranks.items() if rank != _DROPPED]
     chain.sort(key=ranks.__getitem__)
-    return chain, pool_choices
+    return chain, pool_choices, shortlist
 
 
 def order_backends(
     model: Model, seen: Container[Option[Backend]], facts: Facts, view: View
 ) -> Sequence[Option[Backend]]:
-    """A model's healthy backends as its policy orders them; with none left, its unhealthy ones."""
-    options = model.group.options
+    """A model's healthy backends as its policy orders them; with none left, its unhealthy ones.
+
+    Every attempt's backend comes from here.
+    """
+    options: Sequence[Option[Backend]] = model.group.options
+    if facts.is_fenced:
+        options = [option for option in options if bar_on(option.choice, facts) is None]
     if len(options) == 1 and not seen:
         return options
     for standing in (HEALTHY, UNHEALTHY):
         found = [o for o in options if view.standing(o.choice) == standing and o not in seen]
         if found:
-            return order(model.group, found, facts, view)
+            found = order(model.group, found, facts, view)
+            if facts.session is not None:
+                earlier = view.session_choice(model.group.identity, facts.session_key)
+                found.sort(key=lambda option: option.identity != earlier)
+            return found
     return ()
 
 
 def is_fit(model: Model, facts: Facts, view: View) -> bool:
     """False for what a chain holds only as a last resort."""
-    is_healthy = any(view.standing(backend) == HEALTHY for backend in model.backends)
+    is_healthy = any(view.standing(backend) == HEALTHY for backend in open_backends(model, facts))
     return is_healthy and (facts.prompt_tokens or 0) <= (view.window(model) or math.inf)
 
 
-def why_empty(name: str, rule: Rule, facts: Facts) -> Refusal:
-    models = models_in(rule.targets)
-    if not models:
-        return Refusal(503, "no_route", f"no rule of `{name}` matched, and it has no fallback")
-    if any(model.name in facts.caller.grants.models for model in models):
+def why_empty(name: str, rule: Rule, shortlist: Shortlist | None, facts: Facts) -> Refusal:
+    models = models_in(tuple(target for target in rule.targets if not isinstance(target, Auto)))
+    models += tuple(shortlist.models if shortlist else ())
+    granted = [model for model in models if model.name in facts.caller.grants.models]
+    bars = [(bar, m) for m in granted for b in m.backends if (bar := bar_on(b, facts))]
+    if bars:
+        bar, model = min(bars, key=lambda each: each[0].status)
+        message = f"no model behind `{name}` may serve this; `{model.name}`: {bar.reason}"
+        return Refusal(bar.status, bar.code, message)
+    if shortlist and shortlist.refusal and (shortlist.refusal.status == 403 or not granted):
+        return shortlist.refusal
+    if granted:
         message = f"every provider for `{name}` is disabled, drained or lacks a secret"
         return Refusal(503, "no_provider", message)
+    if not models:
+        return Refusal(503, "no_route", f"no rule of `{name}` matched, and it has no fallback")
     return Refusal(403, "model_not_granted", f"your roles grant no model behind `{name}`")
 
 
-def _rank(model: Model, rule: Rule, facts: Facts, view: View, trace: Trace | None) -> int:
+def _expand(
+    pool: Pool,
+    ranks: dict[Model, int],
+    pool_choices: PoolChoices,
+    ceiling: int | None,
+    facts: Facts,
+    view: View,
+    trace: Trace | None,
+) -> None:
+    members = {
+        option: _rank_with_window(option.choice, ceiling, facts, view, trace)
+        for option in pool.options
+        if option.choice not in ranks
+    }
+    fit = order(pool, [option for option, rank in members.items() if rank == _FIT], facts, view)
+    if facts.session is not None:
+        options = {option.choice: option for option in fit}
+        lead_with_session(models := list(options), pool.identity, facts, view)
+        fit = [options[model] for model in models]
+    if fit and trace is not None:
+        trace.pool_chose(pool.name, pool.policy, fit[0].choice)
+    for option in (*fit, *members):
+        ranks.setdefault(option.choice, members[option])
+        pool_choices[option.choice] = pool, option, bool(fit) and option is fit[0]
+
+
+def _rank(model: Model, ceiling: int | None, facts: Facts, view: View, trace: Trace | None) -> int:
     best = DRAINED
+    backends = open_backends(model, facts) if facts.is_fenced else model.backends
     if model.name not in facts.caller.grants.models:
         reason = "the caller has no grant on it"
-    elif rule.ceiling is not None and not has_room(model, rule.ceiling, view):
+    elif not backends:
+        bar = bar_on(model.backends[0], facts) if model.backends else None
+        reason = bar.reason if bar else "its providers are disabled or lack a secret"
+    elif ceiling is not None and not has_room(backends, ceiling, view):
         reason = "no healthy backend of it is below the rule's max_inflight_per_backend"
     else:
-        for backend in model.backends:
+        for backend in backends:
             standing = view.standing(backend)
             if standing == HEALTHY:
                 return _FIT
             best = min(best, standing)
-        reason = (
-            "its providers are drained"
-            if model.backends
-            else "its providers are disabled or lack a secret"
-        )
+        reason = "its providers are drained"
     if trace is not None:
         if best == UNHEALTHY:
             trace.moved_back(model, "none of its backends is healthy")
@@ -105,9 +155,9 @@ def _rank(model: Model, rule: Rule, facts: Facts, view: View, trace: Trace | Non
 
 
 def _rank_with_window(
-    model: Model, rule: Rule, facts: Facts, view: View, trace: Trace | None
+    model: Model, ceiling: int | None, facts: Facts, view: View, trace: Trace | None
 ) -> int:
-    rank = _rank(model, rule, facts, view, trace)
+    rank = _rank(model, ceiling, facts, view, trace)
     if rank != _DROPPED and (window := view.window(model)) and (facts.prompt_tokens or 0) > window:
         if trace is not None:
             trace.moved_back(model, f"its window of {window} tokens is too small for the prompt")

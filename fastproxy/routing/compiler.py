@@ -10,7 +10,9 @@ from fastproxy.config.prices import Price, prices_of
 from fastproxy.config.reach import reachable_models
 from fastproxy.config.rules import Rule as WrittenRule
 from fastproxy.config.schema import Config, Policy
+from fastproxy.config.selection import AUTO
 from fastproxy.routing.catalog import (
+    Auto,
     Backend,
     Caller,
     Choice,
@@ -26,6 +28,7 @@ from fastproxy.routing.catalog import (
     models_in,
 )
 from fastproxy.routing.conditions import always, compile_conditions, never
+from fastproxy.routing.screen import Screen
 
 
 def compile_table(config: Config, usable_providers: Container[str]) -> Table:
@@ -47,7 +50,7 @@ def grants_of(config: Config, role_names: Iterable[str]) -> Grants:
 
 def anonymous_caller(config: Config) -> Caller:
     everything = Grants(frozenset(config.models), frozenset(config.frontend_models), True, 0)
-    return Caller(None, frozenset(), everything)
+    return Caller(None, frozenset(), everything, None)
 
 
 class _Compiler:
@@ -64,10 +67,11 @@ class _Compiler:
         }
         self.models = {name: self._model(name) for name in config.models}
         self.pools = {name: self._pool(name) for name in config.pools}
+        self.auto = self._auto()
 
     def table(self) -> Table:
         config = self.config
-        entries = {name: self._direct(name, name) for name in (*self.models, *self.pools)}
+        entries = {name: self._direct(name, name) for name in (*self.models, *self.pools, AUTO)}
         entries |= {name: self._frontend(name) for name in config.frontend_models}
         entries |= {name: self._direct(name, model) for name, model in config.aliases.items()}
         for name, frontend in config.frontend_models.items():
@@ -77,13 +81,20 @@ class _Compiler:
             )
         shared_grants = cache(lambda roles: grants_of(config, roles))
         roles = {name: frozenset(principal.roles) for name, principal in config.principals.items()}
+        rules = [rule for frontend in config.frontend_models.values() for rule in frontend.rules]
+        named = {name for rule in rules for name in rule.principals or ()}
         return Table(
             entries=entries,
             default=entries[config.default_model] if config.default_model else None,
             backends=tuple(self.backends),
             groups=tuple(self.groups),
-            callers={name: Caller(name, own, shared_grants(own)) for name, own in roles.items()},
+            callers={
+                name: Caller(name, own, shared_grants(own), name if name in named else own)
+                for name, own in roles.items()
+            },
             anonymous=anonymous_caller(config) if config.anonymous else None,
+            auto=self.auto,
+            screen=Screen(config),
         )
 
     def _model(self, name: str) -> Model:
@@ -108,7 +119,22 @@ class _Compiler:
                 options.append(_option(backend, written.weight, (backend,), label))
         group = self._group(name, model.policy, options)
         self.groups.append(group)
-        return Model(name, tuple(option.choice for option in options), group, model.context)
+        backends = tuple(option.choice for option in options)
+        capabilities = frozenset(model.capabilities)
+        return Model(name, backends, group, model.context, model.tier, capabilities)
+
+    def _auto(self) -> Auto:
+        config = self.config
+        models = tuple(model for model in self.models.values() if model.tier)
+        steps = config.budgets.pressure_downgrade
+        return Auto(
+            models,
+            tuple({b.provider: b for model in models for b in model.backends}.values()),
+            tuple((round(step.at * 100, 9), step.max_tier) for step in steps),
+            config.privacy.local_first,
+            config.routing.default_profile,
+            _identity(AUTO),
+        )
 
     def _pool(self, name: str) -> Pool:
         pool = self.config.pools[name]
@@ -122,13 +148,16 @@ class _Compiler:
         return Group(len(self.groups), name, _identity(name), policy, tuple(options))
 
     def _targets(self, names: Iterable[str]) -> Targets:
-        return tuple(self.models.get(name) or self.pools[name] for name in names)
+        return tuple(
+            self.auto if name == AUTO else self.models.get(name) or self.pools[name]
+            for name in names
+        )
 
     def _direct(self, name: str, target: str) -> Entry:
         targets = self._targets([target])
         return Entry(
             name,
-            Rule("direct", None, always, targets=targets),
+            Rule(AUTO if target == AUTO else "direct", None, always, always, targets=targets),
             models_in(targets),
             is_alias=name != target,
             is_pinnable=target in self.models,
@@ -140,7 +169,7 @@ class _Compiler:
         reach = reachable_models(self.config, name)
         return Entry(
             name,
-            Rule("default", None, always, targets=fallback),
+            Rule("default", None, always, always, targets=fallback),
             tuple(self.models[model] for model in reach),
             is_frontend=True,
             prices=self._prices(reach),
@@ -154,10 +183,12 @@ class _Compiler:
         targets = self._targets(rule.targets)
         jump = entries[rule.jump_to] if rule.jump_to in self.config.frontend_models else None
         leads_nowhere = rule.action == "jump" and jump is None
+        concerns, matches = compile_conditions(rule, targets)
         return Rule(
             route=f"rule:{index}",
             index=index,
-            matches=never if leads_nowhere else compile_conditions(rule, models_in(targets)),
+            concerns=never if leads_nowhere else concerns,
+            matches=matches,
             written=rule,
             targets=targets,
             ceiling=rule.max_inflight_per_backend,

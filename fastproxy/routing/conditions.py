@@ -5,7 +5,7 @@ costs one call. Matching builds nothing, and reads the clock only through the fa
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
@@ -13,11 +13,15 @@ from operator import attrgetter
 from zoneinfo import ZoneInfo
 
 from fastproxy.config.rules import MINUTES_A_DAY, RANGES, Rule
-from fastproxy.routing.catalog import Model, Test
+from fastproxy.config.selection import TASKS
+from fastproxy.routing.catalog import Auto, Backend, Targets, Test, models_in
 from fastproxy.routing.facts import Facts
+from fastproxy.routing.fences import open_backends
+from fastproxy.routing.selector import select
 from fastproxy.routing.view import HEALTHY, View
 
 _THURSDAY = 4  # The ISO weekday of Unix day 0.
+_OF_THE_AUDIENCE = ("principals", "roles", "stream")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +39,19 @@ def never(facts: Facts, view: View) -> bool:
     return False
 
 
-def compile_conditions(rule: Rule, target_models: tuple[Model, ...]) -> Test:
-    test: Test = always
-    for condition in reversed(list(conditions_of(rule, target_models))):
-        test = condition.followed_by(test)
-    return test
+def compile_conditions(rule: Rule, targets: Targets) -> tuple[Test, Test]:
+    """A rule's `concerns` and `matches`."""
+    concerns: Test = always
+    matches: Test = always
+    for condition in reversed(list(conditions_of(rule, targets))):
+        if condition.field in _OF_THE_AUDIENCE:
+            concerns = condition.followed_by(concerns)
+        else:
+            matches = condition.followed_by(matches)
+    return concerns, matches
 
 
-def conditions_of(rule: Rule, target_models: tuple[Model, ...]) -> Iterator[Condition]:
+def conditions_of(rule: Rule, targets: Targets) -> Iterator[Condition]:
     """Cheapest first, so that a fact which takes work is only asked for when it decides."""
     if rule.principals:
         yield Condition("principals", partial(_principals, frozenset(rule.principals)))
@@ -65,12 +74,14 @@ def conditions_of(rule: Rule, target_models: tuple[Model, ...]) -> Iterator[Cond
             yield Condition(f"min_{quantity}", partial(_within, quantity, low, sys.maxsize))
         if high is not None:
             yield Condition(f"max_{quantity}", partial(_within, quantity, 0, high))
+    if rule.class_:
+        yield Condition("class", partial(_task if rule.class_ in TASKS else _class, rule.class_))
     if ceiling := rule.max_inflight_per_backend:
-        yield Condition("max_inflight_per_backend", partial(_room, target_models, ceiling), True)
+        yield Condition("max_inflight_per_backend", partial(_room, targets, ceiling), True)
 
 
-def has_room(model: Model, ceiling: int, view: View) -> bool:
-    for backend in model.backends:
+def has_room(backends: Iterable[Backend], ceiling: int, view: View) -> bool:
+    for backend in backends:
         if view.load(backend) < ceiling and view.standing(backend) == HEALTHY:
             return True
     return False
@@ -118,6 +129,14 @@ def _header(name: str, value: str, then: Test) -> Test:
     return lambda facts, view: facts.headers.get(name) == value and then(facts, view)
 
 
+def _task(name: str, then: Test) -> Test:
+    return lambda facts, view: facts.task.name == name and then(facts, view)
+
+
+def _class(name: str, then: Test) -> Test:
+    return lambda facts, view: facts.prompt_class == name and then(facts, view)
+
+
 def _within(quantity: str, low: float, high: float, then: Test) -> Test:
     read = attrgetter(quantity)
 
@@ -140,18 +159,22 @@ def _hours(clock: Callable[[float], int], start: int, end: int, then: Test) -> T
     )
 
 
-def _room(models: tuple[Model, ...], ceiling: int, then: Test) -> Test:
+def _room(targets: Targets, ceiling: int, then: Test) -> Test:
+    named = models_in(tuple(target for target in targets if not isinstance(target, Auto)))
+    has_auto = any(isinstance(target, Auto) for target in targets)
+
     def room(facts: Facts, view: View) -> bool:
-        # Room that this caller may not use would match the rule and leave it nowhere to go.
+        # Room that this request may not use would match the rule and leave it nowhere to go.
         granted = facts.caller.grants.models
-        any_granted = any_room = False
-        for model in models:
-            is_granted = model.name in granted
-            any_granted |= is_granted
-            if has_room(model, ceiling, view):
-                if is_granted:
+        any_allowed = any_room = False
+        for model in (*named, *select(facts, view, None)[0]) if has_auto else named:
+            backends = open_backends(model, facts)
+            if model.name in granted and (backends or not model.backends):
+                if has_room(backends, ceiling, view):
                     return then(facts, view)
+                any_allowed = True
+            elif not facts.is_fenced and has_room(backends, ceiling, view):
                 any_room = True
-        return any_room and not any_granted and then(facts, view)
+        return any_room and not any_allowed and then(facts, view)
 
     return room

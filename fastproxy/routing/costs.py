@@ -7,6 +7,14 @@ from fastproxy.routing.catalog import Backend
 from fastproxy.routing.facts import Facts
 
 
+def expected_output(facts: Facts) -> int:
+    if not facts.generates_text:
+        return 0
+    task, cap = facts.classified or facts.screen.simple, facts.max_tokens
+    tokens = math.ceil((facts.prompt_tokens or 0) * task.output_ratio)
+    return cap if cap is not None and cap < tokens else tokens
+
+
 def expected_cost(backend: Backend, facts: Facts) -> int | None:
     """In nano-dollars; None if the backend is unpriced."""
     price = backend.price
@@ -14,13 +22,7 @@ def expected_cost(backend: Backend, facts: Facts) -> int | None:
         return 0
     if not price.is_known or (price.output is None and facts.generates_text):
         return None
-    prompt_tokens = facts.prompt_tokens or 0
-    output_tokens = 0
-    if facts.generates_text:
-        output_tokens = math.ceil(prompt_tokens * facts.expected_output_ratio)
-        if (cap := facts.max_tokens) is not None and cap < output_tokens:
-            output_tokens = cap
-    cost = price.cost(prompt_tokens, output_tokens)
+    cost = price.cost(facts.prompt_tokens or 0, expected_output(facts))
     # Never 0, or an empty prompt would walk a paid backend past an empty budget.
     return None if cost is None else to_nanos(cost) or 1
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from fastproxy.config.reach import MAX_JUMPS
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Caller, Entry, Model, Rule, models_in
+from fastproxy.routing.catalog import Auto, Caller, Entry, Model, Rule, models_in
 from fastproxy.routing.chains import PoolChoices, build_chain, why_empty
-from fastproxy.routing.facts import Facts
+from fastproxy.routing.costs import why_unaffordable
+from fastproxy.routing.facts import AwaitedFact, Facts, Pending
+from fastproxy.routing.fences import draw_fence, open_backends
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
 
@@ -23,33 +25,65 @@ class Decision:
     """Attempts may go only to backends whose load is below this."""
     forced: bool = False
     pool_choices: PoolChoices | None = None
+    uses_auto: bool = False
+    degraded: bool = False
     refusal: Refusal | None = None
-    """Set exactly when the chain is empty."""
+    awaits: AwaitedFact | None = None
+    """Give the facts this, and ask again. An empty chain comes with this or with a refusal."""
 
 
 def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
     table = view.table
     asked = table.entries.get(facts.model or "", table.default)
-    if facts.pin is not None:
-        return _decide_pinned(asked, facts.pin, facts, view, trace)
-    if asked is None:
-        return Decision(None, [], refusal=_unknown(facts.model))
-    if refusal := _not_nameable(facts.caller, asked):
-        return Decision(None, [], refusal=refusal)
+    screen = facts.screen = table.screen
+    try:
+        if screen.has_fences or facts.max_cost is not None:
+            draw_fence(facts)
+        if facts.pin is not None:
+            return _decide_pinned(asked, facts.pin, facts, view, trace)
+        if asked is None:
+            return Decision(None, [], refusal=_unknown(facts.model))
+        if refusal := _not_nameable(facts.caller, asked):
+            return Decision(None, [], refusal=refusal)
 
-    facts.prices = asked.prices
-    rule, route, tag = _follow_rules(asked, facts, view, trace)
-    if rule.denial is not None or rule.jump is not None:
-        return _stopped_by(rule, route, tag)
-    chain, pool_choices = build_chain(rule, facts, view, trace)
-    if not chain and rule.ceiling is not None:
-        # Another worker has taken the room since the rule matched. Dispatch will find that too.
-        chain = [m for m in models_in(rule.targets) if m.name in facts.caller.grants.models]
+        facts.prices = asked.prices
+        rule, route, tag = _follow_rules(asked, facts, view, trace)
+        if rule.denial is not None or rule.jump is not None:
+            return _stopped_by(rule, route, tag)
+        chain, pool_choices, shortlist = build_chain(rule, rule.ceiling, facts, view, trace)
+    except Pending as pending:
+        return Decision(None, [], awaits=pending.fact)
+
     if not chain:
-        return Decision(route, [], rule.index, tag, refusal=why_empty(asked.name, rule, facts))
+        if rule.ceiling is not None:
+            # Another worker has taken the room since the rule matched. Dispatch will find that too.
+            chain, pool_choices, shortlist = build_chain(rule, None, facts, view, None)
+        if not chain:
+            refusal = why_empty(asked.name, rule, shortlist, facts)
+            return Decision(route, [], rule.index, tag, refusal=refusal)
     if facts.no_fallback:
         del chain[1:]
-    return Decision(route, chain, rule.index, tag, rule.ceiling, asked.is_alias, pool_choices)
+    decision = Decision(route, chain, rule.index, tag, rule.ceiling, asked.is_alias, pool_choices)
+    if shortlist is not None:
+        decision.uses_auto = True
+        decision.degraded = shortlist.is_degraded and not _is_named(chain[0], rule)
+    return decision
+
+
+def apply_budget(decision: Decision, facts: Facts, trace: Trace | None = None) -> None:
+    """What a worker finds out attempt by attempt, after the cache, which needs no budget."""
+    remaining = facts.budget_remaining
+    if remaining is None or not decision.chain:
+        return
+    for model in list(decision.chain):
+        reasons = [why_unaffordable(b, facts, remaining) for b in open_backends(model, facts)]
+        if all(reasons):
+            decision.chain.remove(model)
+            if trace is not None:
+                trace.dropped(model, str(reasons[0]))
+    if not decision.chain:
+        message = "the budget covers no model in the chain"
+        decision.refusal = Refusal(402, "budget_exhausted", message)
 
 
 def offered(caller: Caller, entry: Entry) -> list[Model]:
@@ -65,7 +99,11 @@ def _follow_rules(
     """The deciding rule, the route to it, and the last tag met. A jump means one too many."""
     path, tag, jumps = "", None, 0
     while True:
-        for rule in entry.rules:
+        by_audience = entry.rules_by_audience[facts.stream]
+        rules = by_audience.get(facts.caller.audience)
+        if rules is None:
+            rules = by_audience[facts.caller.audience] = _rules_concerning(entry, facts, view)
+        for rule in rules:
             if rule.matches(facts, view):
                 break
         else:
@@ -80,6 +118,16 @@ def _follow_rules(
         jumps += 1
 
 
+def _rules_concerning(entry: Entry, facts: Facts, view: View) -> tuple[Rule, ...]:
+    return tuple(rule for rule in entry.rules if rule.concerns(facts, view))
+
+
+def _is_named(model: Model, rule: Rule) -> bool:
+    """Whether a target before `auto` put the model in the chain."""
+    before_auto = next(at for at, target in enumerate(rule.targets) if isinstance(target, Auto))
+    return model in models_in(rule.targets[:before_auto])
+
+
 def _decide_pinned(
     asked: Entry | None, pin: str, facts: Facts, view: View, trace: Trace | None
 ) -> Decision:
@@ -87,8 +135,11 @@ def _decide_pinned(
     if not facts.caller.grants.direct:
         message = "your roles allow frontend models only, so you can't pin a model"
         return Decision(None, [], refusal=Refusal(403, "direct_not_allowed", message))
-    if pinned is None or not pinned.is_pinnable:
+    if pinned is None:
         return Decision(None, [], refusal=_unknown(pin))
+    if not pinned.is_pinnable:
+        message = f"only a model or an alias can be pinned; ask for `{pin}` in the body instead"
+        return Decision(None, [], refusal=Refusal(404, "model_not_found", message))
     tag = None
     if asked is not None and asked.is_frontend:
         if refusal := _not_nameable(facts.caller, asked):
@@ -97,8 +148,8 @@ def _decide_pinned(
         rule, route, tag = _follow_rules(asked, facts, view, trace)
         if rule.denial is not None or rule.jump is not None:
             return _stopped_by(rule, route, tag)
-    chain, _ = build_chain(pinned.fallback, facts, view, trace)
-    refusal = None if chain else why_empty(pin, pinned.fallback, facts)
+    chain, _, _ = build_chain(pinned.fallback, None, facts, view, trace)
+    refusal = None if chain else why_empty(pin, pinned.fallback, None, facts)
     return Decision("direct", chain, tag=tag, forced=True, refusal=refusal)
 
 

@@ -2,12 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, Self, TypeVar, overload
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar, overload
+
+from xxhash import xxh3_64_intdigest
 
 from fastproxy.config.prices import PICOS_PER_MICRO, Price
+from fastproxy.config.schema import Config
+from fastproxy.config.selection import SIMPLE
 from fastproxy.routing.catalog import Caller
+from fastproxy.routing.screen import Fence, Screen, Task
 
 Value = TypeVar("Value")
+AwaitedFact = Literal["task_label", "prompt_class"]
 
 
 class lazy(Generic[Value]):
@@ -29,6 +35,13 @@ class lazy(Generic[Value]):
         return value
 
 
+class Pending(Exception):
+    """A fact that only a model can give. `decide` passes its name on."""
+
+    def __init__(self, fact: AwaitedFact) -> None:
+        self.fact = fact
+
+
 class Headers(Protocol):
     def get(self, name: str, /) -> str | None:
         """`name` is in lower case."""
@@ -42,13 +55,24 @@ class Facts:
 
     pin: str | None = None
     no_fallback = False
+    no_cache = False
+    profile: str | None = None
+    max_cost: int | None = None
+    """In nano-dollars."""
     project: str | None = None
     session: str | None = None
     tool: str | None = None
     generates_text = True
-    expected_output_ratio = 0.5
+
+    # `decide` sets these.
+    screen = Screen(Config.model_construct())
     prices: tuple[Price, ...] = ()
-    """Those within reach of the name that was asked for. `decide` sets this."""
+    """Those within reach of the name that was asked for."""
+    fence: Fence | None = None
+    is_fenced = False
+    """By `fence` or by `max_cost`."""
+    classified: Task | None = None
+    """`task`, if anything has asked for it."""
 
     def __init__(self, caller: Caller, model: str | None, stream: bool, headers: Headers) -> None:
         self.caller = caller
@@ -57,7 +81,8 @@ class Facts:
         self.headers = headers
 
     def assume(self, **facts: Any) -> Self:
-        vars(self).update(facts)
+        for name, value in facts.items():
+            setattr(self, name, value)
         return self
 
     @lazy
@@ -74,6 +99,10 @@ class Facts:
         return None
 
     @lazy
+    def session_key(self) -> int:
+        return xxh3_64_intdigest(f"{self.caller.name}\n{self.session}".encode()) >> 1
+
+    @lazy
     def now(self) -> float:
         """Unix time."""
         return 0.0
@@ -84,9 +113,54 @@ class Facts:
         return None
 
     @lazy
+    def budget_pressure(self) -> float | None:
+        """As `budget_used_percent`, with the gateway's budgets too."""
+        return None
+
+    @lazy
+    def budget_remaining(self) -> int | None:
+        """In nano-dollars, of the emptiest."""
+        return None
+
+    @lazy
+    def capabilities(self) -> frozenset[str]:
+        """What a model needs in order to serve the request."""
+        return frozenset()
+
+    @lazy
+    def is_private(self) -> bool:
+        return False
+
+    @lazy
+    def task_label(self) -> str:
+        """The classifier's verdict."""
+        return SIMPLE
+
+    @lazy
+    def prompt_class(self) -> str | None:
+        return None
+
+    @lazy
+    def task(self) -> Task:
+        screen = self.screen
+        task = screen.private if self.is_private else screen.tasks[self.task_label]
+        self.classified = task
+        return task
+
+    @lazy
     def request_cost_micros(self) -> int | None:
-        costs = [cost for price in self.prices if (cost := self.cost_at(price)) is not None]
-        return -(-min(costs) // PICOS_PER_MICRO) if costs else None
+        prompt_tokens = self.prompt_tokens
+        if prompt_tokens is None or not self.prices:
+            return None
+        output_tokens = self.max_tokens if self.generates_text else 0
+        if output_tokens is None:
+            output_tokens = math.ceil(prompt_tokens * self.task.output_ratio)
+        least = None
+        for price in self.prices:
+            cost = price.cost(prompt_tokens, output_tokens)
+            if cost is not None and (least is None or cost < least):
+                least = cost
+        return None if least is None else -(-least // PICOS_PER_MICRO)
 
     def cost_at(self, price: Price) -> int | None:
         """The prompt plus the output cap, or the expected output if there is no cap."""
@@ -95,5 +169,6 @@ class Facts:
             return None
         output_tokens = self.max_tokens if self.generates_text else 0
         if output_tokens is None:
-            output_tokens = math.ceil(prompt_tokens * self.expected_output_ratio)
+            task = self.classified or self.screen.simple
+            output_tokens = math.ceil(prompt_tokens * task.output_ratio)
         return price.cost(prompt_tokens, output_tokens)

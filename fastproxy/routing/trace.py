@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.rules import MINUTES_A_DAY
+from fastproxy.config.selection import TASKS, TOP_TIER
 from fastproxy.routing.catalog import Entry, Model, Rule, models_in
 from fastproxy.routing.conditions import always, conditions_of, local_clock
 from fastproxy.routing.facts import Facts
@@ -29,8 +31,21 @@ class Trace:
             outcome = "the fallback decides" if winner.targets else "there is no fallback"
             self._add("fallback", f"no rule matched, and {outcome}", frontend_model=entry.name)
 
-    def dropped(self, model: Model, reason: str) -> None:
-        self._add("dropped", reason, model=model.name)
+    def dropped(self, model: Model, reason: str, auto_filter: str | None = None) -> None:
+        self._add("dropped", reason, model=model.name, filter=auto_filter)
+
+    def selecting(self, task: str, floor: int, cap: int, pressure: float | None) -> None:
+        reason = f"the task is {task}, and the floor is tier {floor}"
+        if cap < TOP_TIER:
+            reason += f"; {pressure or 0:.0f}% of a budget is spent, which caps the tier at {cap}"
+        if cap < floor:
+            reason += " and removes the floor"
+        self._add("auto", reason, task_type=task, floor=floor, cap=cap, degraded=cap < floor)
+
+    def candidate(self, model: Model, nanos: int | None) -> None:
+        usd = None if nanos is None else nanos / NANOS_PER_USD
+        reason = "it has no price" if usd is None else f"its expected cost is ${usd:.6f}"
+        self._add("candidate", reason, model=model.name, tier=model.tier, expected_cost_usd=usd)
 
     def moved_back(self, model: Model, reason: str) -> None:
         self._add("moved_back", reason, model=model.name)
@@ -44,7 +59,7 @@ class Trace:
     def _rule(self, entry: Entry, rule: Rule, matched: bool, facts: Facts, view: View) -> None:
         written = rule.written
         assert written is not None
-        conditions = list(conditions_of(written, models_in(rule.targets)))
+        conditions = list(conditions_of(written, rule.targets))
         failed = None
         if matched:
             reason = (
@@ -76,6 +91,9 @@ def _observed(condition: str, rule: Rule, facts: Facts, view: View) -> str:
     """What a failed condition wanted, and what it found."""
     written = rule.written
     assert written is not None
+    if condition == "class":
+        its = facts.task.name if written.class_ in TASKS else facts.prompt_class
+        return f"class: {written.class_}, but the request's is {its or 'none'}"
     if condition == "principals":
         found = f"the caller is {facts.caller.name or 'anonymous'}"
     elif condition == "roles":

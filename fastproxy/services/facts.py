@@ -1,22 +1,34 @@
 """A real request's facts, each worked out only if routing asks for it."""
 
+import math
 import time
 from collections.abc import Collection
 from urllib.parse import unquote
 
+from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.dialects.body import Body
 from fastproxy.dialects.prompt import conversation_hash, estimate_prompt_tokens, output_cap
+from fastproxy.dialects.texts import (
+    Unscannable,
+    last_user_text,
+    needed_capabilities,
+    scannable_text,
+)
 from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import Caller
-from fastproxy.routing.facts import Facts, Headers, lazy
+from fastproxy.routing.facts import Facts, Headers, Pending, lazy
 from fastproxy.services.payers import Payer
 
 OPTION_HEADERS = {
     f"{prefix}-{option}": option
     for prefix in ("x-llmux", "x-fastproxy")
-    for option in ("model", "no-fallback", "project", "session", "tool")
+    for option in (
+        *("model", "no-fallback", "no-cache", "max-cost", "profile"),
+        *("project", "session", "tool"),
+    )
 }
+_PROFILES = {"balanced": "balanced", "batch": "balanced", "interactive": "interactive"}
 
 
 class RequestFacts(Facts):
@@ -50,6 +62,43 @@ class RequestFacts(Facts):
         return self._payer.used_percent()
 
     @lazy
+    def budget_pressure(self) -> float | None:
+        return self._payer.used_percent(with_gateway=True) if self._payer.caps else None
+
+    @lazy
+    def budget_remaining(self) -> int | None:
+        return self._payer.remaining() if self._payer.caps else None
+
+    @lazy
+    def capabilities(self) -> frozenset[str]:
+        return needed_capabilities(self._body)
+
+    @lazy
+    def is_private(self) -> bool:
+        scanner = self.screen.scanner
+        try:
+            return scanner is not None and scanner.flags(
+                scannable_text(self._body, scanner.reads_system)
+            )
+        except Unscannable:
+            return True
+
+    def user_text(self) -> str:
+        return last_user_text(self._body, self.screen.user_messages)
+
+    @lazy
+    def task_label(self) -> str:
+        if self.screen.asks_a_model:
+            raise Pending("task_label")
+        return self.screen.keywords.classify(self.user_text())
+
+    @lazy
+    def prompt_class(self) -> str | None:
+        if self.screen.class_floors:
+            raise Pending("prompt_class")
+        return None
+
+    @lazy
     def now(self) -> float:
         return time.time()
 
@@ -59,7 +108,14 @@ def apply_option_headers(facts: Facts, projects: Collection[str]) -> None:
     options = {option: value for option, value in given if value}
     if "model" in options:
         facts.pin = unquote(options["model"])
-    facts.no_fallback = _flag(options, "no-fallback")
+    facts.no_fallback, facts.no_cache = _flag(options, "no-fallback"), _flag(options, "no-cache")
+    if "profile" in options:
+        facts.profile = _PROFILES.get(options["profile"].lower())
+        if facts.profile is None:
+            message = "x-fastproxy-profile must be balanced or interactive"
+            raise Refusal(400, "invalid_header", message)
+    if "max-cost" in options:
+        facts.max_cost = _nanos(options["max-cost"])
     facts.session, facts.tool = _label(options, "session"), _label(options, "tool")
     if facts.project is None:  # A principal's own project can't be changed.
         project = _label(options, "project")
@@ -70,6 +126,17 @@ def apply_option_headers(facts: Facts, projects: Collection[str]) -> None:
 
 def _label(options: dict[str, str], option: str) -> str | None:
     return unquote(options[option])[:MAX_NAME_LENGTH] if option in options else None
+
+
+def _nanos(text: str) -> int:
+    try:
+        usd = float(text)
+    except ValueError:
+        usd = math.nan
+    if not 0 <= usd <= 1e9:
+        message = "x-fastproxy-max-cost must be a number of dollars, such as 0.05"
+        raise Refusal(400, "invalid_header", message)
+    return round(usd * NANOS_PER_USD)
 
 
 def _flag(options: dict[str, str], option: str) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Container
+from collections.abc import Set
 from typing import Generic, TypeVar
 
 from fastproxy.config.schema import Config
@@ -23,7 +23,7 @@ _POLLS_BETWEEN_FILE_CHECKS = 10
 class Compiled:
     """A snapshot made ready for use. That reads files and takes a lock, so do it in a thread."""
 
-    def __init__(self, snapshot: Snapshot, board: Board, drained: Container[str]) -> None:
+    def __init__(self, snapshot: Snapshot, board: Board, drained: Set[str]) -> None:
         self.config = config = Config.model_validate(snapshot.document)
         self.version = snapshot.version
         self.published = snapshot.time

@@ -1,21 +1,30 @@
 """The fleet as it is now, for routing to read."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping, Set
+from time import monotonic
 from typing import Any
 
 from fastproxy.config.schema import Config
 from fastproxy.routing.catalog import Backend, Group, Model, Option, Table
-from fastproxy.routing.view import DRAINED, HEALTHY, UNHEALTHY, View
+from fastproxy.routing.view import DRAINED, HEALTHY, UNHEALTHY, Outlook, View
 from fastproxy.state.board import Board
 from fastproxy.state.cells import ProviderCells
+
+# Looking over 50 models takes longer than the rest of a request, so `auto` does it only this often.
+_OUTLOOK_SECONDS = 0.05
 
 
 class LiveView(View):
     def __init__(
-        self, table: Table, config: Config, version: int, board: Board, drained: Container[str]
+        self, table: Table, config: Config, version: int, board: Board, drained: Set[str]
     ) -> None:
         super().__init__(table)
         self.drained = drained
+        self._sessions = board.sessions
+        self._session_seconds = config.routing.session_ttl_seconds
+        self._outlook: Outlook | None = None
+        self._outlook_until = 0.0
+        self._outlook_drained: Set[str] = frozenset()
         self._turns = board.turns
         self._affinity = board.affinity
         self._affinity_mask = len(board.affinity) - 1
@@ -47,6 +56,22 @@ class LiveView(View):
     def latency(self, backend: Backend) -> float | None:
         return self.backends[backend.index].latency()
 
+    def median_latency(self, backend: Backend) -> float | None:
+        return self.backends[backend.index].median_latency()
+
+    def session_choice(self, chooser: int, session: int) -> int:
+        return self._sessions.choice(chooser ^ session)
+
+    def outlook(self) -> Outlook:
+        outlook, now = self._outlook, monotonic()
+        if outlook is None or now > self._outlook_until or self.drained != self._outlook_drained:
+            before, outlook = outlook, Outlook(self)
+            if before is not None and before.basis == outlook.basis:
+                outlook.shortlists = before.shortlists
+            self._outlook, self._outlook_until = outlook, now + _OUTLOOK_SECONDS
+            self._outlook_drained = frozenset(self.drained)
+        return outlook
+
     def window(self, model: Model) -> int | None:
         smallest = model.context
         if smallest is None:
@@ -66,7 +91,7 @@ class LiveView(View):
         key = conversation ^ group.identity
         return self._affinity[key & self._affinity_mask] ^ key
 
-    # Only a worker that is dispatching calls these two.
+    # Only a worker that is dispatching calls these.
 
     def take_turn(self, group: Group[Any]) -> None:
         """Not locked: a turn lost to a race repeats one choice."""
@@ -76,9 +101,12 @@ class LiveView(View):
         key = conversation ^ group.identity
         self._affinity[key & self._affinity_mask] = key ^ option.identity
 
+    def remember_session(self, chooser: int, session: int, choice: int) -> None:
+        self._sessions.remember(chooser ^ session, choice, self._session_seconds)
+
 
 class IdleView(View):
-    """Every backend healthy and idle, but with the windows that the engines really have."""
+    """Every backend healthy and idle, but with the windows, latencies and sessions as they are."""
 
     def __init__(self, live: LiveView) -> None:
         super().__init__(live.table)
@@ -86,3 +114,9 @@ class IdleView(View):
 
     def window(self, model: Model) -> int | None:
         return self._live.window(model)
+
+    def median_latency(self, backend: Backend) -> float | None:
+        return self._live.median_latency(backend)
+
+    def session_choice(self, chooser: int, session: int) -> int:
+        return self._live.session_choice(chooser, session)

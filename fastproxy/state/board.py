@@ -27,6 +27,7 @@ from fastproxy.state.cells import (
     ProviderCells,
 )
 from fastproxy.state.counters import BACKEND_CELLS, WORKER_CELLS
+from fastproxy.state.sessions import SESSION_ROWS, Sessions
 
 _Cell = TypeVar("_Cell", int, float)
 
@@ -144,6 +145,12 @@ class Board:
         self.turns = layout.ints(_BACKEND_ROWS)
         self.affinity = layout.ints(_AFFINITY_CELLS)
         """Who last served a conversation. A newer conversation may take an older one's cell."""
+
+        self.sessions = Sessions(
+            layout.ints(SESSION_ROWS), layout.ints(SESSION_ROWS), layout.floats(SESSION_ROWS)
+        )
+        self.cache_generation = layout.ints(1)
+        """Names the cache's folder. Whoever raises it has emptied the cache."""
 
         self._rests = layout.directory(_BACKEND_ROWS)
         self.rest_until = layout.floats(_BACKEND_ROWS)

@@ -1,6 +1,7 @@
 """A provider's and a backend's part of the board."""
 
 from enum import IntEnum
+from statistics import median
 from time import monotonic
 
 FAILURES_TO_EJECT = 5
@@ -8,6 +9,8 @@ FIRST_EJECTION_SECONDS = 5
 LONGEST_EJECTION_SECONDS = 300
 LATENCY_KEPT_SECONDS = 60
 _LATENCY_SMOOTHING = 0.25
+MEDIAN_KEPT_SECONDS = 900
+MEDIAN_OF = 9
 
 
 class EngineState(IntEnum):
@@ -16,10 +19,10 @@ class EngineState(IntEnum):
     DROPPED = 2
 
 
-PROVIDER_INTS, PROVIDER_FLOATS, BACKEND_FLOATS = 8, 4, 3
+PROVIDER_INTS, PROVIDER_FLOATS, BACKEND_FLOATS = 8, 4, 5 + MEDIAN_OF
 _EXCESS, _RUNNING, _WAITING, _ENGINE_STATE, _ADDRESS, _FAILURES, _EJECTIONS = range(7)
 _READ_AT, _FRESH_UNTIL, _FAILING_UNTIL, _EJECTED_UNTIL = range(PROVIDER_FLOATS)
-_LATENCY, _LATENCY_UNTIL, _WINDOW = range(BACKEND_FLOATS)
+_LATENCY, _LATENCY_UNTIL, _WINDOW, _SAMPLED_AT, _SAMPLE_COUNT, _SAMPLES = range(6)
 
 
 class ProviderCells:
@@ -132,6 +135,20 @@ class BackendCells:
             seconds if before is None else before + (seconds - before) * _LATENCY_SMOOTHING
         )
         self._cells[_LATENCY_UNTIL] = monotonic() + LATENCY_KEPT_SECONDS
+
+    def median_latency(self) -> float | None:
+        """Of its last answers. Unlike `latency`, it leaves failures out."""
+        cells = self._cells
+        count = min(int(cells[_SAMPLE_COUNT]), MEDIAN_OF)
+        if not count or monotonic() > cells[_SAMPLED_AT] + MEDIAN_KEPT_SECONDS:
+            return None
+        return median(cells[_SAMPLES : _SAMPLES + count])
+
+    def note_sample(self, seconds: float, now: float) -> None:
+        cells = self._cells
+        count = cells[_SAMPLE_COUNT] if now < cells[_SAMPLED_AT] + MEDIAN_KEPT_SECONDS else 0.0
+        cells[_SAMPLES + int(count) % MEDIAN_OF] = seconds
+        cells[_SAMPLE_COUNT], cells[_SAMPLED_AT] = count + 1, now
 
     def window(self) -> int:
         """As the engine reports it; 0 if it has not."""

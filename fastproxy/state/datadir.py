@@ -21,6 +21,7 @@ class DataDir:
         self.store = self.path / "store"
         self.board = self.path / "board"
         self.spool = self.path / "spool"
+        self.cache = self.path / "cache"
         self.ledger = self.path / "ledger.sqlite"
         self.gateway = self.path / "gateway.json"
         """The running gateway's addresses and process ids."""

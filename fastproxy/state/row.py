@@ -61,6 +61,16 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     matched_headers: dict[str, str] | None = None
     """Only values that some rule spells out, since any other might be a secret."""
 
+    cache: str | None = None
+    """`hit` or `semantic`. A pinned request's result is `forced` even then."""
+    is_private: bool | None = None
+    prompt_class: str | None = None
+    """Empty if it was found to have none."""
+    capabilities: tuple[str, ...] | None = None
+    budget_pressure: float | None = None
+    profile: str | None = None
+    max_cost: int | None = None
+
 
 encode = msgspec.msgpack.Encoder().encode
 decode_row = msgspec.msgpack.Decoder(Row).decode

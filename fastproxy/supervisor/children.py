@@ -31,7 +31,8 @@ class Child:
     run: Callable[[], None]
     listeners: Sequence[socket.socket] = ()
     """The supervisor keeps these open, so connections wait for a restart instead of failing."""
-    after_death: Callable[[], None] | None = None
+    after_death: Callable[[int], None] | None = None
+    """It is given the exit code."""
     serves_clients: bool = False
     """Such children are stopped first, while those they rely on still run."""
 
@@ -59,7 +60,7 @@ class Child:
         self._pause = min(self._pause * 2 + 0.05, _LONGEST_PAUSE_SECONDS) if failing else 0.0
         self.pid, self.start_at = 0, now + self._pause
         if self.after_death is not None:
-            self.after_death()
+            self.after_death(exit_code)
 
     def _become(self, parent: int, all_listeners: Iterable[socket.socket]) -> NoReturn:
         exit_code = 1

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import httpx
+from ruamel.yaml import YAML
 
 from fastproxy.config.validation import validate
 from fastproxy.gateway.server import serve_app
@@ -21,10 +22,15 @@ from fastproxy.supervisor.sources import StoredSnapshot, publish_generated
 _SECONDS_PER_WORD = {"gpu-a": 0.01, "gpu-b": 0.015, "cloud": 0.03}
 _PROMPTS = (
     "Hello there.",
-    "Summarize the minutes of Monday's meeting in three lines.",
-    "Why does this function leak memory?",
-    "Propose an architecture for a multi-region job queue.",
+    "Hello there!",
+    "Write a greeting for visitor {number}.",
+    "Summarize the minutes of meeting {number} in three lines.",
+    "Why does this function leak {number} MB of memory?",
+    "Propose an architecture for a job queue in {number} regions.",
+    "Why was my card charged for invoice {number}?",
+    "Confidential: review the security of payroll run {number}.",
 )
+_TOOLS = {"docs": "editor", "support": "helpdesk", "payroll": "batch"}
 
 
 class Demo(StoredSnapshot):
@@ -34,44 +40,10 @@ class Demo(StoredSnapshot):
         self._listeners = {name: listen("127.0.0.1", 0)[0] for name in _SECONDS_PER_WORD}
 
     def prepare(self, data_dir: DataDir) -> None:
-        document = {
-            "anonymous": True,
-            "providers": {
-                name: {"base_url": f"{url_of(listener)}/v1", "local": name != "cloud"}
-                for name, listener in self._listeners.items()
-            },
-            "models": {
-                "echo-small": {
-                    "backends": ["gpu-a", "gpu-b"],
-                    "context": 8192,
-                    "input_per_mtok": 0,
-                    "output_per_mtok": 0,
-                },
-                "echo-large": {
-                    "backends": ["cloud"],
-                    "context": 131072,
-                    "input_per_mtok": 3,
-                    "output_per_mtok": 15,
-                },
-            },
-            "frontend_models": {
-                "chat": {
-                    "rules": [
-                        {
-                            "min_prompt_tokens": 100_000,
-                            "action": "deny",
-                            "deny_status": 413,
-                            "deny_message": "too long",
-                        },
-                        {
-                            "max_inflight_per_backend": 2,
-                            "targets": ["echo-small"],
-                            "tag": "in-house",
-                        },
-                    ],
-                    "fallback": ["echo-large", "echo-small"],
-                }
-            },
+        document = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
+        document["providers"] = {
+            name: {"base_url": f"{url_of(listener)}/v1", "local": name != "cloud"}
+            for name, listener in self._listeners.items()
         }
         publish_generated(data_dir, validate(document, Path()), "demo")
 
@@ -101,10 +73,13 @@ def _send_traffic(url: str) -> None:
     with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
         while True:
             time.sleep(random.uniform(0.2, 1))
+            prompt = random.choice(_PROMPTS).format(number=random.randint(2, 99))
+            project = random.choices(list(_TOOLS), (5, 4, 1))[0]
+            headers = {"x-fastproxy-project": project, "x-fastproxy-tool": _TOOLS[project]}
             request = {
-                "model": random.choice(("chat", "chat", "chat", "echo-large")),
-                "messages": [{"role": "user", "content": random.choice(_PROMPTS)}],
-                "stream": random.random() < 0.5,
+                "model": random.choices(("chat", "auto", "best"), (6, 3, 1))[0],
+                "messages": [{"role": "user", "content": prompt}],
+                "stream": random.random() < 0.4,
             }
             with suppress(httpx.HTTPError):
-                client.post("/v1/chat/completions", json=request)
+                client.post("/v1/chat/completions", json=request, headers=headers)

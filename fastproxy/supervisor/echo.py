@@ -1,9 +1,9 @@
 """The demo's engine. It says the last thing it was told, a word at a time."""
 
 import asyncio
-import hashlib
 import re
 import time
+import zlib
 from typing import Any
 
 import orjson
@@ -13,6 +13,7 @@ from fastproxy.dialects.events import TEXT_EVENTS
 from fastproxy.dialects.sse import data_event
 
 _MAX_WORDS = 200
+_DIMENSIONS = 256
 
 
 class EchoEngine:
@@ -88,9 +89,16 @@ def _text(content: Any) -> str:
     return str(content)
 
 
+def _bag_of_words(text: str) -> list[float]:
+    counts = [0.0] * _DIMENSIONS
+    for word in re.findall(r"\w+", text.lower()):
+        counts[zlib.crc32(word.encode()) % _DIMENSIONS] += 1
+    return counts
+
+
 def _embeddings(request: dict[str, Any]) -> dict[str, Any]:
     texts = request["input"] if isinstance(request["input"], list) else [request["input"]]
-    vectors = [[b / 255 for b in hashlib.md5(str(text).encode()).digest()] for text in texts]
+    vectors = [_bag_of_words(str(text)) for text in texts]
     tokens = len(orjson.dumps(texts)) // 4
     return {
         "object": "list",

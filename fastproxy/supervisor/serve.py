@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import tempfile
 from contextlib import ExitStack
@@ -16,6 +17,7 @@ from fastproxy.gateway.process import run_worker
 from fastproxy.gateway.server import Tls
 from fastproxy.scraper.monitor import Intervals
 from fastproxy.scraper.process import run_scraper
+from fastproxy.state import cache
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, default_path, write_json
 from fastproxy.supervisor.admin import admin_token, new_token, run_control
@@ -60,6 +62,7 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             token = admin_token(data_dir)
             board = Board.create(data_dir.board, settings.workers)
             restore_spend(data_dir, board)
+            board.cache_generation[0] = cache.unseal(data_dir.cache)
         except OSError as error:
             raise OperatorError(f"can't use {data_dir.path} for data: {error.strerror}") from None
 
@@ -107,6 +110,7 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
         board.start_draining()
         log.info("draining")
         supervisor.drain(settings.drain_delay, settings.drain_seconds)
+        cache.seal(data_dir.cache, board.cache_generation[0])
 
 
 def _workers(
@@ -118,11 +122,17 @@ def _workers(
             f"worker-{index}",
             partial(run_worker, index, data_dir, board, listener, tls, doorbells),
             [listener],
-            after_death=partial(board.clear_worker, index),
+            after_death=partial(_after_worker_death, board, index),
             serves_clients=True,
         )
         for index, listener in enumerate(listeners)
     ]
+
+
+def _after_worker_death(board: Board, index: int, exit_code: int) -> None:
+    board.clear_worker(index)
+    if -exit_code in (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT):
+        board.cache_generation[0] += 1  # A damaged page of the cache would kill the next one too.
 
 
 def _describe(supervisor: Supervisor, data_dir: DataDir, **access: str) -> None:
