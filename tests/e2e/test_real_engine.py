@@ -166,3 +166,31 @@ def test_an_engine_kept_busy_from_outside_makes_requests_spill(engine, launch, u
 
     gateway.wait_for("gpu", load=0, state="active")
     assert "Paris" in text_of(gateway.post("/v1/chat/completions", json=QUESTION))
+
+
+def test_the_llm_classifier_asks_the_engine_until_that_stops(engine, launch, upstream):
+    small, large = upstream(), upstream()
+    config = {
+        "anonymous": True,
+        "providers": {
+            "gpu": {"base_url": f"{engine.origin}/v1", "local": True},
+            "small": small.provider,
+            "large": large.provider,
+        },
+        "models": {
+            "smol": {"backends": ["gpu"]},
+            "small": {"backends": ["small"], "tier": 1, "input_per_mtok": 1, "output_per_mtok": 1},
+            "large": {"backends": ["large"], "tier": 5, "input_per_mtok": 9, "output_per_mtok": 9},
+        },
+        # Keywords that find nothing, so that any other verdict is the engine's.
+        "classifier": {
+            "keywords": {"architecture": [], "code_review": [], "summarize": []},
+            "llm": {"enabled": True, "model": "smol", "timeout_ms": 15_000},
+        },
+    }
+    gateway = launch(config)
+    prompt = "Why does my loop skip the first element of the list?"
+    assert text_of(gateway.chat("auto", prompt=prompt)) == large.name
+    engine.kill()
+    assert text_of(gateway.chat("auto", prompt=prompt)) == small.name
+    assert "keywords decide" in gateway.log

@@ -15,7 +15,7 @@ import pytest
 
 from .client import Events, chat_body, text_of
 from .configs import chain
-from .gateway import ENOUGH_FOR_BOTH_WORKERS, alive, family, replace_file, run
+from .gateway import ENOUGH_FOR_BOTH_WORKERS, REPOSITORY, alive, family, replace_file, run
 from .replies import DONE, FINISH, answer, delta, hang, respond, stream
 from .waiting import PATIENCE, wait_until
 
@@ -186,3 +186,23 @@ def test_the_demo_prints_a_curl_line_that_works(launch):
         events = Events(printed.encode())
         assert events.whole
         assert events.text
+
+
+def test_the_demo_shows_auto_privacy_classes_and_both_caches(launch):
+    gateway = launch(None, "--demo")
+
+    def header(name, prompt, model="auto", **fields):
+        return gateway.chat(model, prompt=prompt, **fields).headers.get(f"x-fastproxy-{name}")
+
+    assert header("served-model", "An architecture") == "echo-large"
+    assert header("served-model", "A confidential architecture") == "echo-small"
+    assert header("cache", "An architecture") == "hit"
+    wait_until(lambda: header("route", "Why was my card charged?", "chat") == "rule:1", "a class")
+    header("cache", "Name a blue fruit")
+    prompts = (f"Name a blue fruit{'!' * marks}" for marks in range(1, 100))
+    assert any(header("cache", prompt) == "semantic" for prompt in prompts)
+
+
+def test_the_shipped_example_passes_check_without_a_warning(tmp_path):
+    said = run("check", REPOSITORY / "examples/tiers.yaml", "--data-dir", tmp_path).output
+    assert "warning" not in said.lower()
