@@ -30,8 +30,14 @@ class Control:
         self._http.close()
 
     def get(self, path: str) -> httpx.Response:
+        return self._request("GET", path, None)
+
+    def post(self, path: str, body: object) -> httpx.Response:
+        return self._request("POST", path, body)
+
+    def _request(self, method: str, path: str, body: object) -> httpx.Response:
         try:
-            return self._http.get(path).raise_for_status()
+            return self._http.request(method, path, json=body).raise_for_status()
         except httpx.HTTPError as error:
             raise BenchError(f"{path}: {error}") from None
 
