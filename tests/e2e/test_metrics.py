@@ -95,7 +95,7 @@ def test_every_family_has_the_figures_of_all_workers(busy):
     assert page("provider_load", provider=engine.name) >= 4
     assert [page("snapshot_version", worker=worker) for worker in "01"] == [1, 1]
     assert 0 <= page("ledger_lag_seconds") < PATIENCE
-    for name in ("cache_hits", "unauthenticated", "ledger_write_failures", "ledger_rows_lost"):
+    for name in ("cache_requests", "unauthenticated", "ledger_write_failures", "ledger_rows_lost"):
         assert page(f"{name}_total") == 0
 
     gateway.hang_up()
