@@ -27,6 +27,7 @@ _LITERAL = re.compile(
     r"""
       "[^"]+" | `[^`]+` | (?<!\w)'[^']+'(?!\w)     # quoted
     | \b\w+(?:[_.][^\W\d_]\w*)+ | \b\w+\([^()]*\)  # names in code, and calls
+    | \b\w+(?:\+\+|--) | \+\+\w+                    # steps, whose side matters
     | (?<!\w)-+[^\W\d]*                            # minus, and flags
     | (?<=\d)[-!] | != | (?<![\w.])\.(?=\d)
     | (?<![^\W\d])[kKmMgGtT][bBWVJ](?:ps|h)?\b     # units, in which case matters
@@ -65,7 +66,7 @@ def traits_of(text: str) -> Traits:
 def may_share_answer(a: Traits, b: Traits) -> bool:
     return a.exact == b.exact and not (
         _differ_in_a_detail(a.words, b.words)
-        or _differ_only_in_an_article(a.words, b.words)
+        or _differ_only_in_small_words(a.words, b.words)
         or _swap_places(a.words, b.words)
         or _swap_directions(a.words, b.words)
     )
@@ -103,7 +104,7 @@ def _hashes(words: Iterable[str]) -> frozenset[int]:
 _RELATIONS = vocabulary.SYMMETRIC.union(*vocabulary.DIRECTIONS)
 _MEANINGFUL_RELATIONS = _RELATIONS - ENGLISH.fillers - GERMAN.fillers
 _PREPOSITIONS = vocabulary.PARTICLES - {"to", "like"}
-_ARTICLES = _hashes(vocabulary.INDEFINITE_ARTICLES)
+_SMALL_WORDS = _hashes(vocabulary.ARTICLES.union(*vocabulary.DIRECTIONS, _PREPOSITIONS))
 _SYMMETRIC = _hashes(vocabulary.SYMMETRIC)
 _NEGATION = frozenset({_hash("not") | _IS_CONTENT})
 _DIRECTIONS = [*map(_hashes, vocabulary.DIRECTIONS), _NEGATION]
@@ -118,10 +119,10 @@ def _differ_in_a_detail(a: Sequence[int], b: Sequence[int]) -> bool:
     return differing > 0 and not is_reworded
 
 
-def _differ_only_in_an_article(a: Sequence[int], b: Sequence[int]) -> bool:
-    """As in "clean an iron" or "a few": with nothing else reworded, it was probably meant."""
-    first, second = ([word for word in words if word not in _ARTICLES] for words in (a, b))
-    return len(a) != len(b) and first == second
+def _differ_only_in_small_words(a: Sequence[int], b: Sequence[int]) -> bool:
+    """As in "a few" or "break in": with nothing else reworded, it was probably meant."""
+    first, second = ([word for word in words if word not in _SMALL_WORDS] for words in (a, b))
+    return a != b and first == second
 
 
 def _swap_places(a: Sequence[int], b: Sequence[int]) -> bool:

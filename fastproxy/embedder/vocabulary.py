@@ -108,7 +108,7 @@ OPPOSITES = _words("""
 PARTICLES = _words("in on at for with by about to from of like")
 """Fillers, but for "log in", "check in for" or "what is it like"."""
 
-INDEFINITE_ARTICLES = _words("a an")
+ARTICLES = _words("a an the der die das den dem des ein eine einen einem einer eines")
 
 OPENERS = _words("name list")
 """Fillers only as a prompt's first word."""

@@ -23,7 +23,7 @@ _LATEST = 2**35
 _STORED_FIELDS = """
     principal project session tool endpoint requested_model model provider route tag task_type tier
     status result error prompt_tokens completion_tokens cached_tokens cache_write_tokens
-    usage_estimated key_id snapshot_version attempts stop_reason
+    usage_estimated key_id snapshot_version attempts stop_reason cache
 """
 _AS_STORED = _STORED_FIELDS.split()
 ROW_COLUMNS = [

@@ -50,7 +50,7 @@ def overview(
     return {
         "total_requests": requests,
         "requests_per_minute": blocks.count_between(ledger, filters, now - 60, now + 60),
-        "cache_hit_rate": _share(tally.get("result:cached", 0), requests),
+        "cache_hit_rate": _share(tally.get("cache:hit", 0), requests),
         "error_count": tally.get("errors", 0),
         "p95_latency_ms": percentiles(tally, LATENCY, [0.95])[0],
         "cost_today": usd(costs.get(today, 0)),
@@ -139,7 +139,7 @@ def _summary(tally: Tally) -> dict[str, Any]:
         "cost_usd": usd(tally.get("cost", 0)),
         "error_rate": _share(tally.get("errors", 0), requests),
         "fallback_rate": _share(tally.get("result:fallback", 0), requests),
-        "cache_hit_rate": _share(tally.get("result:cached", 0), requests),
+        "cache_hit_rate": _share(tally.get("cache:hit", 0), requests),
     }
 
 

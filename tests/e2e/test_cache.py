@@ -141,6 +141,7 @@ def test_a_hit_is_free_and_needs_no_slot_but_counts_against_the_rate(
     assert {(row["real_cost_usd"], row["model"]) for row in hits()} == {(0, "chat")}
     assert gauge(gateway, 'fastproxy_cache_requests_total{outcome="hit"}') == 2
     assert gauge(gateway, "fastproxy_provider_inflight") == 1
+    assert gateway.admin.get("/api/stats/overview").json()["cache_hit_rate"] == 2 / 5
 
 
 def test_expiry_sweeping_and_emptying(launch, upstream):

@@ -48,7 +48,7 @@ Series = tuple[str, ...]
 _ENTRY = struct.Struct("<Iq")
 _series_and_day = attrgetter("day", *DIMENSIONS)
 _SUMMED = {name: attrgetter(name) for name in BILL_AMOUNTS if name.endswith("_tokens")}
-_outcome = attrgetter("result", "error", "status", "stop_reason", "usage_estimated")
+_outcome = attrgetter("result", "error", "status", "stop_reason", "usage_estimated", "cache")
 _PLACES = ", ".join("?" * (1 + len(DIMENSIONS) + len(BILL_AMOUNTS)))
 _OR_ADD = (
     f"ON CONFLICT DO UPDATE SET {', '.join(f'{n} = {n} + excluded.{n}' for n in BILL_AMOUNTS)}"
@@ -164,11 +164,13 @@ def _tally_of(rows: list[Row]) -> Tally:
     tally["unpriced_requests"] = costs.count(None)
     if rows[0].project:
         tally["project_cost"] = sum(row.cost or 0 for row in rows if row.project_pays)
-    for (result, error, status, stop_reason, estimated), count in Counter(
+    for (result, error, status, stop_reason, estimated, cache), count in Counter(
         map(_outcome, rows)
     ).items():
         tally[f"result:{result}"] += count
         tally["estimated_requests"] += count * estimated
+        if cache:  # A pinned request's result is `forced`, wherever its answer came from.
+            tally["cache:hit"] += count
         if result == "rejected":
             tally["errors"] += count
             tally[f"error:{status} {error}"] += count
