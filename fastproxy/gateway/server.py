@@ -14,6 +14,7 @@ from granian.log import LogLevels
 from granian.server.mp import MPServer
 
 BACKLOG = 4096
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Granian leaves connections past this number hanging. `max_open_requests` refuses them instead.
 _MAX_CONNECTIONS = 1_000_000
 
@@ -44,13 +45,20 @@ def serve_app(
     """Serves until SIGTERM, and then until the open requests have ended. Returns the app."""
     app = None
 
+    # While it starts, Granian has handlers that would swallow these.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+
+    def take_signals() -> None:
+        # A terminal sends SIGINT to every process, and only the supervisor knows whether there is
+        # a drain delay to sit out first.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+
     def load() -> Any:
         nonlocal app
         loop = asyncio.get_event_loop()
-        # Granian takes SIGINT over. But a terminal sends it to every process, and only the
-        # supervisor knows whether there is a drain delay to sit out first.
         app = loop.run_until_complete(make_app())
-        loop.call_later(0.01, loop.add_signal_handler, signal.SIGINT, lambda: None)
+        loop.call_soon(take_signals)
         return app
 
     server = _InThisProcess(
