@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Any, Literal
 
 import orjson
@@ -39,5 +40,21 @@ def changes(
             yield Change("added", dotted(here), after=new)
         elif key not in after:
             yield Change("removed", dotted(here), before=old)
+        elif len(here) == 3 and here[::2] == ("frontend_models", "rules"):
+            yield from _rule_changes(old, new, here)
         elif orjson.dumps(old) != orjson.dumps(new):
             yield Change("changed", dotted(here), old, new)
+
+
+def _rule_changes(before: list[Any], after: list[Any], location: Location) -> Iterator[Change]:
+    """So that inserting one rule does not show as a change to every rule after it."""
+    old, new = (list(map(orjson.dumps, rules)) for rules in (before, after))
+    for _, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if end - start == new_end - new_start:
+            for at, new_at in zip(range(start, end), range(new_start, new_end), strict=True):
+                yield from changes(before[at], after[new_at], (*location, new_at))
+            continue
+        for at in range(start, end):
+            yield Change("removed", dotted((*location, at)), before=before[at])
+        for at in range(new_start, new_end):
+            yield Change("added", dotted((*location, at)), after=after[at])

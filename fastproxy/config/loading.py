@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from fastproxy.config.advice import find_warnings
 from fastproxy.config.problems import InvalidConfig, Problem
@@ -42,15 +43,27 @@ def load_text(text: str, folder: Path, stored: Document | None = None) -> Loaded
     return LoadedFile(config, with_lines(find_warnings(config)))
 
 
+def parse_bytes(data: bytes) -> Any:
+    """The plain values of YAML or JSON that came without a file."""
+    tree = Tree(_decoded(data))
+    if tree.problems:
+        raise InvalidConfig(tree.problems)
+    return tree.value
+
+
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise InvalidConfig([Problem((), f"is larger than {MAX_FILE_BYTES >> 20} MiB")])
-        return data.decode("utf-8-sig")
+            return _decoded(file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
         raise InvalidConfig([Problem((), f"can't be read: {error.strerror}")]) from None
+
+
+def _decoded(data: bytes) -> str:
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidConfig([Problem((), f"is larger than {MAX_FILE_BYTES >> 20} MiB")])
+    try:
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidConfig([Problem((), "is not UTF-8; save it as UTF-8", line)]) from None

@@ -339,6 +339,14 @@ class Config(Section):
     def needs_embedder(self) -> bool:
         return bool(self.prompt_classes) or (self.cache.enabled and self.cache.semantic.enabled)
 
+    def rule_headers(self) -> dict[str, set[str]]:
+        """The header values that rules name, which are the only ones that a row may hold."""
+        named: dict[str, set[str]] = {}
+        for frontend in self.frontend_models.values():
+            for name, value in (item for rule in frontend.rules for item in rule.headers.items()):
+                named.setdefault(name.lower(), set()).add(value)
+        return named
+
     def document(self) -> Document:
         """What was written, as plain values: the form that is stored."""
         return self.model_dump(mode="json", exclude_unset=True)

@@ -1,14 +1,16 @@
 """The admin port's application."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from fastapi import FastAPI
 
 from fastproxy import __version__
-from fastproxy.control import dryrun, fleet, metrics, selection, stats
+from fastproxy.control import dryrun, entries, fleet, keys, metrics, replay, selection, snapshots, stats
 from fastproxy.control.access import RequireToken
 from fastproxy.control.context import Control
 from fastproxy.control.errors import explain_errors
+from fastproxy.control.openapi import describe_api
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 
@@ -20,8 +22,10 @@ async def make_app(
     app = FastAPI(title="fastproxy admin", version=__version__, docs_url=None, redoc_url=None)
     app.state.control = Control(data_dir, board, access_log)
     await app.state.control.start()
-    app.add_middleware(RequireToken, tokens=tokens)
+    app.add_middleware(RequireToken, tokens=tokens, open_paths={"/metrics"})
     explain_errors(app)
-    for module in (fleet, dryrun, selection, stats, metrics):
+    # An entry's name may hold slashes, so the routes below such names go before the entries' own.
+    for module in (fleet, dryrun, replay, selection, entries, snapshots, keys, stats, metrics):
         app.include_router(module.router)
+    app.openapi = partial(describe_api, app)  # type: ignore[method-assign]
     return app

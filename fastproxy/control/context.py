@@ -1,7 +1,9 @@
 """What the admin routes work on."""
 
 import asyncio
-from typing import Annotated
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
@@ -16,7 +18,9 @@ from fastproxy.services.judging import Judge
 from fastproxy.services.publishing import wait_for_workers
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
-from fastproxy.state.store import Store
+from fastproxy.state.store import Store, Transaction
+
+Answer = TypeVar("Answer")
 
 
 class Control(PlainFollower):
@@ -27,6 +31,7 @@ class Control(PlainFollower):
         """Of every backend seen, so that a counter does not vanish with a publish."""
         self.judge = Judge(EmbedderClient(data_dir))
         self._access_log = access_log
+        self._writer = ThreadPoolExecutor(1)
 
     async def start(self) -> None:
         await super().start()
@@ -57,10 +62,24 @@ class Control(PlainFollower):
             raise Refusal(503, "not_ready", "no configuration has been published yet")
         return self.current
 
-    async def settle(self) -> None:
-        """After a write: returns once this process and every worker have it."""
+    async def read(self, query: Callable[[Transaction], Answer]) -> Answer:
+        def in_transaction() -> Answer:
+            with self.store.reading() as txn:
+                return query(txn)
+
+        return await asyncio.to_thread(in_transaction)
+
+    async def write(self, change: Callable[[Transaction], Answer]) -> Answer:
+        """Returns once this process and every worker have the change."""
+
+        def in_transaction() -> Answer:
+            with self.store.writing() as txn:
+                return change(txn)
+
+        answer = await asyncio.get_running_loop().run_in_executor(self._writer, in_transaction)
         await self.catch_up()
         await asyncio.to_thread(wait_for_workers, self.data_dir, self.store)
+        return answer
 
 
 async def _up_to_date(request: Request) -> Control:

@@ -1,10 +1,12 @@
 """The admin port's errors, in the same shape as the client port's."""
 
+from typing import Any
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from fastproxy.config.problems import dotted
+from fastproxy.config.problems import InvalidConfig, dotted
 from fastproxy.dialects.failures import refusal_body
 from fastproxy.errors import OperatorError, Refusal
 
@@ -17,6 +19,15 @@ def explain_errors(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def refused(_: Request, refusal: Refusal) -> Response:
         return error_response(refusal)
+
+    @app.exception_handler(InvalidConfig)
+    async def not_valid(_: Request, invalid: InvalidConfig) -> Response:
+        message = "\n".join(
+            f"line {problem.line}: {problem.describe()}" if problem.line else problem.describe()
+            for problem in invalid.problems
+        )
+        path = invalid.problems[0].path or None
+        return error_response(Refusal(400, "invalid_config", message, param=path))
 
     @app.exception_handler(OperatorError)
     async def failed(_: Request, error: OperatorError) -> Response:
@@ -33,11 +44,10 @@ def explain_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
-        faults = {
-            "body" if each["type"] == "json_invalid" else dotted(each["loc"][1:]) or "body": each[
-                "msg"
-            ]
-            for each in error.errors()
-        }
+        faults = {_field(each): each["msg"] for each in error.errors()}
         message = "; ".join(f"{field}: {cause}" for field, cause in faults.items())
         return error_response(Refusal(400, "invalid_field", message, param=next(iter(faults))))
+
+
+def _field(fault: dict[str, Any]) -> str:
+    return "body" if fault["type"] == "json_invalid" else dotted(fault["loc"][1:]) or "body"

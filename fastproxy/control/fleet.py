@@ -1,6 +1,5 @@
 """The fleet's state, and draining."""
 
-import asyncio
 from time import monotonic
 from typing import Any
 
@@ -11,6 +10,7 @@ from fastproxy.control.context import Control, CurrentControl
 from fastproxy.errors import Refusal
 from fastproxy.state.cells import EngineState
 from fastproxy.state.datadir import read_json
+from fastproxy.state.store import Transaction
 
 router = APIRouter(prefix="/admin", tags=["fleet"])
 
@@ -52,13 +52,11 @@ async def _set_drained(control: Control, name: str, drained: bool) -> dict[str, 
         message = f"there is no provider `{name}`{suggestion(name, providers)}"
         raise Refusal(404, "not_found", message)
 
-    def write() -> None:
-        with control.store.writing() as txn:
-            txn.set_drained(txn.drained() | {name} if drained else txn.drained() - {name})
+    def write(txn: Transaction) -> None:
+        txn.set_drained(txn.drained() | {name} if drained else txn.drained() - {name})
 
     answer = _provider(control, name)
-    await asyncio.to_thread(write)
-    await control.settle()
+    await control.write(write)
     return _provider(control, name) if name in control.compiled.config.providers else answer
 
 

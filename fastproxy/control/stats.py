@@ -15,8 +15,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.errors import Refusal
 from fastproxy.services import reports, statistics
+from fastproxy.services.times import parse_range
 from fastproxy.state.counters import RESULTS
-from fastproxy.state.ledger.blocks import newest_rows
+from fastproxy.state.ledger.blocks import newest_rows, page_of_rows
 from fastproxy.state.ledger.database import reading
 from fastproxy.state.ledger.tallies import HOUR
 from fastproxy.state.row import Row
@@ -58,7 +59,7 @@ class Filters(BaseModel):
         }
 
     def times(self, control: Control) -> tuple[float, float]:
-        return reports.parse_range(self.since, self.until, control.calendar.zone, time.time())
+        return parse_range(self.since, self.until, control.calendar.zone, time.time())
 
     def selection(self, control: Control) -> statistics.Selection:
         start, end = self.times(control)
@@ -178,13 +179,7 @@ async def _export(
     left = filters.limit or 2**53
 
     def page(ledger: sqlite3.Connection) -> list[Row]:
-        rows: list[Row] = []
-        for row in newest_rows(ledger, filters.values(), start, end):
-            # The next page starts before this one's last time, so rows that share it stay together.
-            if len(rows) == left or (len(rows) >= _CSV_PAGE_ROWS and row.time < rows[-1].time):
-                break
-            rows.append(row)
-        return rows
+        return page_of_rows(ledger, filters.values(), start, end, min(left, _CSV_PAGE_ROWS))[:left]
 
     yield reports.csv_text(reports.ROW_COLUMNS, ())
     while left and (rows := await asyncio.to_thread(_read, control, page)):

@@ -36,10 +36,7 @@ class Runtime(Compiled):
         self.hold_output_tokens = config.budgets.hold_output_tokens
         self.caches = config.cache.enabled
         self.fingerprints = model_fingerprints(config) if self.caches else {}
-        self.rule_headers: dict[str, set[str]] = {}
-        for frontend in config.frontend_models.values():
-            for name, value in (item for rule in frontend.rules for item in rule.headers.items()):
-                self.rule_headers.setdefault(name.lower(), set()).add(value)
+        self.rule_headers = config.rule_headers()
         self.is_ordinary = _NOTABLE_HEADERS.union(self.rule_headers).isdisjoint
         """True for header names of which none needs a closer look."""
         self.rest_until = board.rest_until

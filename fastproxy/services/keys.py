@@ -5,12 +5,17 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
 
 from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Config
-from fastproxy.errors import OperatorError
+from fastproxy.errors import Refusal
+from fastproxy.services.times import parse_span, timestamp
 from fastproxy.services.secrets import SecretReader
-from fastproxy.state.store import KeyRecord, Store, Transaction
+from fastproxy.state.store import KeyRecord, Transaction
+
+_LONGEST_LIFE_SECONDS = 100 * 365 * 86_400
 
 
 def digest_of(key: str) -> bytes:
@@ -18,29 +23,52 @@ def digest_of(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
-def create_key(store: Store, principal: str, expires: float | None = None) -> tuple[KeyRecord, str]:
+def parse_expiry(text: str | None, now: float) -> float | None:
+    if text is None:
+        return None
+    try:
+        if (span := parse_span(text)) is not None:
+            expires = now + span
+        else:
+            moment = datetime.fromisoformat(text.upper())
+            expires = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        expires = 0
+    if not now < expires < now + _LONGEST_LIFE_SECONDS:
+        message = "expires: must be a time in the next hundred years, or a span such as 90d"
+        raise Refusal(400, "invalid_field", message, param="expires")
+    return expires
+
+
+def create_key(txn: Transaction, principal: str, expires: float | None) -> dict[str, Any]:
+    snapshot = txn.snapshot()
+    principals = snapshot.document.get("principals", {}) if snapshot else {}
+    if principal not in principals:
+        hint = suggestion(principal, principals) or "; add it to `principals` and publish"
+        message = f"there is no principal `{principal}`{hint}"
+        raise Refusal(400, "invalid_field", message, param="principal")
     key = f"fp-{secrets.token_urlsafe(32)}"
     record = KeyRecord(f"key_{secrets.token_hex(8)}", principal, time.time(), expires)
-    with store.writing() as txn:
-        snapshot = txn.snapshot()
-        principals = snapshot.document.get("principals", {}) if snapshot else {}
-        if principal not in principals:
-            hint = suggestion(principal, principals) or "; add it to `principals` and publish"
-            raise OperatorError(f"there is no principal `{principal}`{hint}")
-        txn.put_key(digest_of(key), record)
-    return record, key
+    txn.put_key(digest_of(key), record)
+    return _describe(record) | {"key": key}
 
 
-def list_keys(store: Store) -> list[KeyRecord]:
-    with store.reading() as txn:
-        return sorted((record for _, record in txn.keys_by_digest()), key=lambda key: key.created)
+def list_keys(txn: Transaction, principal: str | None = None) -> list[dict[str, Any]]:
+    records = (record for _, record in txn.keys_by_digest())
+    chosen = (record for record in records if principal in (None, record.principal))
+    return [_describe(record) for record in sorted(chosen, key=lambda record: record.created)]
 
 
-def revoke_key(store: Store, key_id: str) -> KeyRecord:
-    with store.writing() as txn:
-        for record in revoke_where(txn, lambda record: record.id == key_id):
-            return record
-    raise OperatorError("no key has that id; `fastproxy keys list` shows the ids")
+def revoke_key(txn: Transaction, key_id: str) -> dict[str, Any]:
+    for record in revoke_where(txn, lambda record: record.id == key_id):
+        return _describe(record)
+    raise Refusal(404, "not_found", "no key has that id; `fastproxy keys list` shows the ids")
+
+
+def _describe(record: KeyRecord) -> dict[str, Any]:
+    times = {"created": record.created, "expires": record.expires, "revoked": record.revoked}
+    shown = {name: seconds and timestamp(int(seconds)) for name, seconds in times.items()}
+    return {"id": record.id, "principal": record.principal, **shown}
 
 
 def revoke_where(txn: Transaction, chosen: Callable[[KeyRecord], bool]) -> list[KeyRecord]:

@@ -14,12 +14,11 @@ import orjson
 from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.problems import suggestion
 from fastproxy.errors import Refusal
+from fastproxy.services.times import parse_range, timestamp
 from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS
 from fastproxy.state.ledger.tallies import read_bill
 from fastproxy.state.row import Row
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_LATEST = 2**35
 _STORED_FIELDS = """
     principal project session tool endpoint requested_model model provider route tag task_type tier
     status result error prompt_tokens completion_tokens cached_tokens cache_write_tokens
@@ -43,10 +42,6 @@ def usd(nanos: int | None) -> float | None:
     return None if nanos is None else nanos / NANOS_PER_USD
 
 
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
-
-
 def describe_row(row: Row) -> dict[str, Any]:
     trail: list[tuple[str | None, str | None, int, str | None]] = list(row.failed_attempts)
     if row.attempts > len(trail):
@@ -64,35 +59,6 @@ def describe_row(row: Row) -> dict[str, Any]:
             for model, provider, status, error in trail
         ],
     }
-
-
-def parse_range(
-    since: str | None, until: str | None, zone: tzinfo, now: float
-) -> tuple[float, float]:
-    """From its start up to but not including its end. A bound that is missing is no bound."""
-    start = _parse_time("from", since, zone, now) if since else 0
-    end = _parse_time("to", until, zone, now) if until else 2 * _LATEST
-    if since and until and start >= end:
-        raise Refusal(400, "invalid_field", "`from` must be earlier than `to`", param="from")
-    return start, end
-
-
-def _parse_time(field: str, text: str, zone: tzinfo, now: float) -> float:
-    """A bare date is its start, or for `to` its end. Without an offset, a time is in `zone`."""
-    if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhd])", text):
-        return max(now - float(ago[1]) * _SECONDS[ago[2]], 0)
-    # Fewer digits are more likely a year or a date, and more are milliseconds.
-    if re.fullmatch(r"0|\d{9,10}(\.\d+)?", text):
-        return float(text)
-    try:
-        # A `+` that was not escaped in a query arrives as a space.
-        moment = datetime.fromisoformat(re.sub(r"(:[\d.]+) (?=[\d:]+$)", r"\1+", text.upper()))
-    except ValueError:
-        message = f"`{field}` must be a date, an RFC 3339 time, Unix seconds, or an age such as 24h"
-        raise Refusal(400, "invalid_field", message, param=field) from None
-    if len(text) <= len("2030-01-31") and field == "to" and moment.date() < date.max:
-        moment += timedelta(days=1)
-    return min(max(moment.replace(tzinfo=moment.tzinfo or zone).timestamp(), 0), _LATEST)
 
 
 def parse_grouping(text: str) -> list[str]:

@@ -15,7 +15,7 @@ FORMAT = 1
 SNAPSHOTS_KEPT = 500
 _MAP_BYTES = 8 * 2**30
 
-Source = Literal["file", "demo", "backend"]
+Source = Literal["file", "admin", "rollback", "demo", "backend"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Snapshot:
     author: str
     source: Source
     document: dict[str, Any]
+    note: str = ""
+    """Which file, route or rollback it came from."""
 
 
 @dataclass(frozen=True)

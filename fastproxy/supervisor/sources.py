@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fastproxy.config.loading import load_file
 from fastproxy.config.schema import Config
-from fastproxy.errors import OperatorError
-from fastproxy.services.publishing import publish, publish_if_changed, stored_document
+from fastproxy.errors import OperatorError, Refusal
+from fastproxy.services.publishing import Origin, local_user, publish, publish_if_changed, stored_document
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Source, Store
 from fastproxy.supervisor.children import Child
@@ -45,7 +45,15 @@ class ConfigFile(StoredSnapshot):
         for warning in loaded.warnings:
             log.warning("%s", warning.describe(str(self._path)))
         with Store(data_dir.store) as store, store.writing() as txn:
-            publication = publish_if_changed(txn, loaded.config)
+            try:
+                publication = publish_if_changed(txn, loaded.config, self._path.name)
+            except Refusal:
+                message = (
+                    "%s would undo an admin edit or a rollback, so the stored version %d is "
+                    "served; `fastproxy publish --force` overwrites it"
+                )
+                log.warning(message, self._path, txn.version())
+                return
             stored = txn.snapshot()
         assert stored is not None
         if publication is not None and publication.is_new:
@@ -72,4 +80,4 @@ def publish_generated(data_dir: DataDir, config: Config, source: Source) -> None
                 f"--{source} would replace the configuration in {data_dir.path}; "
                 "use another --data-dir"
             )
-        publish(txn, config, source)
+        publish(txn, config, Origin(source, local_user(), f"serve --{source}"))

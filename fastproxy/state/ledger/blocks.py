@@ -67,6 +67,18 @@ def newest_rows(
         yield heapq.heappop(pending)[2]
 
 
+def page_of_rows(
+    connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float, size: int
+) -> list[Row]:
+    """The next page ends at this one's last time, so rows that share a time stay together."""
+    rows: list[Row] = []
+    for row in newest_rows(connection, filters, start, end):
+        if len(rows) >= size and row.time < rows[-1].time:
+            break
+        rows.append(row)
+    return rows
+
+
 def count_between(
     connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float
 ) -> int:
