@@ -1,0 +1,1 @@
+"""Other gateways' configuration files to ours. Nothing here touches a file or the environment."""

@@ -1,0 +1,106 @@
+"""The configuration that an import builds up, and its checked result."""
+
+import re
+from collections.abc import Container
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from fastproxy.config.importers.source import Note, Reading, Setting, present
+from fastproxy.config.problems import InvalidConfig, Problem
+from fastproxy.config.schema import Config, Document
+from fastproxy.config.validation import validate
+from fastproxy.config.writing import as_yaml
+
+
+@dataclass(frozen=True)
+class Imported:
+    document: Document
+    notes: list[Note]
+
+    def as_text(self) -> str:
+        if not self.notes:
+            return as_yaml(self.document)
+        comments = "".join(f"# - {note}\n" for note in self.notes)
+        return f"# What did not carry over as it was:\n{comments}\n{as_yaml(self.document)}"
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.sections: Document = {}
+        self.providers: dict[str, Document] = {}
+        self.models: dict[str, Document] = {}
+        self.frontend_models: dict[str, Document] = {}
+        self.aliases: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
+
+    def add_provider(self, wanted_name: str, provider: Document) -> str:
+        """Returns its name. Equal providers are one, so that they share their load and health."""
+        known = (name for name, other in self.providers.items() if other == provider)
+        name = next(known, None) or unused_name(wanted_name, self.providers)
+        self.providers[name] = provider
+        return name
+
+    def admit(self, principal: str, key_variable: str) -> None:
+        """Adds the one caller, who may use everything."""
+        self.sections["roles"] = {"everything": {"models": ["*"]}}
+        self.sections["principals"] = {
+            principal: {"roles": ["everything"], "key_env": key_variable}
+        }
+
+    def variable_for(self, secret: Setting, wanted_name: str) -> str:
+        """The variable that a secret is read from: the one it names, or else a new one."""
+        secret.settle()
+        if secret.variable and is_variable(secret.variable):
+            return secret.variable
+        name = self.new_variable(repr(secret.value), wanted_name)
+        if secret.variable:
+            secret.note(f"fastproxy can't read a variable of that name; set ${name} to its value")
+        else:
+            secret.note(f"secrets are never stored; set ${name} to this value")
+        return name
+
+    def new_variable(self, secret: str, wanted_name: str) -> str:
+        """Equal secrets share one."""
+        spelt = re.sub(r"[^A-Z0-9]+", "_", wanted_name.upper())
+        return self._variables.setdefault(secret, unused_name(spelt, self._variables.values(), "_"))
+
+    def finish(self, reading: Reading) -> Imported:
+        sections = self.sections | {
+            "providers": self.providers,
+            "models": self.models,
+            "frontend_models": self.frontend_models,
+            "aliases": self.aliases,
+        }
+        document = _plain(present({name: sections.get(name) for name in Config.model_fields}))
+        try:
+            validate(document, Path())
+        except InvalidConfig as invalid:
+            raise InvalidConfig(
+                Problem((), f"would give an invalid configuration: {problem.describe()}")
+                for problem in invalid.problems
+            ) from None
+        return Imported(document, list(dict.fromkeys(reading.notes)))
+
+
+def unused_name(wanted: str, taken: Container[str], separator: str = "-") -> str:
+    if wanted not in taken:
+        return wanted
+    return next(name for n in count(2) if (name := f"{wanted}{separator}{n}") not in taken)
+
+
+def is_variable(name: str) -> bool:
+    is_ours = name.upper().startswith("FASTPROXY_")
+    return name.isascii() and name.isidentifier() and not is_ours
+
+
+def _plain(value: Any) -> Any:
+    """In the types that YAML can write, and with 2 for 2.0."""
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < 2**53 else float(value)
+    return int(value) if isinstance(value, int) and not isinstance(value, bool) else value

@@ -1,0 +1,131 @@
+"""The entries of LiteLLM's `model_list`, grouped by the name that clients ask for."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import orjson
+from pydantic import Field
+
+from fastproxy.config.importers.draft import Draft
+from fastproxy.config.importers.litellm.files import Files
+from fastproxy.config.importers.litellm.providers import Connection
+from fastproxy.config.importers.litellm.vendors import split_model
+from fastproxy.config.importers.source import REFERENCE, Setting, first_of, present
+from fastproxy.config.schema import Document, Param
+from fastproxy.config.values import Count, JsonValue, Name, Positive, Usd, Weight, Whole
+
+TokenPrice = Annotated[Usd, Field(le=1000)]
+
+_PRICES = {
+    "input_per_mtok": "input_cost_per_token",
+    "output_per_mtok": "output_cost_per_token",
+    "cached_input_per_mtok": "cache_read_input_token_cost",
+    "cache_write_per_mtok": "cache_creation_input_token_cost",
+}
+_CAPABILITIES = {
+    "tools": "supports_function_calling",
+    "json_schema": "supports_response_schema",
+    "vision": "supports_vision",
+}
+_SECRET_FIELD = re.compile(r'(key|secret|password|token|auth\w*|credentials?|_string)":', re.I)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    entry: Setting
+    provider: str
+    upstream: str
+    order: int | None
+    shares: dict[str, float]
+    """Those of `weight`, `rpm` and `tpm` that it has."""
+    prices: dict[str, float]
+    context: int | None
+    capabilities: list[str]
+    strip_params: list[str]
+    set_params: Document
+
+    def filled_with(self, matched: str) -> "Deployment":
+        return replace(self, upstream=self.upstream.replace("*", matched))
+
+
+Groups = dict[str, list[Deployment]]
+
+
+def read_groups(files: Files, draft: Draft) -> Groups:
+    credentials = {
+        entry["credential_name"].take(Name): entry["credential_values"]
+        for entry in files.listed("credential_list")
+    }
+    groups: Groups = {}
+    for entry in files.listed("model_list"):
+        name = entry["model_name"].take(Name)
+        if not name or name.count("*") > 1:
+            entry.drop("needs a `model_name` with at most one `*`")
+        elif deployment := _deployment(name, entry, credentials, draft):
+            groups.setdefault(name, []).append(deployment)
+    return groups
+
+
+def _deployment(
+    name: str, entry: Setting, credentials: dict[str, Setting], draft: Draft
+) -> Deployment | None:
+    params, info = entry["litellm_params"], entry["model_info"]
+    credential = params["litellm_credential_name"].take(Name)
+    if credential and credential not in credentials:
+        params["litellm_credential_name"].drop("is not in `credential_list`")
+    connection = Connection(params, credentials.get(credential) if credential else None, draft)
+    model = params["model"].take(Name)
+    if not model and params["model"].variable:
+        params["model"].note("for now, an OpenAI-compatible server is asked for `model_name`")
+        model = f"openai/{name}"
+    declared = connection["custom_llm_provider"].take(Name)
+    prefix, upstream = split_model(model or "", declared, bool(connection["api_base"]))
+    if not upstream or upstream.count("*") > name.count("*") or "*" in prefix:
+        entry.drop("needs a `litellm_params.model`, with a `*` only if `model_name` has one")
+        return None
+    return Deployment(
+        entry=entry,
+        provider=connection.add_provider(prefix),
+        upstream=upstream,
+        order=params["order"].take(Whole),
+        shares=_shares(entry),
+        prices=_prices(params, info),
+        context=info["max_input_tokens"].take(Positive),
+        capabilities=[ours for ours, theirs in _CAPABILITIES.items() if info[theirs].take(bool)],
+        strip_params=params["additional_drop_params"].take_all(Param),
+        set_params=_set_params(params["extra_body"]),
+    )
+
+
+def _shares(entry: Setting) -> dict[str, float]:
+    params = entry["litellm_params"]
+    shares = {"weight": params["weight"].take(Weight)}
+    for rate in ("rpm", "tpm"):
+        setting = first_of(params[rate], entry[rate])
+        shares[rate] = setting.take(Count)
+        if shares[rate] is not None:
+            setting.note("is not enforced as a limit; at most it weighs the group's backends")
+    return present(shares)
+
+
+def _prices(params: Setting, info: Setting) -> dict[str, float]:
+    prices = {}
+    for ours, theirs in _PRICES.items():
+        if (price := first_of(params[theirs], info[theirs]).take(TokenPrice)) is not None:
+            prices[ours] = round(price * 1e6, 9)
+    return prices
+
+
+def _set_params(extra_body: Setting) -> Document:
+    params = {}
+    for name, setting in extra_body.entries().items():
+        value = setting.take(JsonValue) if not setting.variable else setting.value
+        written = orjson.dumps({name: value}).decode()
+        if REFERENCE in written or _SECRET_FIELD.search(written):
+            setting.drop("may hold a secret, which `set_params` can't refer to")
+        elif name.casefold() in ("model", "stream"):
+            setting.drop("is the gateway's to decide")
+        elif value is not None:
+            params[name] = value
+    return params

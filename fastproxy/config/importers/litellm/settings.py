@@ -1,0 +1,140 @@
+"""LiteLLM's settings for the whole gateway, and why the others stay behind."""
+
+from fastproxy.config.importers.draft import Draft
+from fastproxy.config.importers.litellm.files import Files
+from fastproxy.config.importers.source import Setting, first_of, present
+from fastproxy.config.schema import Document
+from fastproxy.config.selection import Seconds
+from fastproxy.config.values import Count, Text, Usd
+
+REASONS = {
+    "*callback* alerting* langfuse_*": "there are no callbacks; see /metrics and `fastproxy stats`",
+    "database_* store_model_in_db": (
+        "models, keys, teams and spend in LiteLLM's database are not imported"
+    ),
+    "redis_* host port password": "workers share their state without Redis",
+    "drop_params": "fields pass as sent; list those to remove in a provider's `strip_params`",
+    "allowed_fails* cooldown_time disable_cooldowns": "failing providers are rested by fixed rules",
+    "max_retries num_retries retry_policy model_group_retry_policy": (
+        "`retry` is one setting for all models and errors"
+    ),
+    "content_policy_fallbacks": "a provider's refusal is relayed to the client",
+    "temperature top_p max_tokens max_completion_tokens seed stop reasoning_effort thinking": (
+        "there are no request defaults; a model's `set_params` would override the client"
+    ),
+    "aws_* s3_* vertex_* azure_ad_token tenant_id client_id client_secret": (
+        "providers are called with API keys, not with cloud credentials"
+    ),
+    "guardrails": "there are no guardrail services; see `privacy`",
+    "*team* *user_budget*": "give `principals` and `projects` their own budgets and limits",
+    "mode": "a model serves whichever endpoint is called",
+    "credential_values": "no model uses it",
+    "ssl_verify": "TLS is always verified; a provider's `ca_file` names a private authority",
+    "similarity_threshold": "it was chosen for another embedding model",
+}
+
+_DEFAULT_RETRIES = 2
+_MASTER_KEY = "LITELLM_MASTER_KEY"
+_POLICIES = {
+    "simple-shuffle": "weighted",
+    "least-busy": "least-loaded",
+    "latency-based-routing": "lowest-latency",
+    "cost-based-routing": "cheapest",
+}
+_BUDGET_PERIODS = {
+    "1d": "daily_max_usd",
+    "24h": "daily_max_usd",
+    "30d": "monthly_max_usd",
+    "1mo": "monthly_max_usd",
+}
+
+
+def read_policy(files: Files) -> str:
+    setting = files.router["routing_strategy"]
+    strategy = setting.take(Text, "simple-shuffle")
+    if strategy.startswith("usage-based-routing"):
+        setting.note("became `least-loaded`, which counts open requests instead of tokens")
+        return "least-loaded"
+    if strategy not in _POLICIES:
+        setting.drop("is not a known strategy, so backends are chosen by weight")
+    return _POLICIES.get(strategy, "weighted")
+
+
+def add_settings(files: Files, draft: Draft) -> None:
+    _access(files.general["master_key"], draft)
+    retry = {
+        "max_retries": files.routing("num_retries").take(Count, _DEFAULT_RETRIES),
+        **draft.sections.get("retry", {}),
+    }
+    timeout = first_of(files.router["timeout"], files.litellm["request_timeout"])
+    timeouts = {
+        "first_token_ms": milliseconds(files.router["stream_timeout"]),
+        "total_ms": milliseconds(timeout),
+    }
+    draft.sections |= {
+        "retry": retry,
+        "timeouts": present(timeouts),
+        "cache": _cache(files.litellm),
+        "budgets": _budgets(files.litellm, draft),
+    }
+
+
+def milliseconds(setting: Setting) -> int | None:
+    seconds = setting.take(Seconds)
+    return None if seconds is None else max(1, round(seconds * 1000))
+
+
+def _access(master_key: Setting, draft: Draft) -> None:
+    if master_key:
+        draft.admit("master", draft.variable_for(master_key, _MASTER_KEY))
+        return
+    draft.admit("master", _MASTER_KEY)
+    master_key.note(
+        f"there is none, so clients need the key in ${_MASTER_KEY}; "
+        "to check no key, replace `principals` with `anonymous: true`"
+    )
+
+
+def _cache(source: Setting) -> Document:
+    params = source["cache_params"]
+    if not source["cache"].take(bool):
+        params.drop("the cache is off")
+        return {}
+    source["cache"].note(
+        "became the built-in cache, which is per principal and skips conversations "
+        "longer than `cache.max_conversation_messages`"
+    )
+    is_semantic = params["type"].take(Text, "").endswith("-semantic")
+    return present(
+        {
+            "enabled": True,
+            "ttl_seconds": params["ttl"].take(Seconds),
+            "semantic": {"enabled": True} if is_semantic else None,
+        }
+    )
+
+
+def _budgets(source: Setting, draft: Draft) -> Document:
+    budget, duration = source["max_budget"], source["budget_duration"]
+    amount, period = budget.take(Usd), _BUDGET_PERIODS.get(duration.take(Text))
+    if not amount:
+        reason = "there is no `max_budget` above 0"
+    elif not period:
+        reason = "a budget is for a day or a month"
+    elif not _is_priced(draft):
+        reason = "a budget would shut out the models that have no prices; add those, then `budgets`"
+    else:
+        duration.note("became the calendar day or month in UTC, and also binds the master key")
+        return {period: amount}
+    budget.drop(reason)
+    duration.drop(reason)
+    return {}
+
+
+def _is_priced(draft: Draft) -> bool:
+    return all(
+        draft.providers[backend["provider"]].get("local")
+        or {"input_per_mtok", "output_per_mtok"} <= {*model, *backend}
+        for model in draft.models.values()
+        for backend in model["backends"]
+    )
