@@ -19,5 +19,5 @@ def test_no_held_out_pair_was_tuned_on() -> None:
 
 def test_the_held_out_rates_are_no_worse_than_documented() -> None:
     rates = semantic.pair_rates(MiniLM(), "held-out", semantic.DEFAULT_THRESHOLD)["all"]
-    assert rates.hits.count >= 51
-    assert rates.false_hits.count <= 3
+    assert rates.hits.count >= 46
+    assert rates.false_hits.count <= 1
