@@ -1,11 +1,15 @@
 """Benchmarks and load tests. Run each from the repository root; all take --help.
 
-python -m bench.install     put the peers in environments of their own
-python -m bench.compare     fastproxy beside its peers, on a mock upstream
-python -m bench.publishes   swap the configuration under full load
-python -m bench.decision    the time and memory of one routing decision
-python -m bench.affinity    prefix cache hits on two real engines, by router
-python -m bench.semantic    semantic hits and false hits, prompt classes, look-up time
-python -m bench.loadtest    an open-loop load test for your own gateway
-python -m bench.mock        the mock upstream alone
+python -m bench.install         put the peers in environments of their own
+python -m bench.compare         fastproxy beside its peers, on a mock upstream
+python -m bench.publishes       swap the configuration under full load
+python -m bench.decision        the time and memory of one routing decision
+python -m bench.selection       what `auto` and the privacy scan add to it
+python -m bench.affinity        prefix cache hits on two real engines, by router
+python -m bench.semantic        semantic hits and false hits, prompt classes, look-up time
+python -m bench.classifiers     the accuracy of the keyword and LLM classifiers
+python -m bench.ledger          the Stats API on ten million rows, and the intake of rows
+python -m bench.publish_replay  `publish --replay` on a million rows
+python -m bench.loadtest        an open-loop load test for your own gateway
+python -m bench.mock            the mock upstream alone
 """

@@ -2,11 +2,16 @@
 
 import os
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import orjson
+
 from fastproxy.errors import OperatorError
+from fastproxy.services.publishing import local_user
 from fastproxy.state.datadir import DataDir, default_path, read_json
 
 
@@ -30,21 +35,35 @@ class Admin:
             url, token, verify = gateway["admin_url"], gateway["local_token"], False
         self._url = str(url).rstrip("/")
         self._http = httpx.Client(
-            headers={"authorization": f"Bearer {token}"},
+            headers={"authorization": f"Bearer {token}", "x-fastproxy-author": quote(local_user())},
             verify=verify,
             trust_env=bool(verify),
             timeout=60,
         )
 
-    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        import httpx
-
-        try:
+    def call(self, method: str, path: str, body: Any = None, **query: Any) -> dict[str, Any]:
+        with self._explained():
             response = self._http.request(method, self._url + path, json=body, params=query)
-            answer = response.json()
+            answer = dict(response.json())
             if response.is_success:
                 return answer
             raise OperatorError(answer["error"]["message"])
+
+    def lines(self, path: str, body: Any) -> Iterator[dict[str, Any]]:
+        """An answer that comes a line of JSON at a time. A refusal is one line with `error`."""
+        headers = {"accept": "application/x-ndjson"}
+        with (
+            self._explained(),
+            self._http.stream("POST", self._url + path, json=body, headers=headers) as response,
+        ):
+            yield from (dict(orjson.loads(line)) for line in response.iter_lines())
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        import httpx
+
+        try:
+            yield
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise OperatorError(f"can't reach {self._url}: {error}") from None
         except (ValueError, KeyError, TypeError):

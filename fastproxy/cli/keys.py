@@ -1,40 +1,45 @@
 """`fastproxy keys`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from fastproxy.cli.options import DataDirOption, JsonOption, existing_data_dir
-from fastproxy.cli.output import print_json, print_table, timestamp
-from fastproxy.services import keys
-from fastproxy.services.publishing import wait_for_workers
-from fastproxy.state.store import KeyRecord, Store
+from fastproxy.cli.options import DataDirOption, JsonOption, UrlOption, option
+from fastproxy.cli.output import print_json, print_table
+from fastproxy.cli.target import target
 
 app = typer.Typer(help="Mint, list and revoke client keys.", no_args_is_help=True)
 
 
 @app.command()
-def create(principal: str, data_dir: DataDirOption = None, json: JsonOption = False) -> None:
+def create(
+    principal: str,
+    expires: Annotated[
+        str | None, option("--expires", "A span such as 90d, or an RFC 3339 time.")
+    ] = None,
+    data_dir: DataDirOption = None,
+    url: UrlOption = None,
+    json: JsonOption = False,
+) -> None:
     """Mint a key. It is shown this once; only its hash is stored."""
-    with Store(existing_data_dir(data_dir).store) as store:
-        record, key = keys.create_key(store, principal)
+    record = target(data_dir, url).create_key(principal, expires)
     if json:
-        print_json(_describe(record) | {"key": key})
+        print_json(record)
     else:
         # Only the key goes to standard output, so that a script can capture it.
-        typer.echo(f"Created {record.id} for {principal}. It is shown only this once:", err=True)
-        typer.echo(key)
+        note = f"Created {record['id']} for {principal}. It is shown only this once:"
+        typer.echo(note, err=True)
+        typer.echo(record["key"])
 
 
 @app.command("list")
-def list_(data_dir: DataDirOption = None, json: JsonOption = False) -> None:
+def list_(data_dir: DataDirOption = None, url: UrlOption = None, json: JsonOption = False) -> None:
     """List the minted keys."""
-    with Store(existing_data_dir(data_dir).store) as store:
-        records = [_describe(record) for record in keys.list_keys(store)]
+    records = target(data_dir, url).list_keys()["keys"]
     if json:
         print_json(records)
     else:
-        columns = ("id", "principal", "created", "revoked")
+        columns = ("id", "principal", "created", "expires", "revoked")
         print_table(columns, ([record[name] or "-" for name in columns] for record in records))
 
 
@@ -42,19 +47,12 @@ def list_(data_dir: DataDirOption = None, json: JsonOption = False) -> None:
 def revoke(
     key_id: Annotated[str, typer.Argument(metavar="ID")],
     data_dir: DataDirOption = None,
+    url: UrlOption = None,
     json: JsonOption = False,
 ) -> None:
     """Revoke a key. Returns once every worker refuses it."""
-    folder = existing_data_dir(data_dir)
-    with Store(folder.store) as store:
-        record = keys.revoke_key(store, key_id)
-        wait_for_workers(folder, store)
+    record = target(data_dir, url).revoke_key(key_id)
     if json:
-        print_json(_describe(record))
+        print_json(record)
     else:
-        typer.echo(f"Revoked {record.id} of {record.principal}.")
-
-
-def _describe(record: KeyRecord) -> dict[str, Any]:
-    times = {name: timestamp(getattr(record, name)) for name in ("created", "expires", "revoked")}
-    return {"id": record.id, "principal": record.principal, **times}
+        typer.echo(f"Revoked {record['id']} of {record['principal']}.")

@@ -6,21 +6,26 @@ from typing import Annotated
 import typer
 
 from fastproxy import __version__
-from fastproxy.cli import files, keys, routing, serve, stats
-from fastproxy.errors import OperatorError
+from fastproxy.cli import files, importing, keys, publishing, routing, serve, stats
+from fastproxy.errors import OperatorError, Refusal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     serve.serve,
     files.init,
     files.check,
-    files.publish,
+    files.schema,
+    publishing.publish,
+    publishing.history,
+    publishing.rollback,
+    publishing.export,
     routing.dry_run,
     routing.drain,
     routing.undrain,
     stats.stats,
 ):
     app.command()(command)
+app.command("import")(importing.import_)
 app.add_typer(keys.app, name="keys")
 
 
@@ -42,7 +47,7 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="fastproxy")
-    except OperatorError as error:
+    except (OperatorError, Refusal) as error:
         for line in str(error).splitlines():
             typer.echo(f"{typer.style('error:', fg='red')} {line}", err=True)
         sys.exit(1)

@@ -1,7 +1,6 @@
 """How commands print."""
 
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import orjson
@@ -22,7 +21,7 @@ def print_table(
     """Plain columns: nothing is cut or wrapped, so that ids can be copied and lines searched."""
     lines = [
         [column.upper() for column in columns],
-        *([_printable(c) for c in row] for row in rows),
+        *([printable(c) for c in row] for row in rows),
     ]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     for line in lines:
@@ -34,12 +33,6 @@ def print_table(
         typer.echo("  ".join(padded).rstrip())
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Callers choose some of these names, and must not be able to steer a terminal."""
     return text if text.isprintable() else repr(text)
-
-
-def timestamp(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -70,8 +70,8 @@ def drain(
     while wait and state["inflight"]:
         time.sleep(0.2)
         providers = admin.call("GET", "/admin/fleet")["providers"]
-        state = next((each for each in providers if each["name"] == provider), None)
-        if state is None or not state["drained"]:
+        state = next((each for each in providers if each["name"] == provider), {})
+        if not state.get("drained"):
             raise OperatorError(f"{provider} was put back in service or removed meanwhile")
     if json:
         print_json(state)

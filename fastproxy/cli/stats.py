@@ -1,8 +1,6 @@
 """`fastproxy stats`."""
 
-import sqlite3
 import time
-from contextlib import closing
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
@@ -12,11 +10,12 @@ from fastproxy.cli.admin import Admin
 from fastproxy.cli.options import DataDirOption, JsonOption, UrlOption, existing_data_dir, option
 from fastproxy.cli.output import print_json, print_table
 from fastproxy.config.schema import Budgets
-from fastproxy.errors import OperatorError, Refusal
+from fastproxy.errors import OperatorError
 from fastproxy.services import reports
 from fastproxy.services.publishing import stored_document
 from fastproxy.state.datadir import DataDir
-from fastproxy.state.ledger.writer import LedgerWriter
+from fastproxy.state.ledger.database import reading
+from fastproxy.state.ledger.writer import take_in_spool
 
 _COLUMNS = ("requests", "errors", "prompt_tokens", "completion_tokens")
 
@@ -54,18 +53,10 @@ def _from_stopped_gateway(
     folder: DataDir, by: str, since: str | None, until: str | None
 ) -> dict[str, Any]:
     zone = ZoneInfo(Budgets.model_validate((stored_document(folder) or {}).get("budgets")).timezone)
-    try:
-        writer = LedgerWriter(folder.ledger, folder.spool)
-        with closing(writer.connection) as ledger:
-            while writer.take_batch()[1]:
-                pass
-            return reports.bill(
-                ledger, reports.parse_grouping(by), {}, (since, until), zone, time.time()
-            )
-    except Refusal as refusal:
-        raise OperatorError(refusal.message) from None
-    except (sqlite3.Error, OSError) as error:
-        raise OperatorError(f"can't use the ledger {folder.ledger}: {error}") from None
+    take_in_spool(folder.ledger, folder.spool)
+    with reading(folder.ledger) as ledger:
+        grouping = reports.parse_grouping(by)
+        return reports.bill(ledger, grouping, {}, (since, until), zone, time.time())
 
 
 def _print_bill(report: dict[str, Any]) -> None:

@@ -4,9 +4,19 @@ from typing import Any
 
 from fastproxy.config.schema import Config
 
+_BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+
+
+def _with_bounds(node: Any) -> Any:
+    """pydantic leaves a bound in its own words where it follows a validator."""
+    if isinstance(node, dict):
+        later_bounds = {_BOUNDS[key]: value for key, value in node.items() if key in _BOUNDS}
+        return {k: _with_bounds(v) for k, v in node.items() if k not in _BOUNDS} | later_bounds
+    return list(map(_with_bounds, node)) if isinstance(node, list) else node
+
 
 def json_schema(references: str = "#/$defs/{model}") -> dict[str, Any]:
-    schema = Config.model_json_schema(ref_template=references)
+    schema: dict[str, Any] = _with_bounds(Config.model_json_schema(ref_template=references))
     for name, field in (("Model", "backends"), ("Pool", "members")):
         entries = schema["$defs"][name]["properties"][field]
         entries["items"] = {"anyOf": [{"type": "string"}, entries["items"]]}

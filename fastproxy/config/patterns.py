@@ -1,7 +1,20 @@
 """Names with `*` in them."""
 
+import re
 from collections.abc import Collection, Iterable
 from fnmatch import filter as filter_by_glob
+
+# What a client fills in can end up in an upstream's path.
+_is_model_name = re.compile(r"(?!\.+$)[\w.:/@+=-]{1,200}", re.ASCII).fullmatch
+
+
+def filling(wildcard: str, name: str) -> str | None:
+    """What stands in `name` where the wildcard has its one `*`."""
+    prefix, _, suffix = wildcard.partition("*")
+    if not (name.startswith(prefix) and name.endswith(suffix)):
+        return None
+    part = name[len(prefix) : len(name) - len(suffix)]
+    return part if _is_model_name(part) else None
 
 
 def matching(patterns: Iterable[str], names: Collection[str]) -> frozenset[str]:

@@ -47,11 +47,14 @@ class _Checker:
 
     def _find(self, location: Location, name: str, *sections: str) -> Iterator[Problem]:
         if any(name in self._names(section) for section in sections):
+            if "*" in name and "models" in sections:
+                yield Problem(location, f"`{name}` is a wildcard, which only a client can fill in")
             return
         known = [known for section in sections for known in self._names(section)]
-        yield Problem(
-            location, f"`{name}` is not in {' or '.join(sections)}{suggestion(name, known)}"
-        )
+        hint = suggestion(name, known)
+        if "models" in sections and not hint and any("*" in each for each in known):
+            hint = "; a wildcard serves only the names that clients ask for"
+        yield Problem(location, f"`{name}` is not in {' or '.join(sections)}{hint}")
 
     def _find_all(self, here: Location, names: Iterable[str], *sections: str) -> Iterator[Problem]:
         for index, name in enumerate(names):
@@ -68,14 +71,16 @@ class _Checker:
             for name in self._names(section):
                 if name == AUTO:
                     yield Problem((section, name), "`auto` is a reserved name")
-                elif "*" in name:
-                    yield Problem((section, name), "a name can't hold `*`")
+                elif name.count("*") > (section == "models"):
+                    yield Problem((section, name), "only a model's name can hold a `*`, and one")
                 elif owners.setdefault(name, section) != section:
                     yield Problem((section, name), f"this name is already used in {owners[name]}")
 
     def _models(self) -> Iterator[Problem]:
         for name, model in self.config.models.items():
             seen = set()
+            if "*" in name and model.tier:
+                yield Problem(("models", name, "tier"), "a wildcard can't take part in `auto`")
             for index, backend in enumerate(model.backends):
                 location = ("models", name, "backends", index)
                 yield from self._find(location, backend.provider, "providers")

@@ -99,7 +99,7 @@ class ProviderKey(Secret):
 
 class Provider(Section):
     base_url: BaseUrl
-    kind: Literal["openai", "azure"] = "openai"
+    kind: Literal["openai", "azure", "anthropic"] = "openai"
     enabled: bool = True
     local: bool = False
     max_inflight: Positive | None = None

@@ -1,7 +1,7 @@
 """One try at one backend with one key."""
 
 from asyncio import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from time import monotonic
 
@@ -74,6 +74,8 @@ class Failure:
 async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
     """None means that the client has its whole answer."""
     endpoint = call.endpoint
+    if call.facts.filling:
+        link, key = link.filled_with(call.facts.filling), replace(key, heads={})
     body = call.body.encode(link.edits)
     head = b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n" % (
         key.heads.get(endpoint) or link.make_head(key, endpoint),
@@ -177,7 +179,9 @@ def _failure_with_status(link: Link, answer: Answer) -> Failure:
     elif status in (401, 402, 403):
         fault = Fault.KEY
     elif status == 404 and names_unknown_model(body):
-        fault, rest_seconds = Fault.SETUP, MISCONFIGURED_REST_SECONDS
+        # Under a wildcard the name is the client's, and its mistake must not rest the backend.
+        fault = Fault.SETUP
+        rest_seconds = 0.0 if "*" in link.backend.model else MISCONFIGURED_REST_SECONDS
     else:
         fault, rest_seconds = Fault.REQUEST, 0.0
     return Failure(fault, link, None, status, content_type_of(headers), body, rest_seconds)

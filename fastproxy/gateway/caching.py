@@ -1,7 +1,7 @@
 """Answering from the cache, and filling it."""
 
 from fastproxy.gateway.call import EVENT_STREAM, Call
-from fastproxy.gateway.links import header_text
+from fastproxy.gateway.links import served_model_header
 from fastproxy.gateway.tickets import Ticket
 from fastproxy.routing.catalog import Model
 from fastproxy.routing.decide import Decision
@@ -55,7 +55,7 @@ class Cacher:
         call.headers += [
             ("x-fastproxy-cache", kind),
             ("x-llmux-cache", "hit"),
-            ("x-fastproxy-served-model", header_text(model.name)),
+            served_model_header(model.name, call.facts.filling),
         ]
         if call.streams:
             call.headers += EVENT_STREAM[1:]

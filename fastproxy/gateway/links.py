@@ -2,7 +2,8 @@
 
 import random
 import string
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from fastproxy.config.schema import Timeouts
@@ -66,7 +67,7 @@ class Link:
         self.pool = pool
         self.keys = keys
         self.patience = Patience.of(config.timeouts.overridden_by(provider.timeouts))
-        self.model_header = ("x-fastproxy-served-model", header_text(backend.model))
+        self.model_header = served_model_header(backend.model)
         removed = OUT_OF_SIGHT_FIELDS.difference(provider.allow_params).union(
             provider.strip_params, model.strip_params, model.set_params
         )
@@ -83,9 +84,16 @@ class Link:
             self.keys, key=lambda key: random.expovariate(key.weight) if key.weight else 1e300
         )
 
+    def filled_with(self, part: str) -> "Link":
+        """A wildcard's link, for one request."""
+        link, name = copy(self), self.backend.upstream_model.replace("*", part)
+        link.edits = replace(self.edits, model=name, model_json=raw_json(name))
+        link.model_header = served_model_header(self.backend.model, part)
+        return link
+
     def make_head(self, key: Key, endpoint: Endpoint) -> bytes:
         """All of a request's head that never varies. It is made on first use, and kept."""
-        target = self.address.target(endpoint.path, self.backend.upstream_model)
+        target = self.address.target(endpoint.path, self.edits.model)
         headers = self.address.headers_with(key.secret)
         head = key.heads[endpoint] = self.pool.head("POST", target, headers)
         return head
@@ -97,6 +105,10 @@ class Link:
             if len(value) >= _SHORTEST_SECRET:
                 error_body = error_body.replace(value.encode(), b"[redacted]")
         return error_body
+
+
+def served_model_header(model: str, filling: str = "*") -> tuple[str, str]:
+    return "x-fastproxy-served-model", header_text(model.replace("*", filling))
 
 
 def header_text(text: str) -> str:

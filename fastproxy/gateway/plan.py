@@ -168,7 +168,7 @@ class Plan:
         own = [failure for failure in self.failures if failure.link.backend.model == model.name]
         if any(failure.fault is Fault.WINDOW for failure in own):
             return False
-        return len({failure.link for failure in own}) < self._call.runtime.retry.max_backends
+        return len({each.link.backend for each in own}) < self._call.runtime.retry.max_backends
 
     def _take(self, link: Link, model: Model, option: Option[Backend], retries: int) -> bool:
         call, decision = self._call, self._decision

@@ -90,8 +90,9 @@ def model_fingerprints(config: Config) -> dict[str, bytes]:
 def _digest(call: "Call", is_shared: bool, without: frozenset[str], context: Any) -> bytes:
     owner = None if is_shared else call.caller.name
     beta = None if call.is_ordinary else call.facts.headers.get("openai-beta")
+    facts, path = call.facts, call.endpoint.path
     digest = sha256(
-        _pack((owner, call.facts.project, call.endpoint.path, beta, call.hides_usage, context))
+        _pack((owner, facts.project, facts.filling, path, beta, call.hides_usage, context))
     )
     for piece in call.body.canonical(without):
         digest.update(piece)

@@ -155,6 +155,8 @@ class Caller:
 @dataclass(frozen=True, slots=True, eq=False)
 class Table:
     entries: dict[str, Entry]
+    wildcards: tuple[Entry, ...]
+    """Longest first."""
     default: Entry | None
     backends: tuple[Backend, ...]
     groups: tuple[Group[Backend] | Pool, ...]

@@ -83,7 +83,9 @@ class _Compiler:
         roles = {name: frozenset(principal.roles) for name, principal in config.principals.items()}
         rules = [rule for frontend in config.frontend_models.values() for rule in frontend.rules]
         named = {name for rule in rules for name in rule.principals or ()}
+        wildcards = sorted((name for name in self.models if "*" in name), key=len, reverse=True)
         return Table(
+            wildcards=tuple(map(entries.pop, wildcards)),
             entries=entries,
             default=entries[config.default_model] if config.default_model else None,
             backends=tuple(self.backends),

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from fastproxy.config.patterns import filling
 from fastproxy.config.reach import MAX_JUMPS
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Auto, Caller, Entry, Model, Rule, models_in
+from fastproxy.routing.catalog import Auto, Caller, Entry, Model, Rule, Table, models_in
 from fastproxy.routing.chains import PoolChoices, build_chain, why_empty
 from fastproxy.routing.costs import why_unaffordable
 from fastproxy.routing.facts import AwaitedFact, Facts, Pending
@@ -34,7 +35,7 @@ class Decision:
 
 def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
     table = view.table
-    asked = table.entries.get(facts.model or "", table.default)
+    asked = table.entries.get(facts.model or "") or _unlisted(facts.model, facts, table)
     screen = facts.screen = table.screen
     try:
         if screen.has_fences or facts.max_cost is not None:
@@ -93,6 +94,18 @@ def offered(caller: Caller, entry: Entry) -> list[Model]:
     return [m for m in entry.models if m.name in caller.grants.models and m.backends]
 
 
+def _unlisted(name: str | None, facts: Facts, table: Table) -> Entry | None:
+    return _wildcard(name or "", facts, table) or table.default
+
+
+def _wildcard(name: str, facts: Facts, table: Table) -> Entry | None:
+    for entry in table.wildcards:
+        if part := filling(entry.name, name):
+            facts.filling = part
+            return entry
+    return None
+
+
 def _follow_rules(
     entry: Entry, facts: Facts, view: View, trace: Trace | None
 ) -> tuple[Rule, str, str | None]:
@@ -131,7 +144,8 @@ def _is_named(model: Model, rule: Rule) -> bool:
 def _decide_pinned(
     asked: Entry | None, pin: str, facts: Facts, view: View, trace: Trace | None
 ) -> Decision:
-    pinned = view.table.entries.get(pin)
+    facts.filling = ""
+    pinned = view.table.entries.get(pin) or _wildcard(pin, facts, view.table)
     if not facts.caller.grants.direct:
         message = "your roles allow frontend models only, so you can't pin a model"
         return Decision(None, [], refusal=Refusal(403, "direct_not_allowed", message))

@@ -68,6 +68,8 @@ class Facts:
     screen = Screen(Config.model_construct())
     prices: tuple[Price, ...] = ()
     """Those within reach of the name that was asked for."""
+    filling = ""
+    """What stands for the `*`, if the model is a wildcard."""
     fence: Fence | None = None
     is_fenced = False
     """By `fence` or by `max_cost`."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import orjson
 
-from fastproxy.services.reports import timestamp
+from fastproxy.services.times import timestamp
 
 _BACKLOG_LINES = 10_000
 

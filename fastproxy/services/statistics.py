@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from fastproxy.services.reports import timestamp, usd
+from fastproxy.services.reports import usd
+from fastproxy.services.times import timestamp
 from fastproxy.state.counters import RESULTS
 from fastproxy.state.ledger import blocks
 from fastproxy.state.ledger.sums import read_tallies
@@ -124,6 +125,7 @@ def hourly(ledger: sqlite3.Connection, selection: Selection) -> list[dict[str, A
             "errors": tally.get("errors", 0),
             "cost_usd": usd(tally.get("cost", 0)),
             "cumulative_cost_usd": usd(running_cost),
+            "p50_latency_ms": percentiles(tally, LATENCY, [0.5])[0],
             "p95_latency_ms": percentiles(tally, LATENCY, [0.95])[0],
         }
         for (hour, tally), running_cost in zip(hours, running_costs, strict=True)

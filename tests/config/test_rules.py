@@ -5,6 +5,7 @@ import pytest
 from fastproxy.config.advice import find_warnings
 from fastproxy.config.problems import InvalidConfig
 from fastproxy.config.validation import validate
+from tests.malformed import MALFORMED_RULES
 
 
 def document(*rules, **sections):
@@ -29,30 +30,7 @@ def warnings(written, stored=None):
 
 @pytest.mark.parametrize(
     ("rule", "field"),
-    [
-        ({"after": "25:00"}, "after"),
-        ({"before": 1320}, "before"),
-        ({"after": "9:00", "before": "09:00"}, "before"),
-        ({"days": [8]}, "days[0]"),
-        ({"days": []}, "days"),
-        ({"timezone": "Europe/Berln"}, "timezone"),
-        ({"timezone": "UTC", "utc_offset_minutes": 0}, "timezone"),
-        ({"utc_offset_minutes": 1500}, "utc_offset_minutes"),
-        ({"min_prompt_tokens": 2, "max_prompt_tokens": 1}, "min_prompt_tokens"),
-        ({"max_max_tokens": -1}, "max_max_tokens"),
-        ({"max_inflight_per_backend": 0}, "max_inflight_per_backend"),
-        ({"headers": {"Authorization": "x"}}, "headers.Authorization"),
-        ({"roles": ["nobody"]}, "roles[0]"),
-        ({"principals": ["nobody"]}, "principals[0]"),
-        ({"targets": []}, "targets"),
-        ({"targets": ["chat"]}, "targets[0]"),
-        ({"deny_status": 429}, "deny_status"),
-        ({"action": "deny"}, "targets"),
-        ({"action": "deny", "targets": [], "deny_status": 503}, "deny_status"),
-        ({"action": "jump", "targets": []}, "jump_to"),
-        ({"action": "jump", "targets": [], "jump_to": "nowhere"}, "jump_to"),
-        ({"action": "jump", "targets": [], "jump_to": "chat"}, "jump_to"),
-    ],
+    MALFORMED_RULES,
     ids=str,
 )
 def test_a_malformed_rule_is_refused_at_its_field(rule, field):

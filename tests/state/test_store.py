@@ -6,14 +6,15 @@ import pytest
 from fastproxy.config.validation import validate
 from fastproxy.errors import OperatorError
 from fastproxy.services.keys import create_key, list_keys
-from fastproxy.services.publishing import publish
+from fastproxy.services.publishing import Origin, publish
 from fastproxy.state.board import Board, Directory
 from fastproxy.state.store import FORMAT, Store
 
 
 def publish_principals(store, *names):
     with store.writing() as txn:
-        return publish(txn, validate({"principals": dict.fromkeys(names)}, Path()), "file")
+        config = validate({"principals": dict.fromkeys(names)}, Path())
+        return publish(txn, config, Origin("file", "tests"))
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -40,11 +41,13 @@ def test_only_a_change_makes_a_version(tmp_path):
 def test_a_deleted_principals_keys_stay_dead_when_the_name_returns(tmp_path):
     with Store(tmp_path) as store:
         publish_principals(store, "stays", "goes")
-        create_key(store, "stays")
-        create_key(store, "goes")
+        with store.writing() as txn:
+            create_key(txn, "stays", None)
+            create_key(txn, "goes", None)
         publish_principals(store, "stays")
         publish_principals(store, "stays", "goes")
-        revoked = {key.principal: key.revoked is not None for key in list_keys(store)}
+        with store.reading() as txn:
+            revoked = {key["principal"]: key["revoked"] is not None for key in list_keys(txn)}
     assert revoked == {"stays": False, "goes": True}
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fastproxy.config.schema import Config
+from fastproxy.routing.catalog import Model
 from fastproxy.routing.decide import Decision
 from fastproxy.services.replay.recorded import ASSUMPTIONS
 from fastproxy.services.replay.router import Router, Windows
@@ -45,7 +46,7 @@ class Replay:
         def config_of(version: int) -> Config | None:
             with store.reading() as txn:
                 snapshot = txn.snapshot(version)
-            return snapshot and Config.model_validate(snapshot.document)
+            return Config.model_validate(snapshot.document) if snapshot else None
 
         with store.reading() as txn:
             self._version = txn.version()
@@ -86,7 +87,7 @@ class Replay:
         is_of_live = row.snapshot_version == self._version
         if is_of_live and _repeats(after, row) and _model(after) == (row.model or _model(after)):
             self._cost_before += row.cost or 0
-            self._cost_after += self._cost(candidate, after, row, row.cost)
+            self._cost_after += self._cost(candidate, after.chain, row, row.cost)
         else:
             before = live.decide(row, number)
             if before.route != row.route and "max_inflight_per_backend" in live.assumed:
@@ -113,14 +114,18 @@ class Replay:
             self._denied[row.principal, _outcome(after)] += 1
         if after.chain and not (row.attempts or row.cache or before.chain):
             self._counts["unpriced"] += 1  # It was refused, so nobody knows what it would use.
-        self._cost_before += self._cost(self._live, before, row, None)
-        self._cost_after += self._cost(self._candidate, after, row, None)
+        chains, paid = [before.chain, after.chain], None
+        served = [[model for model in chain if model.name == row.model] for chain in chains]
+        if not changed and all(served) and row.snapshot_version == self._version:
+            chains, paid = served, row.cost  # A pool or a failover would have led there again.
+        self._cost_before += self._cost(self._live, chains[0], row, paid)
+        self._cost_after += self._cost(self._candidate, chains[1], row, paid)
 
-    def _cost(self, router: Router, decision: Decision, row: Row, paid: int | None) -> int:
+    def _cost(self, router: Router, chain: list[Model], row: Row, paid: int | None) -> int:
         """`paid` stands if the price is as it was, since it may be the provider's own figure."""
-        if not decision.chain or row.cache or not (row.prompt_tokens or row.completion_tokens):
+        if not chain or row.cache or not (row.prompt_tokens or row.completion_tokens):
             return 0
-        model = decision.chain[0]
+        model = chain[0]
         price = router.price(model, row)
         if paid is not None and price == self._live.known_price(model.name, row.provider):
             return paid

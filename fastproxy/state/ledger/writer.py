@@ -3,9 +3,11 @@
 import os
 import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 from operator import attrgetter
 from pathlib import Path
 
+from fastproxy.errors import OperatorError
 from fastproxy.state.ledger import blocks, tallies
 from fastproxy.state.ledger.database import connect, transaction
 from fastproxy.state.row import Row
@@ -95,6 +97,17 @@ class LedgerWriter:
         query = """SELECT (page_count - freelist_count) * page_size
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
         return int(self.connection.execute(query).fetchone()[0])
+
+
+def take_in_spool(path: Path, spool: Path) -> None:
+    """For a command that reads the ledger of a stopped gateway."""
+    try:
+        writer = LedgerWriter(path, spool)
+        with closing(writer.connection):
+            while writer.take_batch()[1]:
+                pass
+    except (sqlite3.Error, OSError) as error:
+        raise OperatorError(f"can't use the ledger {path}: {error}") from None
 
 
 def spooled_rows(connection: sqlite3.Connection | None, spool: Path) -> Iterator[Row]:

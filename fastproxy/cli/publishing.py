@@ -1,0 +1,120 @@
+"""`fastproxy publish`, `history`, `rollback` and `export`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from fastproxy.cli.options import ConfigArgument, DataDirOption, JsonOption, UrlOption, option
+from fastproxy.cli.output import print_json, printable, warn
+from fastproxy.cli.replay import print_report, with_progress
+from fastproxy.cli.target import Answer, Local, Remote, target
+from fastproxy.config.difference import Change
+from fastproxy.config.loading import load_file
+from fastproxy.config.writing import as_yaml
+from fastproxy.state.store import SNAPSHOTS_KEPT
+
+_COLOURS = {"added": "green", "removed": "red", "changed": "yellow"}
+_CHANGES_IN_HISTORY = 10
+
+VersionArgument = Annotated[int | None, typer.Argument(metavar="[VERSION]", min=1)]
+
+
+def publish(
+    file: ConfigArgument,
+    dry_run: Annotated[bool, option("--dry-run", "Only show what would change.")] = False,
+    replay: Annotated[
+        str | None,
+        option("--replay", "Run the requests of this age, such as 24h, through it.", metavar="AGE"),
+    ] = None,
+    force: Annotated[bool, option("--force", "Overwrite admin edits or a rollback.")] = False,
+    data_dir: DataDirOption = None,
+    url: UrlOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Make a file the live configuration. Returns once every worker serves it."""
+    gateway = target(data_dir, url)
+    loaded = load_file(file, gateway.stored_document())
+    report = with_progress(gateway.replay(loaded.config, replay)) if replay else None
+    answer: Answer = {"live": False, "unreadable_secrets": []} | gateway.publish(
+        loaded.config, file.name, dry_run, force
+    )
+    answer["warnings"] = [warning.describe(str(file)) for warning in loaded.warnings]
+    if json:
+        print_json(answer | ({"replay": report} if report else {}))
+        return
+    _print_changes(answer["changes"])
+    if report:
+        print_report(report)
+    if answer.get("needs_force") and not force:
+        warn("this would overwrite admin edits or a rollback, and so needs --force")
+    _print_outcome(answer, gateway, dry_run)
+
+
+def rollback(
+    version: VersionArgument = None,
+    data_dir: DataDirOption = None,
+    url: UrlOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Make an earlier version the newest: by default, the one before the current."""
+    gateway = target(data_dir, url)
+    answer = gateway.roll_back(version)
+    if json:
+        print_json(answer)
+    else:
+        _print_changes(answer["changes"])
+        _print_outcome(answer, gateway, dry_run=False)
+
+
+def history(
+    limit: Annotated[int, option("--limit", "How many versions.", min=1, max=SNAPSHOTS_KEPT)] = 20,
+    data_dir: DataDirOption = None,
+    url: UrlOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show who changed what, and when. Newest first."""
+    answer = target(data_dir, url).history(limit)
+    if json:
+        print_json(answer)
+        return
+    for each in answer["snapshots"]:
+        line = f"version {each['version']}  {each['time'][:19]}Z  {each['author']}  {each['note']}"
+        typer.secho(printable(line), bold=True)
+        _print_changes(each["changes"][:_CHANGES_IN_HISTORY], indent="  ")
+        if (more := len(each["changes"]) - _CHANGES_IN_HISTORY) > 0:
+            typer.echo(f"  and {more:,} more; --json shows them")
+
+
+def export(
+    version: VersionArgument = None,
+    data_dir: DataDirOption = None,
+    url: UrlOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Print the live configuration, or an earlier one, as a file that can be published."""
+    document = target(data_dir, url).snapshot(version)["config"]
+    if json:
+        print_json(document)
+    else:
+        typer.echo(as_yaml(document), nl=False)
+
+
+def _print_changes(changes: list[dict[str, Any]], indent: str = "") -> None:
+    for change in changes:
+        typer.secho(indent + printable(Change(**change).describe()), fg=_COLOURS[change["kind"]])
+
+
+def _print_outcome(answer: Answer, gateway: Local | Remote, dry_run: bool) -> None:
+    for warning in answer.get("warnings", ()):
+        warn(warning)
+    for problem in answer["unreadable_secrets"]:
+        warn(f"in the gateway, {problem}")
+    version = answer["version"]
+    if not answer["is_new"]:
+        typer.echo(f"No change; version {version} stays.")
+    elif dry_run:
+        typer.echo(f"Dry run; this would become version {version}.")
+    elif answer["live"]:
+        typer.echo(f"Version {version} is live on every worker.")
+    else:
+        typer.echo(f"Version {version} is stored. No gateway is running in {gateway}.")

@@ -1,0 +1,134 @@
+"""The gateway that a command acts on: by its data directory, or by its admin port."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from fastproxy.cli.admin import Admin, segment
+from fastproxy.cli.options import existing_data_dir
+from fastproxy.config.schema import Config, Document
+from fastproxy.services import history, keys, publishing
+from fastproxy.services.times import parse_range
+from fastproxy.state.datadir import DataDir, default_path, read_json
+from fastproxy.state.store import Store, Transaction
+
+Answer = dict[str, Any]
+
+
+class Local:
+    """Works whether or not the gateway runs. Its answers are those of the admin API."""
+
+    def __init__(self, data_dir: Path | None) -> None:
+        self._folder = DataDir(data_dir or default_path())
+
+    def __str__(self) -> str:
+        return str(self._folder.path)
+
+    def stored_document(self) -> Document | None:
+        return publishing.stored_document(self._folder)
+
+    def publish(self, config: Config, name: str, dry_run: bool, force: bool) -> Answer:
+        self._folder.create()
+        with Store(self._folder.store) as store:
+            if dry_run:
+                with store.reading() as txn:
+                    publication = publishing.preview(txn, config)
+                    obstacle = publishing.why_a_file_may_not_replace(txn)
+                return asdict(publication) | {"needs_force": publication.is_new and bool(obstacle)}
+        origin = publishing.Origin("file", publishing.local_user(), name)
+        return self._commit(lambda txn: publishing.publish(txn, config, origin, force))
+
+    def roll_back(self, version: int | None) -> Answer:
+        return self._commit(lambda txn: publishing.roll_back(txn, version, publishing.local_user()))
+
+    def history(self, limit: int) -> Answer:
+        return self._read(lambda txn: history.list_snapshots(txn, limit))
+
+    def snapshot(self, version: int | None) -> Answer:
+        return self._read(lambda txn: history.show_snapshot(txn, version))
+
+    def create_key(self, principal: str, expires: str | None) -> Answer:
+        moment = keys.parse_expiry(expires, time.time())
+        return self._write(lambda txn: keys.create_key(txn, principal, moment))[0]
+
+    def list_keys(self) -> Answer:
+        return self._read(lambda txn: {"keys": keys.list_keys(txn)})
+
+    def revoke_key(self, key_id: str) -> Answer:
+        return self._write(lambda txn: keys.revoke_key(txn, key_id))[0]
+
+    def replay(self, config: Config, since: str) -> Iterator[Answer]:
+        """Lines of progress, and then the report's."""
+        folder = existing_data_dir(self._folder.path)
+        if folder.is_served():  # It knows the windows that the engines report.
+            yield from Remote(folder.path, None).replay(config, since)
+            return
+        from fastproxy.services.replay.run import Replay  # Late, for numpy's sake.
+        from fastproxy.state.ledger.writer import take_in_spool
+
+        take_in_spool(folder.ledger, folder.spool)
+        start, end = parse_range(since, None, ZoneInfo(config.budgets.timezone), time.time())
+        with Store(folder.store) as store:
+            replay = Replay(folder.ledger, store, config, start, end, {})
+            while replay.advance():
+                yield {"done": replay.done, "total": replay.total}
+            yield {"report": replay.report()}
+
+    def _read(self, query: Callable[[Transaction], Answer]) -> Answer:
+        with Store(existing_data_dir(self._folder.path).store) as store, store.reading() as txn:
+            return query(txn)
+
+    def _write(self, change: Callable[[Transaction], Answer]) -> tuple[Answer, bool]:
+        """Also whether a gateway is running, in which case every worker has the change."""
+        with Store(existing_data_dir(self._folder.path).store) as store:
+            with store.writing() as txn:
+                answer = change(txn)
+            return answer, publishing.wait_for_workers(self._folder, store)
+
+    def _commit(self, write: Callable[[Transaction], publishing.Publication]) -> Answer:
+        answer, is_live = self._write(lambda txn: asdict(write(txn)))
+        unreadable = is_live and read_json(self._folder.unreadable_secrets)
+        return answer | {"live": is_live, "unreadable_secrets": unreadable or []}
+
+
+class Remote:
+    def __init__(self, data_dir: Path | None, url: str | None) -> None:
+        self._admin = Admin(data_dir, url)
+
+    def stored_document(self) -> Document | None:
+        return self.snapshot(None)["config"] if self.history(1)["current"] else None
+
+    def publish(self, config: Config, name: str, dry_run: bool, force: bool) -> Answer:
+        query = {"file": name, "dry_run": dry_run, "force": force}
+        answer = self._admin.call("POST", "/admin/snapshots", config.document(), **query)
+        return answer | {"live": not dry_run}
+
+    def roll_back(self, version: int | None) -> Answer:
+        path = f"/admin/snapshots/{'previous' if version is None else version}/rollback"
+        return self._admin.call("POST", path) | {"live": True}
+
+    def history(self, limit: int) -> Answer:
+        return self._admin.call("GET", "/admin/snapshots", limit=limit)
+
+    def snapshot(self, version: int | None) -> Answer:
+        return self._admin.call("GET", f"/admin/snapshots/{version or 'current'}")
+
+    def create_key(self, principal: str, expires: str | None) -> Answer:
+        return self._admin.call("POST", "/admin/keys", {"principal": principal, "expires": expires})
+
+    def list_keys(self) -> Answer:
+        return self._admin.call("GET", "/admin/keys")
+
+    def revoke_key(self, key_id: str) -> Answer:
+        return self._admin.call("DELETE", f"/admin/keys/{segment(key_id)}")
+
+    def replay(self, config: Config, since: str) -> Iterator[Answer]:
+        question = {"config": config.document(), "from": since}
+        return self._admin.lines("/admin/routing/replay", question)
+
+
+def target(data_dir: Path | None, url: str | None) -> Local | Remote:
+    return Remote(data_dir, url) if url else Local(data_dir)
