@@ -6,7 +6,18 @@ from functools import partial
 from fastapi import FastAPI
 
 from fastproxy import __version__
-from fastproxy.control import dryrun, entries, fleet, keys, metrics, replay, selection, snapshots, stats
+from fastproxy.control import (
+    dashboard,
+    dryrun,
+    entries,
+    fleet,
+    keys,
+    metrics,
+    replay,
+    selection,
+    snapshots,
+    stats,
+)
 from fastproxy.control.access import RequireToken
 from fastproxy.control.context import Control
 from fastproxy.control.errors import explain_errors
@@ -22,10 +33,11 @@ async def make_app(
     app = FastAPI(title="fastproxy admin", version=__version__, docs_url=None, redoc_url=None)
     app.state.control = Control(data_dir, board, access_log)
     await app.state.control.start()
-    app.add_middleware(RequireToken, tokens=tokens, open_paths={"/metrics"})
+    app.add_middleware(RequireToken, tokens=tokens, open_paths={"/metrics", *dashboard.FILES})
     explain_errors(app)
     # An entry's name may hold slashes, so the routes below such names go before the entries' own.
     for module in (fleet, dryrun, replay, selection, entries, snapshots, keys, stats, metrics):
         app.include_router(module.router)
+    app.include_router(dashboard.router)
     app.openapi = partial(describe_api, app)  # type: ignore[method-assign]
     return app

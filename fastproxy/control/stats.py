@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.errors import Refusal
 from fastproxy.services import reports, statistics
+from fastproxy.services.recent import recent
 from fastproxy.services.times import parse_range
 from fastproxy.state.counters import RESULTS
 from fastproxy.state.ledger.blocks import newest_rows, page_of_rows
@@ -88,6 +89,12 @@ class BillFilters(Filters):
     format: Literal["json", "csv"] = "json"
 
 
+class Window(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    minutes: int = Field(5, ge=1, le=60)
+
+
 Selected = Annotated[Filters, Query()]
 
 
@@ -136,11 +143,19 @@ async def overview(filters: Selected, control: CurrentControl) -> Response:
 @router.get("/budget-series")
 async def budget_series(filters: Selected, control: CurrentControl) -> Response:
     """Spend and traffic by the hour."""
-    budgets = control.config.budgets.model_dump(
+    series = await _ask(control, statistics.hourly, filters.selection(control))
+    return _json({"series": series} | _budgets(control))
+
+
+@router.get("/recent")
+async def recent_minutes(window: Annotated[Window, Query()], control: CurrentControl) -> Response:
+    """The last minutes in 60 steps. If `truncated`, they held more rows than are read."""
+    return _json(await _ask(control, recent, window.minutes, time.time()) | _budgets(control))
+
+
+def _budgets(control: Control) -> dict[str, Any]:
+    return control.config.budgets.model_dump(
         include={"daily_max_usd", "monthly_max_usd", "timezone"}
-    )
-    return _json(
-        {"series": await _ask(control, statistics.hourly, filters.selection(control)), **budgets}
     )
 
 

@@ -60,6 +60,10 @@ class Demo(StoredSnapshot):
             """-d '{"model": "chat", "messages": [{"role": "user", "content": "Hello!"}]}'"""
         )
 
+    def sign_in_line(self, admin_url: str, token: str) -> str:
+        # A browser never sends the fragment, so no access log can hold it.
+        return f"Watch it:\n  {admin_url}/#token={token}"
+
 
 def _run_engine(name: str, listener: socket.socket) -> None:
     async def make_engine() -> EchoEngine:
@@ -72,7 +76,7 @@ def _send_traffic(url: str) -> None:
     # The certificate, if there is one, is this gateway's own and is made out to another name.
     with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
         while True:
-            time.sleep(random.uniform(0.2, 1))
+            time.sleep(random.uniform(0.05, 0.5))
             prompt = random.choice(_PROMPTS).format(number=random.randint(2, 99))
             project = random.choices(list(_TOOLS), (5, 4, 1))[0]
             headers = {"x-fastproxy-project": project, "x-fastproxy-tool": _TOOLS[project]}

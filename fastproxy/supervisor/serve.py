@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from fastproxy.config.schema import Config
 from fastproxy.embedder.process import embedder_listener, run_embedder
@@ -43,6 +44,11 @@ class Settings:
     access_log: bool
     drain_delay: float
     drain_seconds: float
+
+
+@runtime_checkable
+class OffersSignIn(Protocol):
+    def sign_in_line(self, admin_url: str, token: str) -> str: ...
 
 
 def serve(settings: Settings, source: StoredSnapshot) -> None:
@@ -100,6 +106,8 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
                 f"Data: {data_dir.path}",
                 source.greeting(url),
             ]
+            if isinstance(source, OffersSignIn):
+                lines.append(source.sign_in_line(admin_url, local_token))
             print("\n".join(filter(None, lines)), flush=True)
         supervisor.on_restart = partial(
             _describe, supervisor, data_dir, url=url, admin_url=admin_url, local_token=local_token

@@ -1,0 +1,39 @@
+const TOKEN_KEY = "fastproxy-admin-token";
+const TIMEOUT_MS = 30_000;
+
+export const session = {
+  token: () => sessionStorage.getItem(TOKEN_KEY),
+  begin: (token) => sessionStorage.setItem(TOKEN_KEY, token),
+  end: () => sessionStorage.removeItem(TOKEN_KEY),
+};
+
+export class ApiError extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** `path` is relative, so that the dashboard also works below a reverse proxy's prefix. */
+export async function send(method, path, { body, ifMatch, token = session.token() } = {}) {
+  if (!/^[ -~]+$/.test(token ?? "")) throw new ApiError(401, "A token is one line of ASCII.");
+  const headers = { authorization: `Bearer ${token}`, "x-fastproxy-author": "dashboard" };
+  if (body) headers["content-type"] = "application/json";
+  if (ifMatch) headers["if-match"] = `"${ifMatch}"`;
+  const response = await fetch(path, {
+    method,
+    headers,
+    body: JSON.stringify(body),
+    cache: "no-store",
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  }).catch(() => {
+    throw new ApiError(0, "The gateway does not answer.");
+  });
+  if (response.ok) return response.json();
+  const refusal = await response.json().catch(() => null);
+  const message = refusal?.error?.message ?? `The gateway answered ${response.status}.`;
+  throw new ApiError(response.status, message);
+}
+
+export const get = (path, query) =>
+  send("GET", query ? `${path}?${new URLSearchParams(query)}` : path);

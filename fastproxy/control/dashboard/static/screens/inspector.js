@@ -1,0 +1,77 @@
+import { h } from "../dom.js";
+import { count, duration, moment, usd } from "../format.js";
+import { badge, facts, muted, notice, openDialog, resultBadge } from "../widgets.js";
+
+export function inspect(row) {
+  const section = (title, content) => h("section", h("h3", title), content);
+  const price = (value) => (value == null ? "unpriced" : usd(value));
+  return openDialog(
+    "drawer",
+    "Request",
+    h("button.close", { autofocus: true }, "Close"),
+    h("p", resultBadge(row.result), " ", h("code", row.id)),
+    row.error && notice("bad", `${row.status} ${row.error}`),
+    facts({
+      Ended: moment(row.time),
+      Endpoint: row.endpoint,
+      Status: row.status,
+      "Stop reason": row.stop_reason,
+    }),
+    section(
+      "Route",
+      facts({
+        "Asked for": row.requested_model,
+        "Decided by": row.route ? h("code", row.route) : "refused before routing",
+        Tag: row.tag,
+        Task: row.task_type,
+        Model: row.model && [row.model, row.tier && muted(` tier ${row.tier}`)],
+        Cache: row.cache,
+        Configuration: `version ${row.snapshot_version}`,
+      }),
+    ),
+    section(
+      "Attempts",
+      row.attempt_trail.length
+        ? h("ol.attempts", row.attempt_trail.map(attempt))
+        : muted("No provider was called."),
+    ),
+    section(
+      "Caller",
+      facts({
+        Principal: row.principal ?? "anonymous",
+        Key: row.key_id,
+        Project: row.project,
+        Session: row.session,
+        Tool: row.tool,
+      }),
+    ),
+    section(
+      "Usage",
+      facts({
+        Prompt: [
+          `${count(row.prompt_tokens)} tokens`,
+          row.cached_tokens > 0 && muted(` ${count(row.cached_tokens)} cached`),
+        ],
+        Completion: [
+          `${count(row.completion_tokens)} tokens`,
+          row.usage_estimated && muted(" estimated"),
+        ],
+        Cost: [
+          price(row.real_cost_usd),
+          row.estimated_cost_usd != null && muted(` expected ${usd(row.estimated_cost_usd)}`),
+        ],
+        Latency: duration(row.latency_ms),
+        "First token": row.ttft_ms && duration(row.ttft_ms),
+      }),
+    ),
+  );
+}
+
+function attempt({ model, provider, status, error }) {
+  const outcome = [status, error].filter(Boolean).join(" ");
+  return h(
+    "li",
+    h("span", model, muted(` on ${provider}`)),
+    badge(outcome, error ? "bad" : "good"),
+  );
+}

@@ -1,0 +1,259 @@
+import { get } from "../api.js";
+import { chartCard } from "../chart.js";
+import { h, update } from "../dom.js";
+import { compact, count, duration, percent, usd } from "../format.js";
+import {
+  RESULT_TONES,
+  bar,
+  button,
+  card,
+  empty,
+  figure,
+  muted,
+  notice,
+  table,
+} from "../widgets.js";
+
+const HOUR = 3600;
+const DAY = 24 * HOUR;
+const MODELS_SHOWN = 8;
+const WHOLE_TICKS = Array.from({ length: 10 }, (_, power) =>
+  [1, 2, 5].map((n) => n * 10 ** power),
+).flat();
+const RANGES = [
+  { name: "5m", label: "5 min", load: () => loadMinutes(5) },
+  { name: "1h", label: "1 hour", load: () => loadMinutes(60) },
+  { name: "24h", label: "24 hours", load: () => loadHours(24) },
+  { name: "7d", label: "7 days", load: () => loadHours(7 * 24) },
+  { name: "30d", label: "30 days", load: () => loadHours(30 * 24) },
+];
+
+export function showOverview(page) {
+  const [warning, figures, breakdowns] = [h("div"), h("div.figures"), h("div.breakdowns")];
+  const charts = makeCharts(page.signal);
+  const chartRow = h(
+    "div.charts",
+    { hidden: true },
+    Object.values(charts).map((chart) => chart.node),
+  );
+  page.body.append(warning, figures, chartRow, breakdowns);
+  let range = RANGES.find(({ name }) => name === page.query.get("range")) ?? RANGES[0];
+
+  function choose(chosen) {
+    range = chosen;
+    page.remember({ range: range.name });
+    drawRanges();
+    refresh();
+  }
+
+  function drawRanges() {
+    const choices = RANGES.map((each) =>
+      button(each.label, () => choose(each), { "aria-pressed": String(each === range) }),
+    );
+    update(page.tools, h("div.segments", { role: "group", "aria-label": "Range" }, choices));
+  }
+
+  function draw(stats) {
+    if (stats.truncated && !page.query.has("range"))
+      return choose(RANGES.find(({ name }) => name === "24h"));
+    const cut = `This range is too busy to read whole, so these are its newest ${count(stats.total.requests)} requests. The ranges from 24 hours up count every one.`;
+    update(warning, stats.truncated && notice("warn", cut));
+    update(figures, headlines(stats));
+    chartRow.hidden = !stats.total.requests;
+    if (chartRow.hidden) {
+      update(
+        breakdowns,
+        h(
+          "section.card.whole",
+          empty(
+            "No requests in this range",
+            "Send one through the gateway, or choose a longer range.",
+          ),
+        ),
+        budgetCard(stats),
+      );
+    } else {
+      drawCharts(charts, stats);
+      update(breakdowns, modelsCard(stats), resultsCard(stats), budgetCard(stats));
+    }
+  }
+
+  drawRanges();
+  const refresh = page.watch(() => range.load(), draw, 3000);
+}
+
+async function loadMinutes(minutes) {
+  const [recent, overview] = await Promise.all([
+    get("api/stats/recent", { minutes }),
+    get("api/stats/overview", { from: "1h" }),
+  ]);
+  return {
+    ...recent,
+    overview,
+    series: recent.series.map((point) => ({ ...point, time: Date.parse(point.time) / 1000 })),
+  };
+}
+
+/** In the shape that `loadMinutes` gives. */
+async function loadHours(hours) {
+  const from = (Math.floor(Date.now() / 1000 / HOUR) - hours + 1) * HOUR;
+  const [overview, spend, results, { models }] = await Promise.all(
+    ["overview", "budget-series", "policy", "models"].map((report) =>
+      get(`api/stats/${report}`, { from }),
+    ),
+  );
+  const busyHours = new Map(spend.series.map((point) => [Date.parse(point.hour) / 1000, point]));
+  const times = Array.from({ length: hours }, (_, index) => from + index * HOUR);
+  return {
+    ...spend,
+    overview,
+    results,
+    models,
+    step_seconds: HOUR,
+    series: times.map((time) => ({
+      time,
+      requests: 0,
+      errors: 0,
+      cost_usd: 0,
+      ...busyHours.get(time),
+    })),
+    total: {
+      requests: overview.total_requests,
+      errors: overview.error_count,
+      cache_hit_rate: overview.cache_hit_rate,
+      p95_latency_ms: overview.p95_latency_ms,
+      cost_usd: spend.series.at(-1)?.cumulative_cost_usd ?? 0,
+    },
+  };
+}
+
+function headlines({ total, overview }) {
+  return [
+    figure(
+      "Requests",
+      count(total.requests),
+      `${count(overview.requests_per_minute)} in the last minute`,
+    ),
+    figure(
+      "Rejected",
+      percent(total.requests ? total.errors / total.requests : null),
+      `${count(total.errors)} refused or failed`,
+    ),
+    figure("p95 latency", duration(total.p95_latency_ms), "to the answer's end"),
+    figure(
+      "Cache hits",
+      percent(total.requests ? total.cache_hit_rate : null),
+      "exact and semantic",
+    ),
+    figure("Spend", usd(total.cost_usd), `${usd(overview.cost_today)} today`),
+  ];
+}
+
+function makeCharts(signal) {
+  const series = (label, tone, shape) => ({ label, tone, shape });
+  return {
+    traffic: chartCard(
+      "Traffic",
+      [series("Requests", "info", "bars"), series("Rejected", "bad", "bars")],
+      {
+        format: count,
+        tick: compact,
+        ticksAt: WHOLE_TICKS,
+        signal,
+      },
+    ),
+    latency: chartCard(
+      "Latency",
+      [series("p95", "violet", "area"), series("p50", "info", "line")],
+      { format: duration, signal },
+    ),
+    spend: chartCard(
+      "Spend",
+      [series("Spent", "good", "area"), series("Budget, spread evenly", "muted", "dashes")],
+      {
+        format: usd,
+        tick: (value) => (value < 10 ? usd(value) : `$${compact(value)}`),
+        signal,
+      },
+    ),
+  };
+}
+
+function drawCharts(charts, stats) {
+  const { series, step_seconds: step } = stats;
+  const column = (name) => series.map((point) => point[name] ?? null);
+  const times = column("time");
+  const perStep = { 60: "minute", [HOUR]: "hour" }[step] ?? `${step} s`;
+  const dailyBudget = Math.min(
+    stats.daily_max_usd ?? Infinity,
+    (stats.monthly_max_usd ?? Infinity) / 30,
+  );
+  const pace = times.map((_, index) =>
+    dailyBudget === Infinity ? null : (dailyBudget * (index + 1) * step) / DAY,
+  );
+  let spent = 0;
+  charts.traffic.draw(
+    times,
+    [column("requests"), column("errors")],
+    step,
+    `requests per ${perStep}`,
+  );
+  charts.latency.draw(
+    times,
+    [column("p95_latency_ms"), column("p50_latency_ms")],
+    step,
+    "of answered requests",
+  );
+  charts.spend.draw(
+    times,
+    [column("cost_usd").map((cost) => (spent += cost)), pace],
+    step,
+    "running total",
+  );
+}
+
+function modelsCard({ models }) {
+  const busiest = models.filter((line) => line.model).sort((a, b) => b.requests - a.requests);
+  const link = ({ model }) =>
+    h("a", { href: `#/requests?${new URLSearchParams({ model })}` }, model);
+  const columns = [
+    ["Model", link, ".name"],
+    ["Requests", (line) => count(line.requests), ".number"],
+    ["p95", (line) => duration(line.p95_latency_ms), ".number"],
+    ["Spend", (line) => usd(line.cost_usd), ".number"],
+  ];
+  if (!busiest.length) return card("Busiest models", empty("No request reached a model"));
+  return card(
+    "Busiest models",
+    table("Busiest models", columns, busiest.slice(0, MODELS_SHOWN), (line) => ({
+      "data-key": line.model,
+    })),
+  );
+}
+
+function resultsCard({ results, total }) {
+  const lines = Object.entries(RESULT_TONES).map(([result, tone]) => [
+    h("a", { href: `#/requests?result=${result}` }, result),
+    bar(result, results[result], total.requests, tone),
+    h("span.number", count(results[result])),
+  ]);
+  return card("Results", h("div.results", lines));
+}
+
+function budgetCard(stats) {
+  function line(period, spent, limit) {
+    const hasLimit = limit != null;
+    const tone = spent >= limit * 0.95 ? "bad" : spent >= limit * 0.8 ? "warn" : "good";
+    const amounts = h(
+      "span",
+      h("b", usd(spent)),
+      muted(hasLimit ? ` of ${usd(limit)}` : ", no limit"),
+    );
+    return h("div.budget", h("span", period), amounts, hasLimit && bar(period, spent, limit, tone));
+  }
+  return card(
+    ["Budget", muted(`days in ${stats.timezone}`)],
+    line("Today", stats.overview.cost_today, stats.daily_max_usd),
+    line("This month", stats.overview.cost_month, stats.monthly_max_usd),
+  );
+}

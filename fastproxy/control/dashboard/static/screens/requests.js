@@ -1,0 +1,146 @@
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { clockOrMoment, count, duration, usd } from "../format.js";
+import {
+  RESULT_TONES,
+  button,
+  empty,
+  field,
+  form,
+  muted,
+  resultBadge,
+  select,
+  table,
+} from "../widgets.js";
+import { inspect } from "./inspector.js";
+
+const PAGE_ROWS = 50;
+const TEXT_FILTERS = {
+  model: "Model",
+  provider: "Provider",
+  principal: "Principal",
+  project: "Project",
+  tag: "Tag",
+  session: "Session",
+  id: "Request id",
+};
+const COLUMNS = [
+  [
+    "Time",
+    (row) =>
+      h(
+        "button.link",
+        { type: "button", "aria-label": `Inspect ${row.id}` },
+        clockOrMoment(row.time),
+      ),
+  ],
+  ["Result", (row) => [resultBadge(row.result), row.status >= 400 && muted(` ${row.status}`)]],
+  [
+    "Caller",
+    (row) => [row.principal, row.project].filter(Boolean).join(" · ") || null,
+    ".name.wide",
+  ],
+  ["Asked for", (row) => row.requested_model, ".name.wide"],
+  [
+    "Route",
+    (row) => row.route && [h("code", row.route), row.tag && muted(` ${row.tag}`)],
+    ".name.wide",
+  ],
+  [
+    "Model",
+    (row) => row.model && [row.model, row.provider && h("span.muted.wide", ` on ${row.provider}`)],
+    ".name",
+  ],
+  [
+    "Tokens",
+    (row) => `${count(row.prompt_tokens)} → ${count(row.completion_tokens)}`,
+    ".number.wide",
+  ],
+  ["Latency", (row) => duration(row.latency_ms), ".number.wide"],
+  ["Cost", (row) => usd(row.real_cost_usd), ".number.wide"],
+];
+
+export function showRequests(page) {
+  const list = h("section.card.requests");
+  // The `to` of each page turned to. While there is one, the list stands still.
+  let cursors = [];
+  let shown = [];
+
+  function filter(values) {
+    page.remember(
+      Object.fromEntries(Object.entries(values).map(([name, value]) => [name, value.trim()])),
+    );
+    turnTo([]);
+  }
+
+  function turnTo(wanted) {
+    cursors = wanted;
+    refresh();
+  }
+
+  function clear() {
+    for (const control of filters.querySelectorAll("input, select")) control.value = "";
+    filter({});
+  }
+
+  async function load() {
+    const chosen = [...page.query].filter(
+      ([name]) => name === "result" || Object.hasOwn(TEXT_FILTERS, name),
+    );
+    const until = cursors.length ? [["to", cursors.at(-1)]] : [];
+    return (await get("api/stats/requests", [...chosen, ...until, ["limit", PAGE_ROWS + 1]]))
+      .requests;
+  }
+
+  function draw(rows) {
+    shown = rows.slice(0, PAGE_ROWS);
+    const isLive = !cursors.length;
+    update(
+      page.tools,
+      isLive ? h("span.key.good", "Live") : h("span.key.muted", "Paused"),
+      button(isLive ? "Pause" : "Resume", () => turnTo(isLive ? [justAfterNewest()] : [])),
+    );
+    if (!shown.length) return update(list, nothingFound(page.query.size));
+    const older = () => turnTo([...cursors, shown.at(-1).time]);
+    update(
+      list,
+      table("Requests", COLUMNS, shown, (row) => ({
+        class: "clickable",
+        "data-key": row.id,
+        onclick: () => inspect(row),
+      })),
+      h(
+        "footer",
+        button("Newer", () => turnTo(cursors.slice(0, -1)), { disabled: isLive }),
+        button("Older", older, { disabled: rows.length <= PAGE_ROWS }),
+      ),
+    );
+  }
+
+  function justAfterNewest() {
+    return new Date(shown.length ? Date.parse(shown[0].time) + 1 : Date.now()).toISOString();
+  }
+
+  const results = select(
+    "result",
+    [["", "Any"], ...Object.keys(RESULT_TONES)],
+    page.query.get("result"),
+  );
+  const filters = form(
+    "form.card.filters",
+    filter,
+    field("Result", results),
+    Object.entries(TEXT_FILTERS).map(([name, label]) =>
+      field(label, h("input", { name, value: page.query.get(name), autocapitalize: "off" })),
+    ),
+    h("div.tools", h("button.primary", "Filter"), button("Clear", clear)),
+  );
+  results.onchange = () => filters.requestSubmit();
+  page.body.append(filters, list);
+  const refresh = page.watch(load, draw, 2000);
+}
+
+function nothingFound(isFiltered) {
+  if (isFiltered) return empty("No request matches", "A filter must match a whole value.");
+  return empty("No requests yet", "Each one shows here once it ends.");
+}
