@@ -139,6 +139,22 @@ def test_prices_windows_timeouts_retries_cache_and_budget():
     assert config["cache"] == {"enabled": True, "ttl_seconds": 600}
     assert config["budgets"] == {"daily_max_usd": 5}
     assert "overrides" in notes["litellm_settings.num_retries"]
+    for path in ("model_list[0].litellm_params.timeout", "litellm_settings.request_timeout"):
+        assert "whole stream" in notes[path]
+
+
+def test_fractions_in_extra_body_carry_over():
+    config, _ = imported(listing(entry("m", extra_body={"min_p": 0.05})))
+    assert config["models"]["m"]["set_params"] == {"min_p": 0.05}
+
+
+def test_vendors_are_asked_where_and_as_they_expect():
+    full = "accounts/fireworks/models/m"
+    models = {"a": "fireworks_ai/m", "b": f"fireworks_ai/{full}", "c": "github/gpt-4o"}
+    config, notes = imported(listing(*(entry(*each) for each in models.items())))
+    assert config["models"]["a"]["model"] == config["models"]["b"]["model"] == full
+    assert config["providers"]["github"]["base_url"] == "https://models.github.ai/inference"
+    assert "publisher" in notes["model_list[2].litellm_params.model"]
 
 
 def test_a_budget_that_would_shut_out_unpriced_models_stays_behind():

@@ -12,7 +12,7 @@ from fastproxy.config.importers.addresses import (
     read_headers,
 )
 from fastproxy.config.importers.draft import Draft
-from fastproxy.config.importers.litellm.settings import milliseconds
+from fastproxy.config.importers.litellm.settings import read_timeouts
 from fastproxy.config.importers.litellm.vendors import VENDORS, Vendor, with_api_path
 from fastproxy.config.importers.source import REFERENCE, Setting, first_of, present
 from fastproxy.config.schema import Document
@@ -48,10 +48,6 @@ class Connection:
             )
         if vendor.caveat:
             self.params["model"].note(vendor.caveat)
-        timeouts = {
-            "first_token_ms": milliseconds(self["stream_timeout"]),
-            "total_ms": milliseconds(self["timeout"]),
-        }
         provider |= present(
             {
                 "kind": vendor.kind,
@@ -60,7 +56,7 @@ class Connection:
                 "query": provider.get("query", {}) | self._version(vendor),
                 "headers": self._headers(),
                 "max_inflight": self["max_parallel_requests"].take(Positive),
-                "timeouts": present(timeouts),
+                "timeouts": read_timeouts(self["timeout"], self["stream_timeout"]),
             }
         )
         return self.draft.add_provider(name, provider)

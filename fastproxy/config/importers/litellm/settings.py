@@ -67,19 +67,21 @@ def add_settings(files: Files, draft: Draft) -> None:
         **draft.sections.get("retry", {}),
     }
     timeout = first_of(files.router["timeout"], files.litellm["request_timeout"])
-    timeouts = {
-        "first_token_ms": milliseconds(files.router["stream_timeout"]),
-        "total_ms": milliseconds(timeout),
-    }
     draft.sections |= {
         "retry": retry,
-        "timeouts": present(timeouts),
+        "timeouts": read_timeouts(timeout, files.router["stream_timeout"]),
         "cache": _cache(files.litellm),
         "budgets": _budgets(files.litellm, draft),
     }
 
 
-def milliseconds(setting: Setting) -> int | None:
+def read_timeouts(timeout: Setting, stream_timeout: Setting) -> Document:
+    if total := _milliseconds(timeout):
+        timeout.note("became `total_ms`, which bounds a whole stream; raise it for long answers")
+    return present({"first_token_ms": _milliseconds(stream_timeout), "total_ms": total})
+
+
+def _milliseconds(setting: Setting) -> int | None:
     seconds = setting.take(Seconds)
     return None if seconds is None else max(1, round(seconds * 1000))
 

@@ -45,7 +45,12 @@ VENDORS = {
         "GEMINI_API_KEY",
         api_path="/v1beta/openai",
     ),
-    "github": Vendor("https://models.inference.ai.azure.com", "GITHUB_API_KEY"),
+    "github": Vendor(
+        "https://models.github.ai/inference",
+        "GITHUB_API_KEY",
+        caveat="GitHub has deprecated the address that LiteLLM uses; at models.github.ai, "
+        "a model's name starts with its publisher, as in openai/gpt-4o",
+    ),
     "groq": Vendor("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
     "hosted_vllm": Vendor(local=True),
     "huggingface": Vendor("https://router.huggingface.co/v1", "HF_TOKEN", api_path="/v1"),
@@ -90,6 +95,8 @@ def split_model(model: str, declared: str | None, has_address: bool) -> tuple[st
         prefix, name = next(known, "openai" if has_address else ""), model
     if prefix in ("openai", "azure", "bedrock"):
         name = _CALL_STYLE.sub("", name)
+    if prefix == "fireworks_ai" and name and "/" not in name:
+        name = f"accounts/fireworks/models/{name}"  # LiteLLM adds this, and Fireworks needs it.
     return _SYNONYMS.get(prefix, prefix), name
 
 
