@@ -55,14 +55,26 @@ def explain(error: ErrorDetails) -> Problem:
         choices = error["ctx"]["expected"].replace("'", "")
         nearest = suggestion(str(error["input"]), choices.replace(" or ", ", ").split(", "))
         return Problem(location, f"must be {choices}{nearest}")
-    message = error["msg"].removeprefix("Value error, ")
+    return Problem(location, in_plain_words(error["type"], error["msg"]))
+
+
+def in_plain_words(kind: str, message: str) -> str:
+    """For the type and the message of one of pydantic's errors."""
+    message = message.removeprefix("Value error, ")
     for subject in ("Input", "String", "List"):
         message = message.replace(f"{subject} should", "must")
-    return Problem(location, _PLAIN_WORDS.get(error["type"], message))
+    return _PLAIN_WORDS.get(kind, message)
 
 
 def _location(error: ErrorDetails) -> Location:
-    return tuple(step for step in error["loc"] if step not in ("[key]", "<text>", "<secret>"))
+    """Without pydantic's own steps. Those never come first or second, nor as an unknown key."""
+    steps = error["loc"]
+    unknown = len(steps) - 1 if error["type"] == "extra_forbidden" else None
+    return tuple(
+        step
+        for at, step in enumerate(steps)
+        if at in (0, 1, unknown) or step not in ("[key]", "<text>", "<secret>")
+    )
 
 
 def _unknown_key(location: Location) -> str:

@@ -1,5 +1,6 @@
 """The kinds of value that a configuration is made of."""
 
+import json
 import os
 import re
 from typing import Annotated, Any, Self
@@ -123,8 +124,9 @@ def _base_url(url: str) -> str:
 
 def _json_value(value: Any) -> Any:
     try:
-        return orjson.loads(orjson.dumps(value))
-    except TypeError as error:
+        # orjson refuses a `WrittenFloat`, and would turn infinity into null.
+        return orjson.loads(orjson.dumps(json.loads(json.dumps(value, allow_nan=False))))
+    except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"must be a JSON value ({error})") from None
 
 

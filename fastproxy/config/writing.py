@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from fastproxy.config.schema import Document
 
@@ -27,12 +28,21 @@ def _styled(value: Any, path: tuple[str | int, ...]) -> Any:
     if isinstance(value, dict):
         is_entry = len(path) == 4 and path[0] in ("models", "pools")
         if is_entry and list(value) == [key := _SHORTHANDS.get(str(path[2]))]:
-            return value[key]
-        styled = CommentedMap((key, _styled(inner, (*path, key))) for key, inner in value.items())
+            return _quoted(value[key])
+        styled = CommentedMap(
+            (_quoted(key), _styled(inner, (*path, key))) for key, inner in value.items()
+        )
     elif isinstance(value, list):
         styled = CommentedSeq(_styled(inner, (*path, at)) for at, inner in enumerate(value))
     else:
-        return value
+        return _quoted(value)
     if len(path) > 1 and path[-1] != "rules" and len(orjson.dumps(value)) <= _LONGEST_ONE_LINER:
         styled.fa.set_flow_style()
     return styled
+
+
+def _quoted(value: Any) -> Any:
+    """ruamel.yaml writes these in ways that it reads back as something else."""
+    if isinstance(value, str) and (value.startswith(("?", ":")) or not value.isprintable()):
+        return DoubleQuotedScalarString(value)
+    return value

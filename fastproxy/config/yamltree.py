@@ -1,10 +1,13 @@
 """YAML 1.2 or JSON text to plain values, with the line of each."""
 
+import re
 from typing import Any
 
+import orjson
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
 from fastproxy.config.problems import InvalidConfig, Location, Problem
 from fastproxy.config.values import WrittenFloat, WrittenInt
@@ -12,6 +15,7 @@ from fastproxy.config.values import WrittenFloat, WrittenInt
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000
 _TAG = "tag:yaml.org,2002:"
+_PLAIN_ONLY_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
 
 class Tree:
@@ -21,6 +25,7 @@ class Tree:
         self.problems: list[Problem] = []
         self._lines: dict[Location, int] = {}
         self._yaml = YAML(typ="safe", pure=True)
+        self._yaml.composer.warn_double_anchors = False  # YAML allows them.
         self._sizes: dict[int, int] = {}
         root = self._compose(text)
         if self._size(root, 0) > MAX_VALUES:
@@ -34,8 +39,7 @@ class Tree:
         return self._lines.get(location)
 
     def _compose(self, text: str) -> Node:
-        if text.lstrip().startswith("{"):
-            text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
+        text = _json_as_yaml(text)
         try:
             root: Node | None = self._yaml.compose(text)
         except MarkedYAMLError as error:
@@ -43,9 +47,17 @@ class Tree:
             cause = ", ".join(part for part in (error.context, error.problem) if part)
             if "'\\t'" in cause:
                 cause = "a tab is not allowed here; indent with spaces"
+            elif hidden := re.search(r"(?m)^[ -]*(?:[\w.-]+: *)?\xa0", text):
+                line = text.count("\n", 0, hidden.end()) + 1
+                cause += f"; line {line} has a no-break space where YAML needs a plain one"
             raise InvalidConfig([Problem((), cause, mark.line + 1 if mark else None)]) from None
-        except YAMLError as error:
-            raise InvalidConfig([Problem((), str(error).splitlines()[0])]) from None
+        except ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            raise InvalidConfig([Problem((), str(error).splitlines()[0], line)]) from None
+        except (YAMLError, AssertionError, OverflowError, ValueError) as error:
+            # The last three come from an unknown %YAML version, or an escape beyond Unicode.
+            cause = "is not valid YAML: " + str(error).partition("\n")[0]
+            raise InvalidConfig([Problem((), cause)]) from None
         except RecursionError:
             raise _too_deep() from None
         if root is None or root.value == "":
@@ -128,6 +140,19 @@ class Tree:
         except UnicodeDecodeError:
             problem = Problem(location, "holds half a surrogate pair", node.start_mark.line + 1)
             raise InvalidConfig([problem]) from None
+
+
+def _json_as_yaml(text: str) -> str:
+    """Respells what JSON allows and YAML refuses or folds away. Lines keep their numbers."""
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")
+    if not _PLAIN_ONLY_IN_JSON.search(text):
+        return text
+    try:
+        orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return text
+    return _PLAIN_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _too_deep() -> InvalidConfig:

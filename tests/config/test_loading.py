@@ -2,13 +2,14 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastproxy.config.difference import changes
 from fastproxy.config.loading import load_file, load_text
 from fastproxy.config.problems import InvalidConfig
 from fastproxy.config.schema import Config
+from fastproxy.config.writing import as_yaml
 
 CLEAN = """\
 anonymous: true
@@ -168,3 +169,47 @@ def test_differences_name_the_entry_or_field_that_changed():
         "~ models.qwen.context: 4096 -> 8192",
         '+ aliases.fast: "qwen"',
     ]
+
+
+JSON_VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text()
+    | st.text("?:-#,[{'\" \n\x85\u2028<=~.e0a", max_size=4),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=5,
+)
+
+
+@given(JSON_VALUES)
+@example({"temperature": 0.2, "?a": [":b", "? c", "d\x85e", "f \u2028 g", "\x7f"]})
+def test_any_value_comes_back_from_an_export(value):
+    document = load(CLEAN).document()
+    document["models"]["qwen"]["set_params"] = {"field": value}
+    for text in (as_yaml(document), json.dumps(document, ensure_ascii=False)):
+        assert load(text).document() == document
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("%YAML 1.3\n---\nanonymous: true", None, "is not valid YAML"),
+        ('default_model: "\\U99999999"', None, "is not valid YAML"),
+        ("anonymous: true\ndefault_model: \x00", 2, "special characters"),
+        ("anonymous:\xa0true\n\nretry:\n  max_retries: 1", 3, "line 1 has a no-break space"),
+        ('"[key]": 1', 1, "unknown key"),
+        (CLEAN.replace("context: 4096", "set_params: {a: .inf}"), 5, "must be a JSON value"),
+    ],
+)
+def test_odd_text_is_refused_with_its_cause(text, line, cause):
+    [(found, _, message)] = errors(text)
+    assert found == line
+    assert cause in message
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_anchor_may_be_defined_again():
+    config = load("retry: {max_retries: &n 1, max_backends: &n 2, backoff_max_ms: *n}")
+    assert config.retry.backoff_max_ms == 2
