@@ -15,6 +15,13 @@ def option(flag: str, help: str, *short: str, **settings: Any) -> Any:
     return typer.Option(flag, *short, help=help, envvar=variable, **settings)
 
 
+def _unless_outranked(context: typer.Context, url: str | None) -> str | None:
+    """A typed --data-dir outranks FASTPROXY_URL. Typed flags are processed before variables."""
+    sources = (context.get_parameter_source(name) for name in ("data_dir", "url"))
+    is_outranked = [each and each.name for each in sources] == ["COMMANDLINE", "ENVIRONMENT"]
+    return None if is_outranked else url
+
+
 ConfigArgument = Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON.")]
 DataDirOption = Annotated[
     Path | None,
@@ -22,7 +29,11 @@ DataDirOption = Annotated[
 ]
 UrlOption = Annotated[
     str | None,
-    option("--url", "The admin port of a gateway elsewhere. Needs FASTPROXY_ADMIN_TOKEN."),
+    option(
+        "--url",
+        "The admin port of a gateway elsewhere. Needs FASTPROXY_ADMIN_TOKEN.",
+        callback=_unless_outranked,
+    ),
 ]
 JsonOption = Annotated[bool, option("--json", "Print JSON.")]
 

@@ -1,5 +1,6 @@
 """`fastproxy publish`, `history`, `rollback` and `export`."""
 
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -109,6 +110,10 @@ def _print_outcome(answer: Answer, gateway: Local | Remote, dry_run: bool) -> No
         warn(warning)
     for problem in answer["unreadable_secrets"]:
         warn(f"in the gateway, {problem}")
+    for principal, count in sorted(Counter(answer["revoked_keys"].values()).items()):
+        verb = "would revoke" if dry_run else "revoked"
+        keys = "its key" if count == 1 else f"its {count:,} keys"
+        warn(f"removing the principal {printable(principal)} {verb} {keys} for good")
     version = answer["version"]
     if not answer["is_new"]:
         typer.echo(f"No change; version {version} stays.")

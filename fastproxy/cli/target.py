@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from fastproxy.cli.admin import Admin, segment
 from fastproxy.cli.options import existing_data_dir
+from fastproxy.config.difference import changes
 from fastproxy.config.schema import Config, Document
 from fastproxy.services import history, keys, publishing
 from fastproxy.services.times import parse_range
@@ -31,6 +32,9 @@ class Local:
         return publishing.stored_document(self._folder)
 
     def publish(self, config: Config, name: str, dry_run: bool, force: bool) -> Answer:
+        if dry_run and not self._folder.store.exists():  # A dry run creates nothing.
+            first = publishing.Publication(1, list(changes({}, config.document())), True, {})
+            return asdict(first) | {"needs_force": False}
         self._folder.create()
         with Store(self._folder.store) as store:
             if dry_run:

@@ -24,6 +24,14 @@ def find_entry(document: Document, section: str, name: str) -> Any:
 
 
 def put_entry(document: Document, section: str, name: str, entry: Any) -> None:
+    if entry is None:  # More likely a script's failed look-up than a wish for the defaults.
+        raise Refusal(400, "invalid_field", "body: must not be null; {} is an empty entry")
+    is_stray = name.endswith("/") or (section == "frontend_models" and name.endswith("/rules"))
+    if is_stray and name not in document.get(section, ()):
+        message = (
+            f"`{name[:200]}` looks like a mistaken path; PUT takes an entry's name and no more"
+        )
+        raise Refusal(400, "invalid_field", message, param="id")
     if section == "aliases" and isinstance(entry, dict) and list(entry) == ["model"]:
         entry = entry["model"]
     document.setdefault(section, {})[name] = entry

@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
+from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Config
 from fastproxy.control.bookkeeper import Bookkeeper
 from fastproxy.control.caching import Sweeper
@@ -82,7 +83,18 @@ class Control(PlainFollower):
         return answer
 
 
+def _refuse_unknown_parameters(request: Request) -> None:
+    """Or a `dry_run` that is misspelt, or that the route lacks, would make the change for real."""
+    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    for name in request.query_params:
+        if name not in known:
+            message = f"{name}: this route has no such parameter{suggestion(name, known)}"
+            raise Refusal(400, "invalid_field", message, param=name)
+
+
 async def _up_to_date(request: Request) -> Control:
+    if request.method != "GET":
+        _refuse_unknown_parameters(request)
     control: Control = request.app.state.control
     await control.catch_up()
     return control

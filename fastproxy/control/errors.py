@@ -7,6 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from fastproxy.config.problems import InvalidConfig, dotted
+from fastproxy.config.validation import in_plain_words
 from fastproxy.dialects.failures import refusal_body
 from fastproxy.errors import OperatorError, Refusal
 
@@ -44,10 +45,23 @@ def explain_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
-        faults = {_field(each): each["msg"] for each in error.errors()}
+        faults: dict[str, str] = {}
+        for each in error.errors():
+            field, cause = _field(each), _cause(each)
+            faults[field] = f"{faults[field]}, or {cause}" if field in faults else cause
         message = "; ".join(f"{field}: {cause}" for field, cause in faults.items())
         return error_response(Refusal(400, "invalid_field", message, param=next(iter(faults))))
 
 
 def _field(fault: dict[str, Any]) -> str:
-    return "body" if fault["type"] == "json_invalid" else dotted(fault["loc"][1:]) or "body"
+    place, *steps = fault["loc"]
+    if fault["type"] == "json_invalid":
+        return "body"
+    # After a parameter's name come only pydantic's names for the members of a union.
+    return dotted(tuple(steps if place == "body" else steps[:1])) or "body"
+
+
+def _cause(fault: dict[str, Any]) -> str:
+    if isinstance(fault.get("input"), bytes):
+        return "must be JSON, sent with `Content-Type: application/json`"
+    return in_plain_words(fault["type"], fault["msg"])

@@ -22,7 +22,9 @@ from fastproxy.state.store import Transaction
 
 async def read_document(request: Request) -> Any:
     """JSON or YAML, read as a file would be."""
-    return await asyncio.to_thread(parse_bytes, await request.body())
+    if not (body := await request.body()):
+        raise Refusal(400, "invalid_field", "body: is required", param="body")
+    return await asyncio.to_thread(parse_bytes, body)
 
 
 def body_schema(schema: dict[str, Any]) -> dict[str, Any]:

@@ -28,11 +28,12 @@ def show_snapshot(txn: Transaction, version: int | None) -> dict[str, Any]:
 
 def _describe(snapshot: Snapshot, previous: Snapshot | None) -> dict[str, Any]:
     difference = changes(previous.document if previous else {}, snapshot.document)
+    is_known = previous is not None or snapshot.version == 1  # The one before may have been pruned.
     return {
         "version": snapshot.version,
         "time": timestamp(snapshot.time),
         "author": snapshot.author,
         "source": snapshot.source,
         "note": snapshot.note,
-        "changes": list(map(asdict, difference)),
+        "changes": list(map(asdict, difference)) if is_known else [],
     }

@@ -26,6 +26,8 @@ class Publication:
     version: int
     changes: list[Change]
     is_new: bool
+    revoked_keys: dict[str, str]
+    """The principal of each key that goes with it, by the key's id."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,13 @@ def stored_document(data_dir: DataDir) -> Document | None:
 
 def preview(txn: Transaction, config: Config) -> Publication:
     current = txn.snapshot()
-    difference = list(changes(current.document if current else {}, config.document()))
+    before = current.document if current else {}
+    difference = list(changes(before, config.document()))
     is_new = current is None or bool(difference)
-    return Publication(txn.version() + is_new, difference, is_new)
+    gone = before.get("principals", {}).keys() - config.principals.keys()
+    keys = [key for _, key in txn.keys_by_digest()] if gone else []
+    revoked = {key.id: key.principal for key in keys if key.principal in gone and not key.revoked}
+    return Publication(txn.version() + is_new, difference, is_new, revoked)
 
 
 def publish(txn: Transaction, config: Config, origin: Origin, force: bool = False) -> Publication:
@@ -59,11 +65,9 @@ def publish(txn: Transaction, config: Config, origin: Origin, force: bool = Fals
             raise Refusal(409, "edited_since_last_file", reason)
         txn.set_meta("file_version", publication.version)
     if publication.is_new:
-        current = txn.snapshot()
-        before = current.document.get("principals", {}) if current else {}
-        if gone := before.keys() - config.principals.keys():
+        if publication.revoked_keys:
             # Or a later principal of the same name would bring its keys back to life.
-            revoke_where(txn, lambda key: key.principal in gone)
+            revoke_where(txn, lambda key: key.id in publication.revoked_keys)
         version, document = publication.version, config.document()
         txn.add_snapshot(
             Snapshot(version, time.time(), origin.author, origin.source, document, origin.note)

@@ -128,6 +128,48 @@ def test_a_stale_if_match_changes_nothing(gateway):
     assert admin.get("/admin/aliases").json() == {"one": "m"}
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "body", "cause"),
+    [
+        ("PUT", "aliases/one?dry_run=true", '"m"', "dry_run: this route has no such"),
+        ("POST", "snapshots/previous/rollback?dry_run=true", "", "dry_run: this route has no such"),
+        ("POST", "snapshots?dryrun=true", "{}", "did you mean `dry_run`"),
+        ("PUT", "principals/ci", "null", "must not be null"),
+        ("PUT", "principals/ci", "", "body: is required"),
+        ("PUT", "principals/ci/", "{}", "mistaken path"),
+        ("PUT", "frontend-models/chat/rules", '{"rules": []}', "mistaken path"),
+        ("POST", "keys", '{"principal": "ci"}', "Content-Type: application/json"),
+        ("POST", "snapshots/last/rollback", "", "version: must be a whole number, or must be"),
+    ],
+)
+def test_a_slip_changes_nothing_and_is_named(gateway, method, path, body, cause):
+    before = version_of(gateway)
+    as_curl_does = {"content-type": "application/x-www-form-urlencoded"}
+    response = gateway.admin.request(method, f"/admin/{path}", content=body, headers=as_curl_does)
+    assert cause in refusal(response, 400)
+    assert version_of(gateway) == before
+
+
+def test_a_typed_data_dir_outranks_the_url_in_the_environment(gateway, tmp_path):
+    before, folder = version_of(gateway), tmp_path / "other"
+    env = {"FASTPROXY_URL": gateway.info["admin_url"], "FASTPROXY_ADMIN_TOKEN": gateway.admin_token}
+    publish = ("publish", replace_file(tmp_path / "empty.json", {}), "--data-dir", folder)
+    assert "would become version 1" in run(*publish, "--dry-run", env=env).stdout
+    assert not folder.exists()
+    assert "Version 1 is stored" in run(*publish, "--force", env=env).stdout
+    shown = run("history", "--json", env=env | {"FASTPROXY_DATA_DIR": str(folder)})
+    assert json.loads(shown.stdout)["current"] == before
+
+
+def test_removing_a_principal_says_which_keys_go_with_it(gateway, tmp_path):
+    gateway.admin.put("/admin/principals/temp", json={}).raise_for_status()
+    key = gateway.admin.post("/admin/keys", json={"principal": "temp"}).json()
+    preview = gateway.run("publish", replace_file(tmp_path / "base.json", BASE), "--dry-run")
+    assert "principal temp would revoke its key" in preview.stderr
+    answer = gateway.admin.post("/admin/snapshots/previous/rollback").json()
+    assert answer["revoked_keys"] == {key["id"]: "temp"}
+
+
 def test_what_is_in_use_stays_but_a_jumps_destination_may_go(gateway):
     admin = gateway.admin
     admin.put("/admin/aliases/fast", json="m")

@@ -5,6 +5,7 @@ import pytest
 
 from fastproxy.config.validation import validate
 from fastproxy.errors import OperatorError
+from fastproxy.services.history import list_snapshots
 from fastproxy.services.keys import create_key, list_keys
 from fastproxy.services.publishing import Origin, publish
 from fastproxy.state.board import Board, Directory
@@ -67,3 +68,13 @@ def test_names_that_come_and_go_never_push_out_one_that_stays():
     for version in range(2, 1000):
         assert directory.claim(f"pod-{version}", version)[0] != kept
         assert directory.claim("kept", version) == (kept, False)
+
+
+def test_the_oldest_version_kept_claims_no_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastproxy.state.store.SNAPSHOTS_KEPT", 2)
+    with Store(tmp_path) as store:
+        for name in "abc":
+            publish_principals(store, name)
+        with store.reading() as txn:
+            kept = list_snapshots(txn, 10)["snapshots"]
+    assert [len(each["changes"]) for each in kept] == [2, 0]
