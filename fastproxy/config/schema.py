@@ -93,6 +93,9 @@ class Timeouts(Section):
         return self.model_copy(update=other.model_dump(exclude_unset=True))
 
 
+Dialect = Literal["chat", "messages", "responses"]
+
+
 class ProviderKey(Secret):
     weight: Weight = 1
 
@@ -100,6 +103,7 @@ class ProviderKey(Secret):
 class Provider(Section):
     base_url: BaseUrl
     kind: Literal["openai", "azure", "anthropic"] = "openai"
+    dialects: Annotated[list[Dialect], Field(min_length=1)] | None = None
     enabled: bool = True
     local: bool = False
     max_inflight: Positive | None = None
@@ -151,6 +155,10 @@ class Provider(Section):
         if sum(map(bool, (self.api_key_env, self.api_key_file, self.keys))) > 1:
             raise ValueError("takes only one of `api_key_env`, `api_key_file` and `keys`")
         return self
+
+    @property
+    def spoken_dialects(self) -> list[Dialect]:
+        return self.dialects or ["messages" if self.kind == "anthropic" else "chat"]
 
     @property
     def weighted_keys(self) -> list[tuple[Secret, float]]:

@@ -3,17 +3,20 @@
 import time
 from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 import orjson
 from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from fastproxy.config.problems import suggestion
+from fastproxy.config.schema import Dialect
 from fastproxy.config.selection import PRIVATE, TASKS
 from fastproxy.config.values import Count, JsonValue, Name
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.dialects.jsonbody import JsonBody
+from fastproxy.dialects.prompt import turns_of
+from fastproxy.dialects.seals import find_seals
 from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import Caller
 from fastproxy.routing.chains import order_backends
@@ -25,8 +28,11 @@ from fastproxy.routing.trace import Trace
 from fastproxy.services.facts import RequestFacts, apply_option_headers
 from fastproxy.services.following import Compiled
 from fastproxy.services.live import IdleView
+from fastproxy.services.sealing import origin_of_seal
 
 router = APIRouter(prefix="/admin/routing", tags=["routing"])
+
+_GENERATION_FIELDS = ("messages", "prompt", "instructions", "max_output_tokens")
 
 
 class Question(BaseModel):
@@ -108,8 +114,11 @@ def _facts(question: Question, compiled: Compiled) -> Facts:
     headers = {name.lower(): value for name, value in question.headers.items()}
     if question.request is not None:
         body = JsonBody(orjson.dumps(question.request))
-        is_generation = "messages" in body.fields or "prompt" in body.fields
+        is_generation = turns_of(body) is not None or body.has_any(_GENERATION_FIELDS)
         facts: Facts = RequestFacts(caller, body, headers, is_generation, payer)
+        for dialect in get_args(Dialect):
+            if seal := find_seals(body, dialect)[1]:
+                facts.sealed_by = origin_of_seal(seal, compiled.view)
     elif question.model is None:
         raise Refusal(400, "invalid_field", "`model` or `request` is required", param="model")
     else:

@@ -12,11 +12,14 @@ OUT_OF_SIGHT_FIELDS = frozenset({"models", "background", "conversation"})
 OUTPUT_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 TEXT_FIELDS = ("prompt", "input", "query", "documents", "text_1", "text_2")
 """Where endpoints other than chat take their text."""
+SYSTEM_FIELDS = ("system", "instructions")
 
 READ_FIELDS = OUT_OF_SIGHT_FIELDS.union(
     OUTPUT_CAP_FIELDS,
     TEXT_FIELDS,
     ("model", "stream", "stream_format", "stream_options", "n", "messages", "tools", "functions"),
+    SYSTEM_FIELDS,
+    ("previous_response_id", "store"),
 )
 
 

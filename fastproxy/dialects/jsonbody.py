@@ -22,7 +22,7 @@ _decode_flag = msgspec.json.Decoder(bool | None).decode
 _COMMON_FIELDS = """
     temperature top_p top_k seed stop user metadata tool_choice response_format
     parallel_tool_calls store frequency_penalty presence_penalty logprobs reasoning_effort
-    encoding_format
+    encoding_format thinking output_config reasoning include text
 """
 _all_familiar = READ_FIELDS.union(_COMMON_FIELDS.split()).issuperset
 
@@ -69,9 +69,10 @@ class JsonBody:
         if raw is None:
             return None
         try:
-            if field != "messages":
+            # The bulk of a request, from which several facts come, is decoded once.
+            if field != "messages" and (field != "input" or "messages" in self.fields):
                 return _decode(raw)
-            if self._messages is None:  # The bulk of a request, and several facts come from it.
+            if self._messages is None:
                 self._messages = _decode(raw)
         except (msgspec.DecodeError, RecursionError) as error:
             raise wrong_type(field, f"readable ({error})") from None

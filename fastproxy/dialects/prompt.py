@@ -2,15 +2,21 @@
 
 from typing import Any
 
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64
 
-from fastproxy.dialects.body import OUTPUT_CAP_FIELDS, TEXT_FIELDS, Body, wrong_type
+from fastproxy.dialects.body import OUTPUT_CAP_FIELDS, SYSTEM_FIELDS, TEXT_FIELDS, Body, wrong_type
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MEDIA_PART = 1000
 MEDIA_PARTS = frozenset(
     {"image_url", "input_image", "image", "input_audio", "audio_url", "video_url", "file"}
 )
+ATTRIBUTION = "x-anthropic-billing-header:"
+"""Claude Code's system text begins with such a line, which changes from request to request."""
+
+_FLAT_PARTS = MEDIA_PARTS | {"base64", "input_file"}
+_NOT_TEXT = ("type", "signature", "encrypted_content", "cache_control")
+_OTHER_FIELDS = (*TEXT_FIELDS, *SYSTEM_FIELDS)
 _COMPLETION_PREFIX_CHARACTERS = 512
 _OPENING_ROLES = ("system", "developer", "user")
 
@@ -30,9 +36,19 @@ def estimate_prompt_tokens(body: Body) -> int:
                 if "tool_calls" in message:
                     size += _size(message["tool_calls"])
     # Even beside `messages`, which the endpoints that read these fields ignore.
-    if body.has_any(TEXT_FIELDS):
-        size += _size([body.get(field) for field in TEXT_FIELDS])
+    if body.has_any(_OTHER_FIELDS):
+        size += _size([body.get(field) for field in _OTHER_FIELDS])
     return -(-size // BYTES_PER_TOKEN)
+
+
+def turns_of(body: Body) -> list[Any] | None:
+    """A conversation's messages, or a Response's input items."""
+    turns = body.get("messages")
+    if type(turns) is list:
+        return turns
+    turns = body.get("input")
+    is_items = type(turns) is list and turns and type(turns[0]) is dict
+    return turns if is_items and ("role" in turns[0] or "text" not in turns[0]) else None
 
 
 def tokens_in(value: Any) -> int:
@@ -59,23 +75,26 @@ def conversation_hash(body: Body) -> int | None:
     That is the part which stays the same as a conversation grows, and which tells apart two
     conversations that share a system prompt.
     """
-    messages = body.get("messages")
-    if not isinstance(messages, list):
-        prompt = body.get("prompt")
+    messages = turns_of(body)
+    if messages is None:
+        prompt = body.get("prompt") or body.get("input")
         if not isinstance(prompt, str):
             return None
-        return xxh3_64_intdigest(prompt[:_COMPLETION_PREFIX_CHARACTERS].encode()) >> 1
+        messages = [{"role": "user", "content": prompt[:_COMPLETION_PREFIX_CHARACTERS]}]
+    if body.has_any(SYSTEM_FIELDS):
+        system = body.get("system") or body.get("instructions")
+        messages = [{"role": "system", "content": system}, *messages]
     digest = xxh3_64()
     for message in messages:
         if type(message) is not dict or message.get("role") not in _OPENING_ROLES:
             break
         content = message.get("content")
-        if type(content) is str:
-            digest.update(content.encode())
-        elif type(content) is list:
-            for part in content:
-                # The text alone, as clients move cache markers from turn to turn.
-                digest.update(str(part.get("text", part) if type(part) is dict else part).encode())
+        for part in content if type(content) is list else (content,):
+            # The text alone, as clients move cache markers from turn to turn.
+            text = str(part.get("text", part) if type(part) is dict else part)
+            if text.startswith(ATTRIBUTION):
+                text = text.partition("\n")[2]
+            digest.update(text.encode())
     return digest.intdigest() >> 1
 
 
@@ -92,8 +111,8 @@ def _size(value: Any) -> int:
         elif type(item) is list:
             pending += item
         elif type(item) is dict:
-            if str(item.get("type")) in MEDIA_PARTS:
+            if str(item.get("type")) in _FLAT_PARTS:
                 size += TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
             else:
-                pending += (inner for field, inner in item.items() if field != "type")
+                pending += (inner for field, inner in item.items() if field not in _NOT_TEXT)
     return size

@@ -1,8 +1,12 @@
 """Server-sent events: where one ends, and what it holds."""
 
 import re
+from typing import Any
+
+import msgspec
 
 HEARTBEAT = b": keep-alive\n\n"
+PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 JSON_EVENT_ENDINGS = (b"}\n\n", b"}\r\n\r\n")
 
 _BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
@@ -53,6 +57,11 @@ def read_event(event: bytes) -> tuple[bytes, bytes]:
             name = field
             data.append(value.strip())
     return name, b"\n".join(data)
+
+
+def typed_event(document: dict[str, Any]) -> bytes:
+    """Messages and Responses name each event after its `type`."""
+    return b"event: %b\ndata: %b\n\n" % (document["type"].encode(), msgspec.json.encode(document))
 
 
 def data_event(data: bytes) -> bytes:

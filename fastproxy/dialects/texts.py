@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 import orjson
 
-from fastproxy.dialects.body import Body
-from fastproxy.dialects.prompt import MEDIA_PARTS
+from fastproxy.dialects.body import SYSTEM_FIELDS, Body
+from fastproxy.dialects.prompt import MEDIA_PARTS, turns_of
 
 _IMAGE_PARTS = frozenset({"image_url", "input_image", "image", "video_url"})
 _DOCUMENT_PARTS = frozenset({"file", "input_file", "document"})
 _PROMPT_FIELDS = ("prompt", "input", "query")
-_SYSTEM_FIELDS = frozenset({"system", "instructions"})
+_FORM_FIELDS = ("response_format", "output_config", "output_format", "text")
 _OPERATOR_ROLES = ("system", "developer", "assistant")
 _TOKEN_FIELDS = frozenset({"prompt_embeds", "prompt_token_ids", "input_ids", "input_embeds"})
 _SETTINGS = frozenset(
@@ -41,14 +41,17 @@ class Unscannable(Exception):
 
 
 def last_user_text(body: Body, count: int) -> str:
-    messages = body.get("messages")
-    if type(messages) is not list:
+    messages = turns_of(body)
+    if messages is None:
         return "\n".join(_said(body.get(field)) for field in _PROMPT_FIELDS).strip()
     said: list[str] = []
     for message in reversed(messages):
         if type(message) is dict and message.get("role") == "user":
             content = message.get("content")
-            said.append(content if type(content) is str else _said(content))
+            if type(content) is str:
+                said.append(content)
+            elif (text := _said(content)) or "tool_result" not in _kinds(content):
+                said.append(text)  # In Messages, a tool's result is a user turn too.
             if len(said) == count:
                 break
     return "\n".join(reversed(said))
@@ -56,15 +59,12 @@ def last_user_text(body: Body, count: int) -> str:
 
 def needed_capabilities(body: Body) -> frozenset[str]:
     has_images = False
-    messages = body.get("messages")
-    for message in messages if type(messages) is list else ():
-        if type(message) is dict and type(content := message.get("content")) is list:
-            kinds = (str(part.get("type")) for part in content if type(part) is dict)
-            has_images = has_images or not _IMAGE_PARTS.isdisjoint(kinds)
+    for turn in turns_of(body) or ():
+        if type(turn) is dict and type(parts := turn.get("content") or turn.get("output")) is list:
+            has_images = has_images or not _IMAGE_PARTS.isdisjoint(_kinds(parts))
     names = body.names()
     has_tools = ("tools" in names or "functions" in names) and offers_tools(body)
-    form = body.get("response_format") if "response_format" in names else None
-    has_schema = type(form) is dict and form.get("type") == "json_schema"
+    has_schema = body.has_any(_FORM_FIELDS) and _asks_for_a_schema(body)
     return _capabilities(has_tools, has_schema, has_images)
 
 
@@ -76,15 +76,15 @@ def scannable_text(body: Body, with_system: bool) -> str:
     """All of it, decoded. Raises `Unscannable`."""
     texts: list[str] = []
     for name in body.names():
-        if name in _SETTINGS or (name in _SYSTEM_FIELDS and not with_system):
+        if name in _SETTINGS or (name in SYSTEM_FIELDS and not with_system):
             continue
         value = body.in_full(name)
         if value is msgspec.UNSET or (name in _TOKEN_FIELDS and value):
             raise Unscannable
-        if name == "messages" and type(value) is list:
-            _add_messages(value, with_system, texts)
-        elif name in _PROMPT_FIELDS and _holds_token_ids(value):
+        if name in _PROMPT_FIELDS and _holds_token_ids(value):
             raise Unscannable
+        if name in ("messages", "input") and type(value) is list and value is turns_of(body):
+            _add_messages(value, with_system, texts)
         else:
             _add_strings(value, texts)
     text = "\n".join(texts)
@@ -104,6 +104,21 @@ def _said(content: Any) -> str:
     parts = content if type(content) is list else [content]
     texts = (part.get("text") if type(part) is dict else part for part in parts)
     return "\n".join(text for text in texts if type(text) is str)
+
+
+def _kinds(content: Any) -> set[str]:
+    """Of its parts, and of those in its tool results."""
+    parts = [part for part in content if type(part) is dict] if type(content) is list else []
+    results = [part.get("content") for part in parts if part.get("type") == "tool_result"]
+    parts += [part for result in results if type(result) is list for part in result]
+    return {str(part.get("type")) for part in parts if type(part) is dict}
+
+
+def _asks_for_a_schema(body: Body) -> bool:
+    holders = (body.get("output_config"), body.get("text"))
+    forms = [holder.get("format") for holder in holders if type(holder) is dict]
+    forms += [body.get("response_format"), body.get("output_format")]
+    return any(type(form) is dict and form.get("type") == "json_schema" for form in forms)
 
 
 def _holds_token_ids(value: Any) -> bool:

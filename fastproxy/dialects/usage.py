@@ -16,12 +16,15 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)] | None
 
 holds_usage = re.compile(rb'"usage"\s*:\s*\{').search
+_is_word = re.compile(r"\w{1,32}", re.ASCII).fullmatch
 _stop_reason_at = re.compile(rb'"finish_reason"\s*:\s*"(\w{1,32})"').match
 
 
 class _Details(msgspec.Struct, gc=False):
     cached_tokens: Tokens = None
     cache_write_tokens: Tokens = None
+    reasoning_tokens: Tokens = None
+    thinking_tokens: Tokens = None
 
 
 class _Reported(msgspec.Struct, gc=False):
@@ -32,6 +35,10 @@ class _Reported(msgspec.Struct, gc=False):
     total_tokens: Tokens = None
     prompt_tokens_details: _Details | None = None
     input_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+    cache_read_input_tokens: Tokens = None
+    cache_creation_input_tokens: Tokens = None
     cost: msgspec.Raw = msgspec.Raw()
 
 
@@ -59,6 +66,12 @@ class Usage(msgspec.Struct, gc=False):
     """From the answer's size, for when none is reported."""
     is_partial: bool = False
     """The answer broke off, so what was reported may be behind."""
+    reasoning: int = 0
+    """A part of `completion`."""
+
+    # What a later request may refer to.
+    response_id: str | None = None
+    seals: tuple[str, ...] = ()
 
     def read(self, document: bytes) -> bool:
         """Takes in a JSON object's top-level `usage`. The last value of each field counts.
@@ -90,7 +103,38 @@ class Usage(msgspec.Struct, gc=False):
                 self.cached = details.cached_tokens
             if details.cache_write_tokens is not None:
                 self.cache_write = details.cache_write_tokens
+        if details := reported.completion_tokens_details or reported.output_tokens_details:
+            self.reasoning = details.reasoning_tokens or 0
         return completion is not None
+
+    def read_without_cache(self, document: bytes) -> bool:
+        """As `read`, for Messages, whose `input_tokens` leaves the cached ones out."""
+        reported = _find_usage(document)
+        if reported is None:
+            return False
+        if reported.cost:
+            with suppress(msgspec.DecodeError):
+                self.cost_usd = _decode_cost(reported.cost)
+        # Counts only grow, so a later zero stands for "as before".
+        fresh = reported.input_tokens or (self.prompt or 0) - self.cached - self.cache_write
+        self.cached = reported.cache_read_input_tokens or self.cached
+        self.cache_write = reported.cache_creation_input_tokens or self.cache_write
+        self.prompt = fresh + self.cached + self.cache_write or None
+        if self.prompt or reported.output_tokens:
+            self.completion = reported.output_tokens
+        if details := reported.output_tokens_details:
+            self.reasoning = details.thinking_tokens or 0
+        return self.completion is not None
+
+    def completed(self, prompt_estimate: int) -> "Usage":
+        """With estimates for what was not reported."""
+        completion = max(self.completion or 0, self.guessed_completion)
+        prompt = prompt_estimate if self.prompt is None else self.prompt
+        return msgspec.structs.replace(self, prompt=prompt, completion=completion)
+
+    def set_stop_reason(self, reason: object) -> None:
+        if isinstance(reason, str) and _is_word(reason):
+            self.stop_reason = reason
 
     def read_stop_reason(self, document: bytes) -> None:
         at = document.rfind(b'"finish_reason"')

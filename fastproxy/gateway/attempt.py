@@ -1,12 +1,13 @@
 """One try at one backend with one key."""
 
 from asyncio import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from time import monotonic
 
 import orjson
 
+from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.failures import (
     names_unknown_model,
     nested_error,
@@ -15,14 +16,18 @@ from fastproxy.dialects.failures import (
     says_prompt_too_long,
     status_of,
 )
-from fastproxy.dialects.usage import Usage, guess_completion_tokens
-from fastproxy.gateway.call import Call
+from fastproxy.dialects.translation import Translation
+from fastproxy.dialects.usage import Usage
+from fastproxy.gateway.call import JSON, Call
 from fastproxy.gateway.links import Key, Link
-from fastproxy.gateway.relay import ErrorEvent, content_type_of, relay_for
+from fastproxy.gateway.outgoing import prepare
+from fastproxy.gateway.relay import AudioRelay, ErrorEvent, EventRelay, Relay, content_type_of
+from fastproxy.gateway.translating import TranslatingRelay, translated_answer
 from fastproxy.upstream.connection import Answer
 from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
 
 MISCONFIGURED_REST_SECONDS = 10.0
+_ANTHROPIC_ERRORS = (b'{"type": "error"', b'{"type":"error"')
 
 
 class Fault(Enum):
@@ -73,12 +78,17 @@ class Failure:
 
 async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
     """None means that the client has its whole answer."""
-    endpoint = call.endpoint
-    if call.facts.filling:
-        link, key = link.filled_with(call.facts.filling), replace(key, heads={})
-    body = call.body.encode(link.edits)
+    endpoint, translation = call.endpoint, None
+    if call.dialogue is None and endpoint in link.natives and not call.facts.filling:
+        call.outgoing = None
+        body = call.body.encode(link.edits)
+        head = key.heads.get(endpoint) or link.make_head(key, endpoint)
+    else:
+        outgoing = prepare(call, link)
+        link, endpoint, translation = outgoing.link, outgoing.endpoint, outgoing.translation
+        body, head = outgoing.body, outgoing.head(call, key)
     head = b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n" % (
-        key.heads.get(endpoint) or link.make_head(key, endpoint),
+        head,
         call.forwarded_headers,
         call.body.content_type,
         len(body),
@@ -87,7 +97,9 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
     call.attempts += 1
     call.attempt_started = monotonic()
     relay = divert = None
-    if (call.streams or endpoint.gives_audio) and (relay := relay_for(call)):
+    if (call.streams or endpoint.gives_audio) and (
+        relay := _relay_for(call, endpoint, translation)
+    ):
         call.relay, divert = relay, relay.divert
     error = None
     idle = link.pool.idle
@@ -104,9 +116,8 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
                     answer = await exchange
                 except CancelledError:
                     connection.abandon(exchange)
-                    call.usage = (
-                        Usage()
-                    )  # The provider has read the prompt, and will charge for it.
+                    # The provider has read the prompt, and will charge for it.
+                    call.usage = None if endpoint.is_free else Usage()
                     raise
             except ClosedOnReuse:
                 connection = None  # A new connection can't fail this way, so this happens once.
@@ -135,14 +146,32 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
         return _blame_the_window(call, _failure_with_status(link, answer))
     if call.send is not None:
         return Failure(Fault.SETUP, link, UpstreamError("did not answer with a stream"))
-    call.note_latency()
-    call.status, call.content_type, call.last_bytes = status, content_type_of(headers), content
-    usage = call.usage = Usage()
-    usage.read(content)
-    if endpoint.generates_text:
-        usage.read_stop_reason(content)
-        if usage.completion is None:
-            usage.guessed_completion = guess_completion_tokens(content)
+    content_type = content_type_of(headers)
+    if not endpoint.is_free:
+        usage = Usage()
+        if endpoint.generates_text and endpoint.grammar is not None:
+            endpoint.grammar.note_answer(content, usage)
+        else:
+            usage.read(content)
+        if translation is not None:
+            try:
+                content, content_type = translated_answer(call, translation, content, usage), JSON
+            except UpstreamError as raised:
+                return Failure(Fault.BACKEND, link, raised.with_traceback(None))
+        call.usage = usage
+        call.note_latency()
+    call.status, call.content_type, call.last_bytes = status, content_type, content
+    return None
+
+
+def _relay_for(call: Call, upstream: Endpoint, translation: Translation | None) -> Relay | None:
+    if call.streams and upstream.grammar is not None:
+        if translation is not None:
+            return TranslatingRelay(call, upstream.grammar, translation)
+        return EventRelay(call, upstream.grammar)
+    # Broken audio can only be signalled by cutting the connection, which HTTP/2 requests share.
+    if upstream.gives_audio and call.scope.http_version == "1.1":
+        return AudioRelay(call)
     return None
 
 
@@ -161,7 +190,8 @@ def _failure_without_status(link: Link, error: UpstreamError) -> Failure:
 
 def _error_under_200(link: Link, body: bytes) -> Failure:
     error = nested_error(body)
-    return Failure(Fault.BACKEND, link, status=status_of(error), body=orjson.dumps(error))
+    sent = {"type": "error"} | error if body.startswith(_ANTHROPIC_ERRORS) else error
+    return Failure(Fault.BACKEND, link, status=status_of(error), body=orjson.dumps(sent))
 
 
 def _failure_with_status(link: Link, answer: Answer) -> Failure:

@@ -1,5 +1,7 @@
 """Answering from the cache, and filling it."""
 
+from fastproxy.dialects.endpoints import RESPONSES
+from fastproxy.dialects.prompt import turns_of
 from fastproxy.gateway.call import EVENT_STREAM, Call
 from fastproxy.gateway.links import served_model_header
 from fastproxy.gateway.tickets import Ticket
@@ -20,10 +22,9 @@ class Cacher:
         settings, facts = call.runtime.config.cache, call.facts
         is_first_look = call.ticket is None
         if call.ticket is None:
-            if facts.no_cache or facts.is_private:
+            if facts.no_cache or facts.is_private or _has_state(call):
                 return False
-            messages = call.body.get("messages")
-            if type(messages) is list and len(messages) > settings.max_conversation_messages:
+            if len(turns_of(call.body) or ()) > settings.max_conversation_messages:
                 return False
             call.ticket = Ticket(call, settings.scope == "shared")
         ticket, models = call.ticket, decision.chain[:1]
@@ -51,7 +52,7 @@ class Cacher:
             return False
         call.content_type, call.last_bytes = found
         call.cache, call.cached_model = kind, model
-        call.link = call.usage = None
+        call.link = call.usage = call.outgoing = None
         call.headers += [
             ("x-fastproxy-cache", kind),
             ("x-llmux-cache", "hit"),
@@ -83,6 +84,12 @@ class Cacher:
                 providers_within(fence),
                 ticket.digest,
             )
+
+
+def _has_state(call: Call) -> bool:
+    if call.endpoint is RESPONSES:
+        return call.body.get("store") is not False or call.facts.home is not None
+    return call.endpoint.is_free
 
 
 def _is_whole(call: Call) -> bool:

@@ -5,14 +5,14 @@ import math
 from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
-import orjson
 from granian.rsgi import HTTPProtocol, Scope
 
 from fastproxy.dialects.body import Body
 from fastproxy.dialects.endpoints import Endpoint
-from fastproxy.dialects.failures import nested_error, refusal_body
-from fastproxy.dialects.sse import HEARTBEAT, data_event
+from fastproxy.dialects.failures import error_event, refusal_body, translated_error
+from fastproxy.dialects.sse import HEARTBEAT, PING
 from fastproxy.dialects.usage import Usage
 from fastproxy.errors import Refusal
 from fastproxy.gateway.links import Link, header_text
@@ -27,6 +27,8 @@ from fastproxy.upstream.connection import Answer, Connection
 from fastproxy.upstream.errors import UpstreamError
 
 if TYPE_CHECKING:
+    from fastproxy.gateway.dialogue import Dialogue
+    from fastproxy.gateway.outgoing import Outgoing
     from fastproxy.gateway.relay import Relay
     from fastproxy.gateway.watchdog import Watch
 
@@ -50,7 +52,7 @@ class Call:
         *("forwarded_headers", "headers", "hides_usage", "hold", "id", "is_ordinary", "is_read"),
         *("last_bytes", "last_heartbeat", "link", "payer", "proto", "queued_at", "relay"),
         *("runtime", "scope", "send", "started", "status", "streams", "task", "usage", "watch"),
-        *("cache", "cached_model", "ticket"),
+        *("cache", "cached_model", "dialogue", "outgoing", "ticket"),
     )
 
     # Each is set by its phase.
@@ -83,6 +85,9 @@ class Call:
         self.hides_usage = False
         """Whether the usage chunk is one that only the gateway asked for."""
         self.forwarded_headers = b""
+        self.dialogue: Dialogue | None = None
+        self.outgoing: Outgoing | None = None
+        """Set while the request needs more for its backend than another model name."""
         self.decision: Decision | None = None
         self.counted: tuple[int, int] | None = None
         """The second in which the limits counted it, and how many tokens."""
@@ -146,16 +151,22 @@ class Call:
             now = monotonic()
             link.backend_cells.note_sample(now - self.attempt_started, now)
 
-    def relay_error(self, status: int, error: str, content_type: str, body: bytes) -> None:
+    def relay_error(
+        self, status: int, error: str, content_type: str, body: bytes, sent_last: bytes = b""
+    ) -> None:
+        """`body` is from `link`. `sent_last` is the end of the stream so far."""
+        assert self.link is not None
+        dialect, body = self.endpoint.dialect, self.link.redact(body)
+        if self.endpoint not in self.link.natives:
+            content_type, body = JSON, translated_error(status, body, dialect)
         self.status, self.error, self.content_type = status, error, content_type
-        self.last_bytes = (
-            body if self.send is None else data_event(orjson.dumps(nested_error(body)))
-        )
+        self.last_bytes = body if self.send is None else error_event(body, dialect, sent_last)
 
-    def refuse(self, refusal: Refusal) -> None:
+    def refuse(self, refusal: Refusal, sent_last: bytes = b"") -> None:
         self.status, self.error, self.content_type = refusal.status, refusal.code, JSON
-        body = refusal_body(refusal)
-        self.last_bytes = body if self.send is None else data_event(body)
+        dialect = self.endpoint.dialect
+        body = refusal_body(refusal, dialect)
+        self.last_bytes = body if self.send is None else error_event(body, dialect, sent_last)
         self.headers += refusal_headers(refusal)
 
     def note_departure(self) -> None:
@@ -190,7 +201,7 @@ class Call:
                 *EVENT_STREAM,
             ]
             self.send = self.proto.response_stream(200, headers).send_bytes
-        self.send(HEARTBEAT)
+        self.send(PING if self.endpoint.dialect == "messages" else HEARTBEAT)
 
     def finish(self) -> None:
         if self.send is None:
@@ -207,6 +218,10 @@ class Call:
         headers.append(("x-fastproxy-policy", self.result()))
         if self.link is not None:
             headers.append(self.link.model_header)
+            translation = self.outgoing and self.outgoing.translation
+            if translation and translation.dropped:
+                names = ", ".join(translation.dropped)[:1000]
+                headers.append(("x-fastproxy-dropped", quote(names, safe=", ")))
         if self.decision is not None and (route := self.decision.route):
             headers.append(("x-fastproxy-route", header_text(route)))
         return headers

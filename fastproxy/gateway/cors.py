@@ -18,7 +18,7 @@ def cors_headers(origins: frozenset[str], headers: Headers) -> ResponseHeaders:
 
 def preflight_headers(headers: Headers) -> ResponseHeaders:
     return [
-        ("access-control-allow-methods", "GET, POST"),
+        ("access-control-allow-methods", "GET, POST, DELETE"),
         # `*` would not cover Authorization.
         ("access-control-allow-headers", headers.get("access-control-request-headers", "*")),
         ("access-control-max-age", "600"),

@@ -5,16 +5,19 @@ import logging
 import math
 from time import monotonic
 
+from fastproxy.dialects.endpoints import COUNT_TOKENS
 from fastproxy.errors import Refusal
 from fastproxy.gateway.attempt import Failure, Fault, attempt
 from fastproxy.gateway.caching import Cacher
 from fastproxy.gateway.call import Call, retry_after_header
 from fastproxy.gateway.links import Key, Link
+from fastproxy.gateway.outgoing import answer_with_estimate
 from fastproxy.gateway.plan import Plan, RetryBudget
 from fastproxy.gateway.purse import Purse
 from fastproxy.gateway.slots import Slots, rank_of
 from fastproxy.routing.decide import Decision
 from fastproxy.routing.fences import open_backends
+from fastproxy.services.sealing import remember_seals
 from fastproxy.state.board import Board
 from fastproxy.state.counters import FAILED_ATTEMPTS
 
@@ -22,6 +25,7 @@ log = logging.getLogger(__name__)
 
 # Or `lowest-latency` would keep trying a backend that never answers, in order to measure it.
 _LATENCY_OF_A_FAILURE = 30.0
+_NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class Dispatcher:
@@ -42,8 +46,14 @@ class Dispatcher:
                 if isinstance(step, tuple):
                     link, key = step
                     failure = await attempt(call, link, key)
+                    if failure is not None and call.dialogue is not None:
+                        failure = await self._recover(failure, call, link, key)
+                    if call.usage is not None and call.usage.seals:
+                        remember_seals(call.usage.seals, link.backend.origin, call.runtime.view)
                     if failure is None:
                         link.cells.note_answer()
+                        if call.dialogue is not None:
+                            await call.dialogue.remember(call, link, key)
                         if call.facts.session is not None:
                             plan.remember_session(link)
                         if call.ticket is not None:
@@ -67,6 +77,21 @@ class Dispatcher:
             return _give_up(call, decision, plan)
         finally:
             plan.release()
+
+    async def _recover(self, failure: Failure, call: Call, link: Link, key: Key) -> Failure | None:
+        """From the two failures that the gateway can mend by itself."""
+        if call.endpoint is COUNT_TOKENS and failure.status in _NO_SUCH_ROUTE:
+            answer_with_estimate(call, link)
+            return None
+        dialogue = call.dialogue
+        if (
+            failure.fault is Fault.REQUEST
+            and dialogue
+            and dialogue.disown_seals(call, failure.body)
+        ):
+            self._learn_from(failure, call, key)
+            return await attempt(call, link, key)
+        return failure
 
     async def _queue(self, call: Call, links: list[Link], ceiling: int | None) -> tuple[Link, bool]:
         limits = call.runtime.config.queue
@@ -108,11 +133,13 @@ def _give_up(call: Call, decision: Decision, plan: Plan) -> bool:
     backends = [b for model in decision.chain for b in open_backends(model, call.facts)]
     links = [call.runtime.links[backend.index] for backend in backends]
     rests = [plan.rest_left(link) for link in links]
+    call.outgoing = None
     if not failures:
         if not plan.met_resting:
-            if plan.unaffordable is not None:
-                call.refuse(plan.unaffordable)
-            return plan.unaffordable is not None
+            refusal = plan.unaffordable or (None if plan.was_overtaken else plan.untranslatable)
+            if refusal is not None:
+                call.refuse(refusal)
+            return refusal is not None
         rest_left = min((seconds for seconds in rests if seconds > 0), default=0)
         message = f"every backend is resting; try again in {max(math.ceil(rest_left), 1)} s"
         raise Refusal(429, "backends_resting", message, retry_after=rest_left)
@@ -123,5 +150,5 @@ def _give_up(call: Call, decision: Decision, plan: Plan) -> bool:
         raise last.error.as_refusal(last.link.backend.provider)
     if last.rest_seconds and last.fault is not Fault.SETUP:
         call.headers.append(retry_after_header(min(rests)))
-    call.relay_error(last.status, last.code, last.content_type, last.link.redact(last.body))
+    call.relay_error(last.status, last.code, last.content_type, last.body)
     return True

@@ -23,7 +23,9 @@ class Limiter:
     def admit(self, call: Call) -> None:
         """Counts the request against all of its limits, or raises 429 and counts it nowhere."""
         payer = call.payer
-        tokens = (call.facts.prompt_tokens or 0) if payer.token_rates else 0
+        tokens = 0
+        if payer.token_rates and not call.endpoint.is_free:
+            tokens = call.facts.prompt_tokens or 0
         with self._lock:
             now = monotonic()
             for limit in payer.concurrency:

@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 from fastproxy.config.schema import Timeouts
 from fastproxy.dialects.body import OUT_OF_SIGHT_FIELDS, Edits
-from fastproxy.dialects.endpoints import Endpoint
+from fastproxy.dialects.endpoints import Endpoint, native_endpoints
 from fastproxy.dialects.jsonbody import raw_json
+from fastproxy.dialects.translation.fields import Target
 from fastproxy.routing.catalog import Backend
 from fastproxy.services.following import Compiled
 from fastproxy.upstream.pool import Pool
@@ -37,6 +38,8 @@ class Patience:
 class Key:
     secret: str
     weight: float
+    digest: bytes
+    """Enough of it to know the key again."""
     rest_row: int
     heads: dict[Endpoint, bytes]
 
@@ -45,6 +48,7 @@ class Link:
     __slots__ = (
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
         *("max_inflight", "model_header", "patience", "pool", "tier"),
+        *("checks_seals", "natives", "stripped", "target"),
     )
 
     def __init__(
@@ -68,6 +72,12 @@ class Link:
         self.keys = keys
         self.patience = Patience.of(config.timeouts.overridden_by(provider.timeouts))
         self.model_header = served_model_header(backend.model)
+        is_anthropic = provider.kind == "anthropic"
+        is_openai = provider.kind == "azure" or address.route.origin.endswith(".openai.com")
+        self.natives = native_endpoints(provider.spoken_dialects, is_anthropic)
+        self.target = Target(provider.local, is_openai)
+        self.checks_seals = is_anthropic or is_openai
+        self.stripped = frozenset(provider.strip_params + model.strip_params)
         removed = OUT_OF_SIGHT_FIELDS.difference(provider.allow_params).union(
             provider.strip_params, model.strip_params, model.set_params
         )
@@ -93,10 +103,14 @@ class Link:
 
     def make_head(self, key: Key, endpoint: Endpoint) -> bytes:
         """All of a request's head that never varies. It is made on first use, and kept."""
-        target = self.address.target(endpoint.path, self.edits.model)
-        headers = self.address.headers_with(key.secret)
-        head = key.heads[endpoint] = self.pool.head("POST", target, headers)
+        head = key.heads[endpoint] = self.head(key, "POST", endpoint.path)
         return head
+
+    def head(self, key: Key, method: str, path: str, query: str = "") -> bytes:
+        target = self.address.target(path, self.edits.model)
+        if query:
+            target += ("&" if "?" in target else "?") + query
+        return self.pool.head(method, target, self.address.headers_with(key.secret))
 
     def redact(self, error_body: bytes) -> bytes:
         """Providers quote the key they refused, and that key is not the client's to see."""

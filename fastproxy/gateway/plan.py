@@ -8,6 +8,7 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.attempt import Failure, Fault
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.links import Key, Link
+from fastproxy.gateway.outgoing import prepare
 from fastproxy.gateway.purse import Purse
 from fastproxy.gateway.slots import Slots, Taking
 from fastproxy.routing.catalog import Backend, Model, Option
@@ -46,7 +47,8 @@ class Plan:
 
     __slots__ = (
         *("_budget", "_call", "_decision", "_outgrown", "_purse", "_seen", "_slots"),
-        *("failures", "full", "held", "met_resting", "unaffordable", "woken_for"),
+        *("failures", "full", "held", "met_resting", "unaffordable", "untranslatable"),
+        *("was_overtaken", "woken_for"),
     )
 
     def __init__(
@@ -68,6 +70,9 @@ class Plan:
         """What a wait in the queue ended with. If its slot was taken, it is `held` too."""
         self.met_resting = False
         self.unaffordable: Refusal | None = None
+        self.untranslatable: Refusal | None = None
+        self.was_overtaken = False
+        """Whether a backend had become unfit since the decision."""
 
     def steps(self) -> Iterator[Step]:
         decision, facts, view = self._decision, self._call.facts, self._call.runtime.view
@@ -103,8 +108,10 @@ class Plan:
                 if not (self._budget.spend() if retries else self._may_visit_another(model)):
                     break
                 link = runtime.links[option.choice.index]
+                if self._call.endpoint not in link.natives and not self._can_translate(link):
+                    continue
                 fault = None
-                for key in link.keys if len(link.keys) == 1 else link.shuffled_keys():
+                for key in link.keys if len(link.keys) == 1 else self._keys_of(link):
                     if runtime.rest_until[key.rest_row] > monotonic():
                         self.met_resting = True
                         continue
@@ -170,6 +177,19 @@ class Plan:
             return False
         return len({each.link.backend for each in own}) < self._call.runtime.retry.max_backends
 
+    def _can_translate(self, link: Link) -> bool:
+        try:
+            prepare(self._call, link)
+        except Refusal as refusal:
+            self.untranslatable = self.untranslatable or refusal.with_traceback(None)
+            return False
+        return True
+
+    def _keys_of(self, link: Link) -> list[Key]:
+        """A stored response is its key's alone. Once that key is gone, any other may know it."""
+        home = self._call.dialogue and self._call.dialogue.home
+        return [k for k in link.keys if home and k.digest == home.key] or link.shuffled_keys()
+
     def _take(self, link: Link, model: Model, option: Option[Backend], retries: int) -> bool:
         call, decision = self._call, self._decision
         priority = call.facts.caller.grants.priority
@@ -181,6 +201,7 @@ class Plan:
             return True
         if taking is Taking.FULL and not retries:
             self.full.append((link, model, option))
+        self.was_overtaken |= taking is Taking.UNFIT
         return False
 
     def _hold_money(self, link: Link) -> bool:

@@ -17,6 +17,7 @@ from fastproxy.services.logs import log_from_a_thread
 from fastproxy.state.board import Board
 from fastproxy.state.cache import AnswerCache
 from fastproxy.state.datadir import DataDir
+from fastproxy.state.responses import Homes
 from fastproxy.state.spool import SpoolWriter
 
 _WATCHDOG_SECONDS = 0.04
@@ -48,7 +49,9 @@ async def _start(index: int, data_dir: DataDir, board: Board, doorbells: Sequenc
     slots = Slots(index, follower, doorbells)
     log_from_a_thread()
     cache = AnswerCache(data_dir.cache, board)
-    worker = Worker(index, follower, slots, SpoolWriter(data_dir.spool), cache)
+    worker = Worker(
+        index, follower, slots, SpoolWriter(data_dir.spool), cache, Homes(data_dir.responses)
+    )
 
     def sweep_pools() -> None:
         for pool in follower.current.pools.values() if follower.current else ():

@@ -25,7 +25,7 @@ class Purse:
     def hold(self, call: Call, backend: Backend) -> Refusal | None:
         """Admits an attempt under the caller's budgets, or says why not."""
         facts, payer = call.facts, call.payer
-        expected = cost_under_budget(backend, facts)
+        expected = 0 if call.endpoint.is_free else cost_under_budget(backend, facts)
         if expected is None:
             message = f"`{backend.model}` has no price and is not local, so a budget rules it out"
             return Refusal(402, "unpriced_model", message)

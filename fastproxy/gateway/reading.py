@@ -6,6 +6,7 @@ import zlib
 from granian.rsgi import Headers, ProtocolClosed, ProtocolError
 
 from fastproxy.dialects.body import Body
+from fastproxy.dialects.events import TEXT_EVENTS
 from fastproxy.dialects.formbody import FormBody
 from fastproxy.dialects.inflate import INFLATABLE, Inflater
 from fastproxy.dialects.jsonbody import JsonBody
@@ -39,7 +40,7 @@ async def read_request(call: Call, headers: Headers) -> None:
     if endpoint.takes_forms and _is_form(content_type := headers.get("content-type", "")):
         body = await asyncio.to_thread(FormBody, data, content_type)
     else:
-        body = JsonBody(data)
+        body = JsonBody(data if endpoint.method == "POST" else b"{}")
     call.body = body
     call.facts = RequestFacts(call.caller, body, headers, endpoint.generates_text, call.payer)
     call.is_read = True
@@ -47,7 +48,7 @@ async def read_request(call: Call, headers: Headers) -> None:
         call.streams = body.get("stream_format") == "sse"
     elif body.stream:
         call.streams = endpoint.grammar is not None
-        if endpoint.generates_text and isinstance(body, JsonBody):
+        if endpoint.grammar is TEXT_EVENTS and isinstance(body, JsonBody):
             call.hides_usage = body.ask_for_usage()
     if not ordinary:
         apply_option_headers(call.facts, call.runtime.config.projects)

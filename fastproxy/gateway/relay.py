@@ -5,10 +5,10 @@ import json
 from collections.abc import Callable
 from time import monotonic
 
-from fastproxy.dialects.events import Grammar, Meaning, finished_choices, interpret, tokens_said
+from fastproxy.dialects.events import Grammar, Meaning
 from fastproxy.dialects.failures import nested_error, status_of
 from fastproxy.dialects.prompt import BYTES_PER_TOKEN
-from fastproxy.dialects.sse import JSON_EVENT_ENDINGS, EventSplitter, read_event, split_events
+from fastproxy.dialects.sse import JSON_EVENT_ENDINGS, EventSplitter, split_events
 from fastproxy.dialects.usage import Usage, holds_usage
 from fastproxy.gateway.call import EVENT_STREAM, Call
 from fastproxy.gateway.sever import sever
@@ -17,6 +17,7 @@ from fastproxy.upstream.errors import UpstreamError
 
 # The end of the HTTP body nearly always follows [DONE] at once, and saves the connection.
 _GRACE_AFTER_DONE = 0.25
+_FINISHES = (Meaning.FINISH, Meaning.LAST)
 
 
 class ErrorEvent(UpstreamError):
@@ -45,6 +46,11 @@ class Relay:
     def last_read(self) -> float:
         return max(self.last_sent, self._last_held)
 
+    @property
+    def last_told(self) -> float:
+        """When the client was last sent something."""
+        return self.last_sent
+
     def divert(self, status: int, headers: Headers) -> Sink | None:
         raise NotImplementedError
 
@@ -71,19 +77,20 @@ class EventRelay(Relay):
     __slots__ = (
         *("_finishes", "_flowing", "_grace", "_grammar", "_latest", "_may_finish"),
         *("_bytes", "_envelope", "_events", "_opening", "_splitter", "_terminator", "_usage"),
-        "_events_counted",
+        *("_events_counted", "_hides_usage"),
     )
 
     def __init__(self, call: Call, grammar: Grammar) -> None:
         super().__init__(call)
         self._grammar = grammar
         self._may_finish = grammar.may_finish
+        self._hides_usage = call.hides_usage
         self._splitter = EventSplitter()
         self._opening: list[bytes] = []
         self._flowing: Callable[[bytes], object] | None = None
         """`send`, while the stream is in its middle and between two events."""
         self._latest = b""
-        """The last block that went by unread."""
+        """The last block that was passed on."""
         self._usage = Usage(is_partial=True)
         self._events = self._bytes = self._envelope = 0
         """Of output, and the bytes that one event has besides its text: enough for an estimate."""
@@ -136,26 +143,33 @@ class EventRelay(Relay):
                 self._read(event, ready)
         finally:
             if ready and self.send is not None:
-                self.send(b"".join(ready))
+                self._latest = b"".join(ready)
+                self.send(self._latest)
 
     def _read(self, event: bytes, ready: list[bytes]) -> None:
         if self._terminator:
             return
-        meaning, chunk = interpret(event)
+        grammar = self._grammar
+        meaning, chunk = grammar.interpret(event)
         if meaning is Meaning.ERROR:
             raise ErrorEvent(json.dumps(chunk).encode())
         if meaning is Meaning.OUTPUT:
             self._events += 1
             self._bytes += len(event)
-            self._envelope = self._envelope or len(event) - BYTES_PER_TOKEN * tokens_said(chunk)
-        if isinstance(chunk.get("usage"), dict):
-            stands_alone = not chunk.get("choices")
-            if self._usage.read(read_event(event)[1]):
-                self._events_counted = self._events
-                if stands_alone and self._finishes:  # The bill is final, whatever happens next.
-                    self._usage.is_partial = False
-            if stands_alone and self._call.hides_usage:
-                return
+            if not self._envelope:
+                self._envelope = len(event) - BYTES_PER_TOKEN * grammar.tokens_said(chunk)
+        elif meaning in _FINISHES:
+            self._finishes += grammar.finishes(chunk)
+            if last_words := grammar.tokens_said(chunk):
+                self._usage.guessed_completion += last_words
+                self._events_counted = -1
+        stands_alone = not chunk.get("choices")
+        if grammar.note_event(event, chunk, self._usage):
+            self._events_counted = self._events
+            if stands_alone and self._finishes:  # The bill is final, whatever happens next.
+                self._usage.is_partial = False
+        if stands_alone and self._hides_usage and isinstance(chunk.get("usage"), dict):
+            return
         if self.send is None:
             if meaning is Meaning.PREAMBLE:
                 self._opening.append(event)
@@ -163,27 +177,29 @@ class EventRelay(Relay):
                 raise UpstreamError("sent an event that is not JSON")
             elif meaning is Meaning.DONE:
                 raise UpstreamError("ended its stream without any output")
-            if meaning not in (Meaning.OUTPUT, Meaning.FINISH):
+            if meaning is not Meaning.OUTPUT and meaning not in _FINISHES:
                 return
-            self.send = self._call.commit(200, EVENT_STREAM)
+            self.send = self._commit()
             ready += self._opening
             self._opening.clear()
             if self._call.watch is not None:
                 self._call.watch.reschedule()
-        if meaning is Meaning.DONE:
+        if meaning in (Meaning.DONE, Meaning.LAST):
             self._terminator = event
             self._grace = asyncio.get_running_loop().call_later(
                 _GRACE_AFTER_DONE, self._call.fail_exchange, UpstreamError("left its answer open")
             )
-            return
-        if meaning is Meaning.FINISH:
-            self._finishes += finished_choices(chunk)
-            self._usage.read_stop_reason(event)
-            if last_words := tokens_said(chunk):
-                self._usage.guessed_completion += last_words
-                if not chunk.get("usage"):
-                    self._events_counted = -1
-        ready.append(event)
+        else:
+            ready.append(event)
+
+    def _commit(self) -> Callable[[bytes], object]:
+        return self._call.commit(200, EVENT_STREAM)
+
+    def _ending(self) -> bytes:
+        return self._terminator
+
+    def _sent_last(self) -> bytes:
+        return self._latest
 
     def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
         if error is None and self._splitter.pending:
@@ -193,7 +209,7 @@ class EventRelay(Relay):
         if self._finishes and (self._terminator or self._finishes >= self._call.choices):
             self._terminator = self._terminator or self._grammar.terminator
             return None
-        tail = dict(map(interpret, split_events(self._latest)))
+        tail = dict(map(self._grammar.interpret, split_events(self._latest)))
         if Meaning.ERROR in tail:
             return _AlreadyTold(json.dumps(tail[Meaning.ERROR]).encode())
         if self._terminator or Meaning.DONE in tail:
@@ -203,7 +219,7 @@ class EventRelay(Relay):
     def _read_unterminated_event(self) -> UpstreamError | None:
         event = bytes(self._splitter.pending).rstrip() + b"\n\n"
         try:
-            if interpret(event)[0] is not Meaning.RUBBISH:
+            if self._grammar.interpret(event)[0] is not Meaning.RUBBISH:
                 self._pass_on(event)
         except UpstreamError as error:
             return error
@@ -214,13 +230,13 @@ class EventRelay(Relay):
         assert call.link is not None
         if error is None:
             self._usage.is_partial = False
-            call.last_bytes = self._terminator
+            call.last_bytes = self._ending()
         elif isinstance(error, _AlreadyTold):
             call.status, call.error = error.status, error.code
         elif isinstance(error, ErrorEvent):
-            call.relay_error(error.status, error.code, "", call.link.redact(error.body))
+            call.relay_error(error.status, error.code, "", error.body, self._sent_last())
         else:
-            call.refuse(error.as_refusal(call.link.backend.provider))
+            call.refuse(error.as_refusal(call.link.backend.provider), self._sent_last())
 
     def usage(self) -> Usage:
         usage = self._usage
@@ -275,15 +291,6 @@ class AudioRelay(Relay):
         if error is not None:
             self._call.status, self._call.error = error.status, error.code
             await asyncio.to_thread(sever, self._call.scope.client, self._call.scope.server)
-
-
-def relay_for(call: Call) -> Relay | None:
-    if call.streams and call.endpoint.grammar is not None:
-        return EventRelay(call, call.endpoint.grammar)
-    # Broken audio can only be signalled by cutting the connection, which HTTP/2 requests share.
-    if call.endpoint.gives_audio and call.scope.http_version == "1.1":
-        return AudioRelay(call)
-    return None
 
 
 def content_type_of(headers: Headers) -> str:

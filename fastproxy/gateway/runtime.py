@@ -39,6 +39,9 @@ class Runtime(Compiled):
         self.rule_headers = config.rule_headers()
         self.is_ordinary = _NOTABLE_HEADERS.union(self.rule_headers).isdisjoint
         """True for header names of which none needs a closer look."""
+        self.translates_chat = any(
+            "chat" not in provider.spoken_dialects for provider in config.providers.values()
+        )
         self.rest_until = board.rest_until
 
         routes = {address.route for address in self.addresses.values()}
@@ -49,10 +52,11 @@ class Runtime(Compiled):
                 address = self.addresses[backend.provider]
                 # A new address or key is a new thing, which nobody has asked to rest.
                 name = f"{backend.provider} {address.provider.base_url} {backend.upstream_model}"
-                keys = [
-                    Key(key, weight, board.rest_row(f"{name} {digest_of(key)!r}", self.version), {})
-                    for key, weight in address.keys
-                ]
+                keys = []
+                for key, weight in address.keys:
+                    digest = digest_of(key)[:8]
+                    row = board.rest_row(f"{name} {digest!r}", self.version)
+                    keys.append(Key(key, weight, digest, row, {}))
                 counters = board.backend_counters(
                     self.view.counter_rows[backend.model, backend.provider], worker
                 )

@@ -14,8 +14,16 @@ if TYPE_CHECKING:
     from fastproxy.gateway.call import Call
 
 _NOT_IN_THE_KEY = frozenset({"model", "user", "metadata"})
-_NOT_IN_THE_PARTITION = frozenset({"model", "metadata", "messages"})
-_PROVIDER_FIELDS = {"base_url", "kind", "headers", "query", "strip_params", "allow_params"}
+_NOT_IN_THE_PARTITION = frozenset({"model", "metadata"})
+_PROVIDER_FIELDS = {
+    "base_url",
+    "kind",
+    "dialects",
+    "headers",
+    "query",
+    "strip_params",
+    "allow_params",
+}
 
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -36,7 +44,10 @@ class Ticket:
         """What the client has been streamed; None if nothing, or too much to keep."""
 
     def prepare_semantic(self, call: "Call") -> bool:
-        messages = call.body.get("messages")
+        field = "input" if call.endpoint.dialect == "responses" else "messages"
+        messages = call.body.get(field)
+        if field == "input" and type(messages) is str:
+            messages = [{"role": "user", "content": messages}]
         if call.body.stream or not messages or type(messages) is not list:
             return False
         *earlier, last = messages
@@ -48,7 +59,7 @@ class Ticket:
         if type(content) is not str:
             return False
         context = msgspec.json.encode([earlier, last | {"content": None}])
-        self.partition = _digest(call, False, _NOT_IN_THE_PARTITION, context)
+        self.partition = _digest(call, False, _NOT_IN_THE_PARTITION | {field}, context)
         self.question = content
         return True
 
@@ -89,7 +100,9 @@ def model_fingerprints(config: Config) -> dict[str, bytes]:
 
 def _digest(call: "Call", is_shared: bool, without: frozenset[str], context: Any) -> bytes:
     owner = None if is_shared else call.caller.name
-    beta = None if call.is_ordinary else call.facts.headers.get("openai-beta")
+    beta: Any = None if call.is_ordinary else call.facts.headers.get("openai-beta")
+    if call.dialogue is not None:
+        beta = [beta, call.dialogue.anthropic_headers, call.dialogue.query]
     facts, path = call.facts, call.endpoint.path
     digest = sha256(
         _pack((owner, facts.project, facts.filling, path, beta, call.hides_usage, context))

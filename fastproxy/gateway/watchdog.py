@@ -79,7 +79,7 @@ class Watch:
     def _keep_alive(self, now: float) -> float:
         call, relay = self._call, self._call.relay
         interval = (call.link.patience if call.link else call.runtime.patience).heartbeat
-        last_sent = max(call.started, call.last_heartbeat, relay.last_sent if relay else 0.0)
+        last_sent = max(call.started, call.last_heartbeat, relay.last_told if relay else 0.0)
         if now < last_sent + interval:
             return last_sent + interval
         call.heartbeat()

@@ -7,14 +7,16 @@ from asyncio import CancelledError, sleep
 
 from granian.rsgi import HTTPProtocol, Scope
 
-from fastproxy.dialects.endpoints import ENDPOINTS
+from fastproxy.dialects.endpoints import CHAT, COUNT_TOKENS, ENDPOINTS, STORED, STORED_PREFIX
 from fastproxy.errors import Refusal
 from fastproxy.gateway.caching import Cacher
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.cors import cors_headers
+from fastproxy.gateway.dialogue import Dialogue
 from fastproxy.gateway.dispatch import Dispatcher
 from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.limits import Limiter
+from fastproxy.gateway.outgoing import count_locally
 from fastproxy.gateway.pages import serve_page
 from fastproxy.gateway.purse import Purse
 from fastproxy.gateway.reading import read_request
@@ -24,6 +26,7 @@ from fastproxy.gateway.watchdog import Watchdog
 from fastproxy.routing.decide import decide
 from fastproxy.services.judging import Judge
 from fastproxy.state.cache import AnswerCache
+from fastproxy.state.responses import Homes
 from fastproxy.state.spool import SpoolWriter
 
 log = logging.getLogger(__name__)
@@ -37,6 +40,7 @@ class Worker:
         slots: Slots,
         spool: SpoolWriter,
         cache: AnswerCache,
+        homes: Homes,
     ) -> None:
         board = follower.board
         purse = Purse(index, board)
@@ -46,6 +50,7 @@ class Worker:
         self.dispatcher = Dispatcher(board, slots, purse, self._cacher)
         self._limiter = Limiter(index, board)
         self._settler = Settler(index, board, spool, purse, self._limiter)
+        self._homes = homes
         self._index = index
         self._follower = follower
         self._open_requests = board.open_requests
@@ -56,8 +61,10 @@ class Worker:
         runtime = follower.current
         endpoint = ENDPOINTS.get(scope.path)
         if endpoint is None or runtime is None or scope.method != "POST":
-            serve_page(scope, proto, follower, next(self._request_ids))
-            return
+            endpoint = STORED.get(scope.method) if scope.path.startswith(STORED_PREFIX) else None
+            if endpoint is None or runtime is None:
+                serve_page(scope, proto, follower, next(self._request_ids))
+                return
 
         call = Call(scope, proto, endpoint, runtime, next(self._request_ids))
         headers = scope.headers
@@ -86,6 +93,9 @@ class Worker:
 
             # Read.
             await read_request(call, headers)
+            if endpoint.dialect != "chat" or (runtime.translates_chat and endpoint is CHAT):
+                call.dialogue = Dialogue(self._homes)
+                await call.dialogue.read(call, headers)
 
             while True:
                 # Route.
@@ -102,6 +112,9 @@ class Worker:
                 if decision.awaits is not None:
                     await self._judge.supply(decision.awaits, call.facts, runtime)
                     continue
+
+                if endpoint is COUNT_TOKENS and count_locally(call, decision):
+                    break
 
                 # Cache.
                 if runtime.caches and await self._cacher.serve(call, decision):

@@ -27,6 +27,8 @@ class Backend:
     is_local: bool
     is_timed: bool
     """Whether some policy wants its latency."""
+    origin: int
+    """See `homes.origin_of`."""
 
 
 Choice = TypeVar("Choice")

@@ -74,6 +74,8 @@ def order_backends(
             if facts.session is not None:
                 earlier = view.session_choice(model.group.identity, facts.session_key)
                 found.sort(key=lambda option: option.identity != earlier)
+            if facts.sealed_by:
+                found.sort(key=lambda option: option.choice.origin != facts.sealed_by)
             return found
     return ()
 

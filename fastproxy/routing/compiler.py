@@ -28,6 +28,7 @@ from fastproxy.routing.catalog import (
     models_in,
 )
 from fastproxy.routing.conditions import always, compile_conditions, never
+from fastproxy.routing.homes import origin_of
 from fastproxy.routing.screen import Screen
 
 
@@ -83,7 +84,9 @@ class _Compiler:
         roles = {name: frozenset(principal.roles) for name, principal in config.principals.items()}
         rules = [rule for frontend in config.frontend_models.values() for rule in frontend.rules]
         named = {name for rule in rules for name in rule.principals or ()}
-        wildcards = sorted((name for name in self.models if "*" in name), key=len, reverse=True)
+        wildcards = sorted(
+            (n for n in self.models if "*" in n), key=lambda name: (-len(name), name)
+        )
         return Table(
             wildcards=tuple(map(entries.pop, wildcards)),
             entries=entries,
@@ -115,6 +118,7 @@ class _Compiler:
                     price,
                     self.config.providers[written.provider].local,
                     is_timed,
+                    origin_of(written.provider, name),
                 )
                 self.backends.append(backend)
                 label = f"{name}\n{written.provider}\n{upstream_model}"

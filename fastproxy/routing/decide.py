@@ -1,16 +1,17 @@
 """The one entrance to routing. Workers and dry runs both use it, so they can't disagree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastproxy.config.patterns import filling
 from fastproxy.config.reach import MAX_JUMPS
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import Auto, Caller, Entry, Model, Rule, Table, models_in
-from fastproxy.routing.chains import PoolChoices, build_chain, why_empty
+from fastproxy.routing.chains import PoolChoices, build_chain, is_fit, why_empty
 from fastproxy.routing.costs import why_unaffordable
 from fastproxy.routing.facts import AwaitedFact, Facts, Pending
 from fastproxy.routing.fences import draw_fence, open_backends
+from fastproxy.routing.homes import targets_at_home
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
 
@@ -40,6 +41,8 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
     try:
         if screen.has_fences or facts.max_cost is not None:
             draw_fence(facts)
+        if facts.only_visits:
+            return _decide_visit(asked, facts, view)
         if facts.pin is not None:
             return _decide_pinned(asked, facts.pin, facts, view, trace)
         if asked is None:
@@ -51,6 +54,8 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
         rule, route, tag = _follow_rules(asked, facts, view, trace)
         if rule.denial is not None or rule.jump is not None:
             return _stopped_by(rule, route, tag)
+        if facts.home is not None:
+            return _decide_at_home(asked, rule, route, tag, facts, view)
         chain, pool_choices, shortlist = build_chain(rule, rule.ceiling, facts, view, trace)
     except Pending as pending:
         return Decision(None, [], awaits=pending.fact)
@@ -62,6 +67,8 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
         if not chain:
             refusal = why_empty(asked.name, rule, shortlist, facts)
             return Decision(route, [], rule.index, tag, refusal=refusal)
+    if facts.sealed_by:
+        chain.sort(key=lambda model: not _made_the_seal(model, facts, view))
     if facts.no_fallback:
         del chain[1:]
     decision = Decision(route, chain, rule.index, tag, rule.ceiling, asked.is_alias, pool_choices)
@@ -162,9 +169,36 @@ def _decide_pinned(
         rule, route, tag = _follow_rules(asked, facts, view, trace)
         if rule.denial is not None or rule.jump is not None:
             return _stopped_by(rule, route, tag)
+    if facts.home is not None:
+        decision = _decide_at_home(pinned, pinned.fallback, "direct", tag, facts, view)
+        return replace(decision, forced=True)
     chain, _, _ = build_chain(pinned.fallback, None, facts, view, trace)
     refusal = None if chain else why_empty(pin, pinned.fallback, None, facts)
     return Decision("direct", chain, tag=tag, forced=True, refusal=refusal)
+
+
+def _decide_at_home(
+    asked: Entry, rule: Rule, route: str | None, tag: str | None, facts: Facts, view: View
+) -> Decision:
+    assert facts.home is not None
+    rule = replace(rule, targets=targets_at_home(asked, rule.targets, *facts.home))
+    chain, _, _ = build_chain(rule, None, facts, view, None)
+    refusal = None if chain else why_empty(asked.name, rule, None, facts)
+    if not rule.targets:
+        message = f"`{asked.name}` does not lead to the provider that holds that response"
+        refusal = Refusal(400, "response_elsewhere", message, param="previous_response_id")
+    return Decision(route, chain, rule.index, tag, forced=asked.is_alias, refusal=refusal)
+
+
+def _decide_visit(asked: Entry | None, facts: Facts, view: View) -> Decision:
+    if asked is None or not asked.is_pinnable:
+        return Decision(None, [], refusal=_unknown(facts.model))
+    return _decide_at_home(asked, asked.fallback, None, None, facts, view)
+
+
+def _made_the_seal(model: Model, facts: Facts, view: View) -> bool:
+    origins = (backend.origin for backend in model.backends)
+    return facts.sealed_by in origins and is_fit(model, facts, view)
 
 
 def _stopped_by(rule: Rule, route: str, tag: str | None) -> Decision:

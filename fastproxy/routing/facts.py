@@ -63,6 +63,12 @@ class Facts:
     session: str | None = None
     tool: str | None = None
     generates_text = True
+    sealed_by = 0
+    """The origin of the signed thinking in an open tool loop, if it is known."""
+    home: tuple[str, str] | None = None
+    """The model and the provider that hold the stored response which the request names."""
+    only_visits = False
+    """It reads or deletes that response, so there is no prompt for a rule to judge."""
 
     # `decide` sets these.
     screen = Screen(Config.model_construct())

@@ -27,7 +27,8 @@ def select(facts: Facts, view: View, trace: "Trace | None") -> tuple[list[Model]
     for percent, max_tier in auto.pressure_steps:
         if max_tier < cap and percent <= (facts.budget_pressure or 0):
             cap = max_tier
-    prompt, output = facts.prompt_tokens or 0, expected_output(facts)
+    # At least 1, or an empty prompt would cost the same everywhere, and get the highest tier.
+    prompt, output = facts.prompt_tokens or 1, expected_output(facts)
 
     outlook = view.outlook() if trace is None else Outlook(view)
     outgrown = outlook.windows[bisect_left(outlook.windows, prompt + output, 1) - 1]

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from fastproxy.scraper.detection import Detection, Outcome
 from fastproxy.scraper.metrics import is_foreign_metrics, read_metrics
 from fastproxy.scraper.windows import read_tgi_window, read_windows, window_of
-from fastproxy.services.providers import Address
+from fastproxy.services.providers import ANTHROPIC_VERSION, Address
 from fastproxy.state.cells import BackendCells, EngineState, ProviderCells
 from fastproxy.upstream.errors import UpstreamError
 from fastproxy.upstream.pool import Pool
@@ -165,6 +165,8 @@ class Monitor:
 
     async def _get(self, target: str) -> tuple[int, bytes]:
         headers = self.address.headers_with(self.address.keys[0][0])
+        if self.address.provider.kind == "anthropic":
+            headers.setdefault("anthropic-version", ANTHROPIC_VERSION)
         head = self._pool.head("GET", target, headers) + b"\r\n"
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):

@@ -20,7 +20,7 @@ from fastproxy.routing.catalog import Caller
 from fastproxy.routing.facts import Facts, Headers, Pending, lazy
 from fastproxy.services.payers import Payer
 
-OPTION_HEADERS = {
+OPTION_HEADERS = {"x-claude-code-session-id": "session"} | {
     f"{prefix}-{option}": option
     for prefix in ("x-llmux", "x-fastproxy")
     for option in (

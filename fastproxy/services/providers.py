@@ -10,6 +10,9 @@ from fastproxy.config.values import checked_url
 from fastproxy.services.secrets import SecretReader
 from fastproxy.upstream.pool import Route, tls_context
 
+ANTHROPIC_VERSION = "2023-06-01"
+"""Where a client names none. The later version refuses `temperature`."""
+
 
 @dataclass(frozen=True, repr=False)
 class Address:
@@ -28,7 +31,7 @@ class Address:
             base = base.removesuffix("/openai") + "/openai"
             if self.query.get("api-version", "preview") in ("preview", "v1"):
                 base += "/v1"
-            elif upstream_model:
+            elif upstream_model and not path.startswith("/responses"):
                 base += f"/deployments/{quote(upstream_model, safe='')}"
         return base + path + (f"?{urlencode(self.query)}" if self.query else "")
 
@@ -44,6 +47,8 @@ class Address:
         }
         if key and self.provider.kind == "azure":
             headers["api-key"] = key
+        elif key and self.provider.kind == "anthropic":
+            headers["x-api-key"] = key
         elif key:
             headers["authorization"] = f"Bearer {key}"
         return headers | self.headers

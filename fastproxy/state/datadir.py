@@ -23,6 +23,7 @@ class DataDir:
         self.spool = self.path / "spool"
         self.cache = self.path / "cache"
         self.ledger = self.path / "ledger.sqlite"
+        self.responses = self.path / "responses.sqlite"
         self.gateway = self.path / "gateway.json"
         """The running gateway's addresses and process ids."""
         self.unreadable_secrets = self.path / "unreadable-secrets.json"

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from granian.rsgi import HTTPProtocol, ProtocolClosed, Scope
 
-from fastproxy.dialects.events import TEXT_EVENTS
+from fastproxy.dialects.events import DONE_EVENT
 from fastproxy.dialects.sse import data_event
 
 _MAX_WORDS = 200
@@ -78,7 +78,7 @@ class EchoEngine:
         if wants_usage:
             ending.append(frame | {"choices": [], "usage": usage})
         events = b"".join(data_event(orjson.dumps(chunk)) for chunk in ending)
-        await stream.send_bytes(events + TEXT_EVENTS.terminator)
+        await stream.send_bytes(events + DONE_EVENT)
 
 
 def _text(content: Any) -> str:

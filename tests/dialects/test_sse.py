@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastproxy.dialects.events import TEXT_EVENTS, Meaning, interpret
+from fastproxy.dialects.events import TEXT_EVENTS, Meaning
 from fastproxy.dialects.sse import EventSplitter, read_event, split_events
 
 LINES = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), max_size=8)
@@ -45,5 +45,5 @@ def test_events_come_out_whole_wherever_the_stream_is_cut(events, newline, data)
     ],
 )
 def test_the_meaning_of_an_event(event, meaning):
-    assert interpret(event + b"\n\n")[0] is meaning
+    assert TEXT_EVENTS.interpret(event + b"\n\n")[0] is meaning
     assert bool(TEXT_EVENTS.may_finish(event)) == (meaning is Meaning.FINISH)

@@ -1,0 +1,67 @@
+"""Passing on an answer that is in another dialect than its request."""
+
+import json
+from collections.abc import Callable
+from time import monotonic
+
+from fastproxy.dialects.events import Grammar
+from fastproxy.dialects.translation import StreamTranslator, Translation
+from fastproxy.dialects.translation.turn import Untranslatable
+from fastproxy.dialects.usage import Usage
+from fastproxy.gateway.call import Call
+from fastproxy.gateway.relay import ErrorEvent, EventRelay
+from fastproxy.upstream.errors import UpstreamError
+
+_UNTRANSLATABLE = "gave an answer that can't be translated"
+
+
+def translated_answer(call: Call, translation: Translation, body: bytes, usage: Usage) -> bytes:
+    try:
+        return translation.whole_answer(body, usage.completed(call.facts.prompt_tokens or 0))
+    except Untranslatable:
+        raise UpstreamError(_UNTRANSLATABLE) from None
+
+
+class TranslatingRelay(EventRelay):
+    """The stream is judged in the upstream's dialect, and translated as it leaves."""
+
+    __slots__ = ("_last_told", "_send_to_client", "_told", "_translator")
+
+    def __init__(self, call: Call, grammar: Grammar, translation: Translation) -> None:
+        super().__init__(call, grammar)
+        self._translator = StreamTranslator(translation, grammar)
+        self._hides_usage = False
+        self._send_to_client: Callable[[bytes], object] | None = None
+        self._told = b""
+        self._last_told = 0.0
+
+    @property
+    def last_told(self) -> float:
+        return self._last_told
+
+    def _commit(self) -> Callable[[bytes], object]:
+        self._send_to_client = super()._commit()
+        return self._translate
+
+    def _translate(self, block: bytes) -> None:
+        try:
+            error = self._translator.feed(block)
+        except Untranslatable:
+            raise UpstreamError(_UNTRANSLATABLE) from None
+        finally:
+            if (told := self._translator.take()) and self._send_to_client is not None:
+                self._send_to_client(told)
+                self._told, self._last_told = told, monotonic()
+        if error is not None:
+            raise ErrorEvent(json.dumps(error).encode())
+
+    def _ending(self) -> bytes:
+        self._translator.end(self.usage().completed(self._call.facts.prompt_tokens or 0))
+        return self._translator.take()
+
+    def _sent_last(self) -> bytes:
+        return self._told
+
+    def release(self) -> None:
+        super().release()
+        self._send_to_client = None

@@ -1,0 +1,95 @@
+"""Where each stored Response lives, and whose it is. It holds none of their text."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from fastproxy.errors import OperatorError
+
+FORMAT = 1
+KEPT_SECONDS = 30 * 86_400
+
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS homes (name TEXT UNIQUE, time REAL NOT NULL, home BLOB NOT NULL);
+PRAGMA user_version = {FORMAT};
+"""
+# Two for each one added, so that the table shrinks after a busy month.
+_EXPIRE = """DELETE FROM homes
+    WHERE rowid IN (SELECT rowid FROM homes ORDER BY rowid LIMIT 2) AND time < ?"""
+
+Answer = TypeVar("Answer")
+
+
+class Home(msgspec.Struct, array_like=True, frozen=True):
+    model: str
+    provider: str
+    key: bytes
+    """The start of the digest of the provider's key."""
+    filling: str = ""
+
+
+encode_home = msgspec.msgpack.Encoder().encode
+decode_home = msgspec.msgpack.Decoder(Home).decode
+
+
+def home_name(owner: str | None, response_id: str) -> str:
+    """With its owner in its name, nobody else can find it."""
+    return f"{owner or ''}\n{response_id}"
+
+
+class Homes:
+    """It opens on first use, and works in a thread of its own. Calls raise `OperatorError`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1)
+        self._connection: sqlite3.Connection | None = None
+
+    async def find(self, name: str) -> Home | None:
+        query = "SELECT home FROM homes WHERE name = ? AND time > ?"
+        oldest = time.time() - KEPT_SECONDS
+        found = await self._run(lambda db: db.execute(query, [name, oldest]).fetchone())
+        return decode_home(found[0]) if found else None
+
+    async def add(self, name: str, home: Home) -> None:
+        def add(db: sqlite3.Connection) -> None:
+            now = time.time()
+            db.execute("REPLACE INTO homes VALUES (?, ?, ?)", [name, now, encode_home(home)])
+            db.execute(_EXPIRE, [now - KEPT_SECONDS])
+
+        await self._run(add)
+
+    async def remove(self, name: str) -> None:
+        await self._run(lambda db: db.execute("DELETE FROM homes WHERE name = ?", [name]))
+
+    async def _run(self, work: Callable[[sqlite3.Connection], Answer]) -> Answer:
+        def in_transaction() -> Answer:
+            try:
+                self._connection = self._connection or self._connect()
+                with self._connection:
+                    return work(self._connection)
+            except sqlite3.Error as error:
+                raise OperatorError(f"can't use {self._path.name}: {error}") from None
+
+        loop = asyncio.get_running_loop()
+        # Shielded: a client that leaves now has a stored response all the same.
+        return await asyncio.shield(loop.run_in_executor(self._thread, in_transaction))
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, timeout=5, isolation_level="IMMEDIATE")
+        [found] = connection.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise OperatorError(
+                f"{self._path.name} has format {found}, and this release reads up to {FORMAT}; "
+                "upgrade fastproxy"
+            )
+        connection.executescript(_SCHEMA)
+        return connection
