@@ -257,8 +257,8 @@ def test_kept_orders_equal_a_fresh_sort():
         fleet.outlook = functools.cache(fleet.outlook)
         for _ in range(60):
             prompt, cap = rng.randrange(13), rng.randrange(13)
-            costs = {
-                name: (prompt * a + min(cap, prompt) * b, -tier)
+            costs = {  # An empty prompt counts as a token, or every model would tie.
+                name: (max(prompt, 1) * a + min(cap, prompt) * b, -tier)
                 for name, (tier, a, b) in rates.items()
             }
             found = fleet.chain(prompt_tokens=prompt, max_tokens=cap)
