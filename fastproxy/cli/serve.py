@@ -51,6 +51,9 @@ def serve(
     ] = 30,
     tls_cert: Annotated[Path | None, option("--tls-cert", "A PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, option("--tls-key", "Its PEM key.")] = None,
+    cluster: Annotated[
+        str | None, option("--cluster", "Act as one with the others on this Redis.", metavar="URL")
+    ] = None,
     log_format: Annotated[
         LogFormat, option("--log-format", "For the log on standard error.")
     ] = LogFormat.TEXT,
@@ -64,10 +67,13 @@ def serve(
     from fastproxy.supervisor import host as machine
     from fastproxy.supervisor import serve as gateway
     from fastproxy.supervisor import sources
+    from fastproxy.supervisor.cluster import ClusterNode
 
     start_logging(as_json=log_format is LogFormat.JSON)
     if sum(map(bool, (config, backend, demo))) > 1:
         raise OperatorError("choose one of -c, --backend and --demo")
+    if cluster and (backend or demo):
+        raise OperatorError("--cluster serves a published configuration, not --backend or --demo")
     if backend and not machine.is_loopback(host):
         raise OperatorError(
             "--backend checks no keys, so --host must be a loopback address; use -c"
@@ -86,7 +92,9 @@ def serve(
         drain_seconds=drain_seconds,
     )
     source = sources.StoredSnapshot()
-    if config:
+    if cluster:
+        source = ClusterNode(cluster, config)
+    elif config:
         source = sources.ConfigFile(config)
     elif backend:
         from fastproxy.supervisor.backends import ListedBackends

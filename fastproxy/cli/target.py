@@ -11,7 +11,9 @@ from fastproxy.cli.admin import Admin, segment
 from fastproxy.cli.options import existing_data_dir
 from fastproxy.config.difference import changes
 from fastproxy.config.schema import Config, Document
+from fastproxy.errors import OperatorError
 from fastproxy.services import history, keys, publishing
+from fastproxy.services.joining import is_cluster_node
 from fastproxy.services.times import parse_range
 from fastproxy.state.datadir import DataDir, default_path, read_json
 from fastproxy.state.store import Store, Transaction
@@ -87,6 +89,10 @@ class Local:
 
     def _write(self, change: Callable[[Transaction], Answer]) -> tuple[Answer, bool]:
         """Also whether a gateway is running, in which case every worker has the change."""
+        if is_cluster_node(self._folder):
+            raise OperatorError(
+                f"{self} is a cluster's node and is not running; use another's --url"
+            )
         with Store(existing_data_dir(self._folder.path).store) as store:
             with store.writing() as txn:
                 answer = change(txn)
@@ -135,4 +141,8 @@ class Remote:
 
 
 def target(data_dir: Path | None, url: str | None) -> Local | Remote:
-    return Remote(data_dir, url) if url else Local(data_dir)
+    folder = DataDir(data_dir or default_path())
+    # A cluster's writes go through Redis, which only the running gateway is connected to.
+    if url or (folder.is_served() and is_cluster_node(folder)):
+        return Remote(data_dir, url)
+    return Local(data_dir)

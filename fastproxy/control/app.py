@@ -22,16 +22,21 @@ from fastproxy.control.access import RequireToken
 from fastproxy.control.context import Control
 from fastproxy.control.errors import explain_errors
 from fastproxy.control.openapi import describe_api
+from fastproxy.services.joining import Joining
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 
 
 async def make_app(
-    data_dir: DataDir, board: Board, tokens: Sequence[str], access_log: bool
+    data_dir: DataDir,
+    board: Board,
+    tokens: Sequence[str],
+    access_log: bool,
+    joining: Joining | None,
 ) -> FastAPI:
     # FastAPI's documentation pages load their scripts from a CDN.
     app = FastAPI(title="fastproxy admin", version=__version__, docs_url=None, redoc_url=None)
-    app.state.control = Control(data_dir, board, access_log)
+    app.state.control = Control(data_dir, board, access_log, joining)
     await app.state.control.start()
     app.add_middleware(RequireToken, tokens=tokens, open_paths={"/metrics", *dashboard.FILES})
     explain_errors(app)

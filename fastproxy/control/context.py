@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from fastapi import Depends, Request
 
@@ -15,22 +15,30 @@ from fastproxy.errors import Refusal
 from fastproxy.services.calendar import Calendar
 from fastproxy.services.embeddings import EmbedderClient
 from fastproxy.services.following import Compiled, PlainFollower
+from fastproxy.services.joining import Joining
 from fastproxy.services.judging import Judge
 from fastproxy.services.publishing import wait_for_workers
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Store, Transaction
 
+if TYPE_CHECKING:
+    from fastproxy.control.cluster.member import Member
+
 Answer = TypeVar("Answer")
 
 
 class Control(PlainFollower):
-    def __init__(self, data_dir: DataDir, board: Board, access_log: bool) -> None:
+    def __init__(
+        self, data_dir: DataDir, board: Board, access_log: bool, joining: Joining | None
+    ) -> None:
         super().__init__(board, Store(data_dir.store))
         self.data_dir = data_dir
         self.counter_rows: dict[tuple[str, str], int] = {}
         """Of every backend seen, so that a counter does not vanish with a publish."""
         self.judge = Judge(EmbedderClient(data_dir))
+        self.member: Member | None = None
+        self._joining = joining
         self._access_log = access_log
         self._writer = ThreadPoolExecutor(1)
 
@@ -40,6 +48,17 @@ class Control(PlainFollower):
             self.data_dir, lambda: self.config.ledger if self.current else None, self._access_log
         )
         self.sweeper = Sweeper(self)
+        if self._joining is not None:
+            from fastproxy.control.cluster.member import Member
+
+            self.member = Member(self._joining, self)
+            self.member.start()
+
+    def finish(self) -> None:
+        """At shutdown, after the workers have ended."""
+        self.bookkeeper.finish()
+        if self.member is not None:
+            self.member.finish()
 
     def caught_up(self, previous: Compiled | None) -> None:
         if self.current is not None:
@@ -70,16 +89,22 @@ class Control(PlainFollower):
 
         return await asyncio.to_thread(in_transaction)
 
-    async def write(self, change: Callable[[Transaction], Answer]) -> Answer:
-        """Returns once this process and every worker have the change."""
+    async def write(
+        self, change: Callable[[Transaction], Answer], restores: bool = False
+    ) -> Answer:
+        """Returns once every worker has the change. It `restores` a cluster that Redis has lost."""
 
         def in_transaction() -> Answer:
+            if self.member is not None:
+                return self.member.write(change, restores)
             with self.store.writing() as txn:
                 return change(txn)
 
         answer = await asyncio.get_running_loop().run_in_executor(self._writer, in_transaction)
         await self.catch_up()
         await asyncio.to_thread(wait_for_workers, self.data_dir, self.store)
+        if self.member is not None:
+            await asyncio.to_thread(self.member.wait_for_others)
         return answer
 
 

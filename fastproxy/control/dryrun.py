@@ -28,7 +28,7 @@ from fastproxy.routing.trace import Trace
 from fastproxy.services.facts import RequestFacts, apply_option_headers
 from fastproxy.services.following import Compiled
 from fastproxy.services.live import IdleView
-from fastproxy.services.sealing import origin_of_seal
+from fastproxy.services.sealing import seal_key
 
 router = APIRouter(prefix="/admin/routing", tags=["routing"])
 
@@ -118,7 +118,7 @@ def _facts(question: Question, compiled: Compiled) -> Facts:
         facts: Facts = RequestFacts(caller, body, headers, is_generation, payer)
         for dialect in get_args(Dialect):
             if seal := find_seals(body, dialect)[1]:
-                facts.sealed_by = origin_of_seal(seal, compiled.view)
+                facts.sealed_by = compiled.view.choice(seal_key(seal))
     elif question.model is None:
         raise Refusal(400, "invalid_field", "`model` or `request` is required", param="model")
     else:

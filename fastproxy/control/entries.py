@@ -34,7 +34,7 @@ async def insert_rule(id: str, rule: SentDocument, writer: CurrentWriter) -> dic
     """Inserts a rule at its `position`, or else last."""
     placed: list[int] = []
     answer = await writer.edit(lambda it: placed.append(editing.insert_rule(it, id, _rule(rule))))
-    return answer | {"position": placed[0]}
+    return answer | {"position": placed[-1]}
 
 
 @router.put(_RULES + "/{position}", openapi_extra=_RULE_BODY)

@@ -1,15 +1,14 @@
 """The fleet's state, and draining."""
 
-from time import monotonic
+import asyncio
 from typing import Any
 
 from fastapi import APIRouter
 
 from fastproxy.config.problems import suggestion
 from fastproxy.control.context import Control, CurrentControl
+from fastproxy.control.nodes import describe_fleet
 from fastproxy.errors import Refusal
-from fastproxy.state.cells import EngineState
-from fastproxy.state.datadir import read_json
 from fastproxy.state.store import Transaction
 
 router = APIRouter(prefix="/admin", tags=["fleet"])
@@ -17,21 +16,8 @@ router = APIRouter(prefix="/admin", tags=["fleet"])
 
 @router.get("/fleet")
 async def fleet(control: CurrentControl) -> dict[str, Any]:
-    """Workers, and each provider's health and load."""
-    board, compiled = control.board, control.current
-    return {
-        "workers": [
-            {"pid": pid or None, "snapshot_version": version, "open_requests": open_requests}
-            for pid, version, open_requests in zip(
-                board.pids, board.versions, board.open_requests, strict=True
-            )
-        ],
-        "providers": [
-            _provider(control, name) for name in (compiled.config.providers if compiled else ())
-        ],
-        "queued": sum(board.waiting_requests),
-        "unreadable_secrets": read_json(control.data_dir.unreadable_secrets) or [],
-    }
+    """Workers, and each provider's health and load. In a cluster, also `nodes`."""
+    return await asyncio.to_thread(describe_fleet, control)
 
 
 @router.post("/providers/{id:path}/drain")
@@ -55,30 +41,6 @@ async def _set_drained(control: Control, name: str, drained: bool) -> dict[str, 
     def write(txn: Transaction) -> None:
         txn.set_drained(txn.drained() | {name} if drained else txn.drained() - {name})
 
-    answer = _provider(control, name)
     await control.write(write)
-    return _provider(control, name) if name in control.compiled.config.providers else answer
-
-
-def _provider(control: Control, name: str) -> dict[str, Any]:
-    compiled, now = control.compiled, monotonic()
-    cells = compiled.view.providers[name]
-    state = cells.engine_state()
-    running, waiting, age, is_fresh = cells.reading(now) or (None, None, None, False)
-    return {
-        "name": name,
-        "healthy": not cells.is_unhealthy(),
-        "usable": name in compiled.addresses,
-        "drained": name in control.drained,
-        "ejected_seconds": round(cells.ejection_left(now), 3),
-        "inflight": sum(cells.inflight),
-        "load": cells.load(),
-        "engine": {
-            "state": "stale"
-            if state is EngineState.ACTIVE and not is_fresh
-            else state.name.lower(),
-            "running": running,
-            "waiting": waiting,
-            "age_seconds": None if age is None else round(age, 3),
-        },
-    }
+    states = (each for each in (await fleet(control))["providers"] if each["name"] == name)
+    return next(states, {"name": name, "drained": drained, "inflight": 0})

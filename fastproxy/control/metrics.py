@@ -48,6 +48,8 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "engine_waiting": (Gauge, "Requests that an engine says are queued."),
     "budget_used_ratio": (Gauge, "The share spent of the gateway's fullest budget."),
     "snapshot_version": (Gauge, "The version that a worker serves."),
+    "cluster_joined": (Gauge, "0 while Redis is out of reach, or has lost the cluster's state."),
+    "cluster_nodes": (Gauge, "Nodes that this one last knew to be up."),
     "ledger_lag_seconds": (Gauge, "Time since the ledger last held every row."),
     "ledger_write_failures_total": (Counter, "Failed writes. Their rows wait in the spool."),
     "ledger_rows_lost_total": (Counter, "Rows that could not be written to the spool."),
@@ -98,6 +100,9 @@ class _Page:
             "ledger_lag_seconds", round(time.monotonic() - control.bookkeeper.caught_up_at, 3)
         )
         self._set("ledger_write_failures_total", control.bookkeeper.failures)
+        if control.member is not None:
+            self._set("cluster_joined", int(control.member.standing == "joined"))
+            self._set("cluster_nodes", board.membership.nodes[0])
 
     def _backends(self, control: Control) -> None:
         board = control.board

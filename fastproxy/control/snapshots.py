@@ -67,7 +67,7 @@ async def publish(
         answer = await describe(publication, config)
         answer["needs_force"] = publication.is_new and obstacle is not None
     else:
-        answer = await writer.commit(write)
+        answer = await writer.commit(write, restores=force)
     if dry_run or not answer["is_new"]:
         writer.response.status_code = 200
     return answer

@@ -18,7 +18,7 @@ from fastproxy.services import reports, statistics
 from fastproxy.services.recent import recent
 from fastproxy.services.times import parse_range
 from fastproxy.state.counters import RESULTS
-from fastproxy.state.ledger.blocks import newest_rows, page_of_rows
+from fastproxy.state.ledger.blocks import count_between, newest_rows, page_of_rows
 from fastproxy.state.ledger.database import reading
 from fastproxy.state.ledger.tallies import HOUR
 from fastproxy.state.row import Row
@@ -122,7 +122,7 @@ async def requests(filters: Annotated[RowFilters, Query()], control: CurrentCont
 async def usage(filters: Annotated[BillFilters, Query()], control: CurrentControl) -> Response:
     """The bill: exact totals for whole days, by any mix of the day and the filters."""
     by, bounds = reports.parse_grouping(filters.group_by), (filters.since, filters.until)
-    report = await _ask(
+    report = await _ask_totals(
         control, reports.bill, by, filters.values(), bounds, control.calendar.zone, time.time()
     )
     if filters.format == "csv":
@@ -135,15 +135,19 @@ async def overview(filters: Selected, control: CurrentControl) -> Response:
     """Headline figures. `budget_pressure` is the share spent of the gateway's fullest budget."""
     now = time.time()
     periods = control.calendar.periods(now)
-    answer = await _ask(control, statistics.overview, filters.selection(control), now, periods)
+    answer = await _ask_totals(control, statistics.overview, filters.selection(control), periods)
+    per_minute = await _ask(control, count_between, filters.values(), now - 60, now + 60)
+    if control.member is not None and not filters.values():
+        others = await asyncio.to_thread(control.member.others)
+        per_minute += sum(node["requests_per_minute"] for node in others.values())
     used = control.current and control.current.payers[None].used_percent(with_gateway=True)
-    return _json(answer | {"budget_pressure": (used or 0) / 100})
+    return _json(answer | {"requests_per_minute": per_minute, "budget_pressure": (used or 0) / 100})
 
 
 @router.get("/budget-series")
 async def budget_series(filters: Selected, control: CurrentControl) -> Response:
     """Spend and traffic by the hour."""
-    series = await _ask(control, statistics.hourly, filters.selection(control))
+    series = await _ask_totals(control, statistics.hourly, filters.selection(control))
     return _json({"series": series} | _budgets(control))
 
 
@@ -162,7 +166,7 @@ def _budgets(control: Control) -> dict[str, Any]:
 def _add_report(name: str, summary: str, report: Callable[..., Any], *arguments: str) -> None:
     @router.get(f"/{name}", name=name, description=summary)
     async def route(filters: Selected, control: CurrentControl) -> Response:
-        answer = await _ask(control, report, filters.selection(control), *arguments)
+        answer = await _ask_totals(control, report, filters.selection(control), *arguments)
         return _json({name: answer} if isinstance(answer, list) else answer)
 
 
@@ -180,6 +184,20 @@ for _key in ("model", "provider", "project", "principal", "tag"):
 async def _ask(control: Control, query: Callable[..., Answer], *arguments: Any) -> Answer:
     await control.bookkeeper.catch_up()
     return await asyncio.to_thread(_read, control, query, *arguments)
+
+
+async def _ask_totals(control: Control, query: Callable[..., Answer], *arguments: Any) -> Answer:
+    """In a cluster, of every node."""
+    if (member := control.member) is None:
+        return await _ask(control, query, *arguments)
+
+    def from_mirror() -> Answer:
+        member.totals.gather(member.standing != "unreachable")
+        with reading(control.data_dir.mirror) as mirror:
+            return query(mirror, *arguments)
+
+    await control.bookkeeper.catch_up()
+    return await asyncio.to_thread(from_mirror)
 
 
 def _read(control: Control, query: Callable[..., Answer], *arguments: Any) -> Answer:

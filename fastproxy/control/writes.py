@@ -73,7 +73,9 @@ class Writer:
 
         return await self.commit(write)
 
-    async def commit(self, write: Callable[[Transaction], Publication]) -> dict[str, Any]:
+    async def commit(
+        self, write: Callable[[Transaction], Publication], restores: bool = False
+    ) -> dict[str, Any]:
         """Reads, changes and stores in one transaction, and answers once every worker has it."""
         control = self.control
 
@@ -81,7 +83,7 @@ class Writer:
             self.check_precondition(txn)
             return write(txn)
 
-        publication = await control.write(in_transaction)
+        publication = await control.write(in_transaction, restores)
         self.response.headers["etag"] = etag(publication.version)
         return await describe(publication, control.config) | {
             "unreadable_secrets": read_json(control.data_dir.unreadable_secrets) or []

@@ -52,7 +52,7 @@ class Call:
         *("forwarded_headers", "headers", "hides_usage", "hold", "id", "is_ordinary", "is_read"),
         *("last_bytes", "last_heartbeat", "link", "payer", "proto", "queued_at", "relay"),
         *("runtime", "scope", "send", "started", "status", "streams", "task", "usage", "watch"),
-        *("cache", "cached_model", "dialogue", "outgoing", "ticket"),
+        *("cache", "cached_model", "dialogue", "lease_asked_at", "outgoing", "ticket"),
     )
 
     # Each is set by its phase.
@@ -95,7 +95,7 @@ class Call:
         self.cache: str | None = None
         """`hit` or `semantic`, if the answer is from the cache."""
         self.hold = 0
-        self.queued_at = 0.0
+        self.queued_at = self.lease_asked_at = 0.0
 
         self.attempts = 0
         self.failed_attempts: tuple[Attempt, ...] = ()

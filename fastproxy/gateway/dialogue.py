@@ -14,9 +14,10 @@ from fastproxy.dialects.seals import UNSIGNED, find_seals, rejects_a_seal, witho
 from fastproxy.dialects.translation.responses_writer import BRIDGED_PREFIX
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.gateway.links import Key, Link
+from fastproxy.gateway.memory import Memory
 from fastproxy.routing.homes import share_a_provider
-from fastproxy.services.sealing import NOBODY, UNKNOWN, origin_of_seal, remember_seals
-from fastproxy.state.responses import Home, Homes, home_name
+from fastproxy.services.sealing import NOBODY, UNKNOWN, seal_key
+from fastproxy.state.responses import Home, home_name
 
 if TYPE_CHECKING:
     from fastproxy.gateway.call import Call
@@ -31,10 +32,10 @@ _PASSED_QUERY = ("beta", "include", "include[]")
 class Dialogue:
     """Chat has one only where some provider needs it translated."""
 
-    __slots__ = ("_homes", "anthropic_headers", "home", "origins", "query", "response_id")
+    __slots__ = ("_memory", "anthropic_headers", "home", "origins", "query", "response_id")
 
-    def __init__(self, homes: Homes) -> None:
-        self._homes = homes
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
         self.anthropic_headers: list[tuple[str, str]] = []
         self.query = ""
         self.origins: dict[str, int] = {}
@@ -55,10 +56,12 @@ class Dialogue:
         if query := call.scope.query_string:
             self.query = urlencode([pair for pair in parse_qsl(query) if pair[0] in _PASSED_QUERY])
         seals, in_loop = find_seals(body, endpoint.dialect)
-        self.origins = {seal: origin_of_seal(seal, view) if seal else UNKNOWN for seal in seals}
-        for seal, origin in self.origins.items():
-            if origin != UNKNOWN:  # It is still in use, so its time starts again.
-                remember_seals([seal], origin, view)
+        if seals:
+            keys = {seal: seal_key(seal) for seal in seals}
+            await self._memory.fetch([k for s, k in keys.items() if s and not view.choice(k)], view)
+            self.origins = {seal: view.choice(key) for seal, key in keys.items()}
+            # They are still in use, so their time starts again.
+            view.remember({keys[seal]: origin for seal, origin in self.origins.items() if origin})
         if in_loop:
             call.facts.sealed_by = self.origins[in_loop]
         if endpoint.method != "POST":
@@ -89,7 +92,7 @@ class Dialogue:
         if not (unknown and rejects_a_seal(error, 0, 4096)):
             return False
         self.origins |= dict.fromkeys(unknown, NOBODY)
-        remember_seals(filter(None, unknown), NOBODY, call.runtime.view)
+        call.runtime.view.remember({seal_key(seal): NOBODY for seal in unknown if seal})
         call.outgoing = None
         return True
 
@@ -98,11 +101,11 @@ class Dialogue:
         usage, owner = call.usage, call.caller.name
         try:
             if call.endpoint.method == "DELETE":
-                await self._homes.remove(home_name(owner, self.response_id))
+                await self._memory.remove_home(home_name(owner, self.response_id))
             elif usage and usage.response_id and call.body.get("store") is not False:
                 backend = link.backend
                 home = Home(backend.model, backend.provider, key.digest, call.facts.filling)
-                await self._homes.add(home_name(owner, usage.response_id), home)
+                await self._memory.add_home(home_name(owner, usage.response_id), home)
         except OperatorError as error:
             log.error("a stored response will not be found again: %s", error)
 
@@ -117,7 +120,7 @@ class Dialogue:
             )
         if _is_response_id(response_id):
             try:
-                self.home = await self._homes.find(home_name(call.caller.name, response_id))
+                self.home = await self._memory.find_home(home_name(call.caller.name, response_id))
             except OperatorError as error:
                 raise Refusal(503, "unavailable", str(error), retry_after=1) from None
         if self.home is None:

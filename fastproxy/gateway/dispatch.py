@@ -11,13 +11,15 @@ from fastproxy.gateway.attempt import Failure, Fault, attempt
 from fastproxy.gateway.caching import Cacher
 from fastproxy.gateway.call import Call, retry_after_header
 from fastproxy.gateway.links import Key, Link
+from fastproxy.gateway.memory import Memory
 from fastproxy.gateway.outgoing import answer_with_estimate
 from fastproxy.gateway.plan import Plan, RetryBudget
 from fastproxy.gateway.purse import Purse
+from fastproxy.gateway.sessions import session_choices
 from fastproxy.gateway.slots import Slots, rank_of
 from fastproxy.routing.decide import Decision
 from fastproxy.routing.fences import open_backends
-from fastproxy.services.sealing import remember_seals
+from fastproxy.services.sealing import seal_key
 from fastproxy.state.board import Board
 from fastproxy.state.counters import FAILED_ATTEMPTS
 
@@ -29,7 +31,10 @@ _NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class Dispatcher:
-    def __init__(self, board: Board, slots: Slots, purse: Purse, cacher: Cacher) -> None:
+    def __init__(
+        self, board: Board, slots: Slots, purse: Purse, cacher: Cacher, memory: Memory
+    ) -> None:
+        self._memory = memory
         self.retry_budget = RetryBudget()
         self._board = board
         self._slots = slots
@@ -49,13 +54,16 @@ class Dispatcher:
                     if failure is not None and call.dialogue is not None:
                         failure = await self._recover(failure, call, link, key)
                     if call.usage is not None and call.usage.seals:
-                        remember_seals(call.usage.seals, link.backend.origin, call.runtime.view)
+                        origins = dict.fromkeys(
+                            map(seal_key, call.usage.seals), link.backend.origin
+                        )
+                        await self._memory.keep(origins, call.runtime.view)
                     if failure is None:
                         link.cells.note_answer()
                         if call.dialogue is not None:
                             await call.dialogue.remember(call, link, key)
                         if call.facts.session is not None:
-                            plan.remember_session(link)
+                            await self._keep_session(call, decision, link)
                         if call.ticket is not None:
                             self._cacher.store(call, call.ticket)
                         return True
@@ -77,6 +85,11 @@ class Dispatcher:
             return _give_up(call, decision, plan)
         finally:
             plan.release()
+
+    async def _keep_session(self, call: Call, decision: Decision, link: Link) -> None:
+        runtime, session = call.runtime, call.facts.session_key
+        choices = session_choices(decision, runtime.table, session, link.backend)
+        await self._memory.keep(choices, runtime.view)
 
     async def _recover(self, failure: Failure, call: Call, link: Link, key: Key) -> Failure | None:
         """From the two failures that the gateway can mend by itself."""

@@ -4,6 +4,7 @@ from time import monotonic
 
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call, ResponseHeaders
+from fastproxy.gateway.shares import beyond_lease
 from fastproxy.services.payers import Rate
 from fastproxy.state.accounts import WINDOW_SECONDS
 from fastproxy.state.board import Board
@@ -39,6 +40,9 @@ class Limiter:
                 tokens_left and tokens_left[0] < (tokens or 1)
             ):
                 raise _refusal(call, tokens, now)
+            if payer.leases:
+                _check_leases(call, payer.request_rates, 1, second)
+                _check_leases(call, payer.token_rates, tokens or 1, second)
 
             for limit in payer.concurrency:
                 limit.open_requests[self._index] += 1
@@ -68,11 +72,18 @@ class Limiter:
                     )
 
 
+def _check_leases(call: Call, rates: list[Rate], amount: int, second: int) -> None:
+    for rate in rates:
+        lease = rate.lease
+        if lease and rate.window.count(second) + amount > lease.allowance(rate.limit, 0):
+            raise beyond_lease(call, lease, amount, f"the rate limit of {rate.owner}")
+
+
 def _tightest(rates: list[Rate], second: int) -> tuple[int, int] | None:
     """What is left of the rate with least room, and its limit."""
     tightest = None
     for rate in rates:
-        left = rate.limit - rate.window.count(second)
+        left = rate.room() - rate.window.count(second)
         if tightest is None or left < tightest[0]:
             tightest = left, rate.limit
     return tightest
@@ -93,15 +104,16 @@ def _refusal(call: Call, tokens: int, now: float) -> Refusal:
     ):
         waits = []
         for rate in rates:
-            if rate.window.count(second) + amount > rate.limit:
+            if rate.window.count(second) + amount > rate.room():
                 message = f"{rate.owner} is limited to {rate.limit} {unit} a minute"
                 if unit == "tokens" and tokens > rate.limit:
                     message += f", and this prompt alone has about {tokens}"
-                waits.append((rate.window.seconds_until(rate.limit - amount, now), message))
+                waits.append((rate.window.seconds_until(rate.room() - amount, now), message))
         if tightest := _tightest(rates, second):
             reset = f"{max(waits)[0]:.3f}s" if waits else _FULL_WINDOW
             call.headers += _headers(unit, *tightest, 0, reset)
         reasons += waits
-    wait, message = max(reasons)
+    # Other nodes' counts can run out between two looks.
+    wait, message = max(reasons, default=(1.0, "the rate limit is reached"))
     # SDKs ignore a Retry-After of more than a minute.
     return Refusal(429, "rate_limit_exceeded", message, retry_after=min(wait, WINDOW_SECONDS))

@@ -56,6 +56,8 @@ def _page(scope: Scope, follower: WorkerFollower, headers: ResponseHeaders) -> d
     if path == "/readyz":
         if follower.board.draining:
             raise Refusal(503, "draining", "the gateway is shutting down")
+        if follower.board.membership.is_joining[0]:
+            raise Refusal(503, "not_ready", "the node is joining its cluster", retry_after=1)
         return {"status": "ready"}
 
     caller = follower.authenticator.authenticate(scope.headers)

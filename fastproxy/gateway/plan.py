@@ -149,23 +149,6 @@ class Plan:
             self._slots.release(self.held)
             self.held = None
 
-    def remember_session(self, link: Link) -> None:
-        """Called for the link that answered."""
-        decision, view, session = (
-            self._decision,
-            self._call.runtime.view,
-            self._call.facts.session_key,
-        )
-        model = next(model for model in decision.chain if model.name == link.backend.model)
-        choosers = [view.table.auto.identity] if decision.uses_auto and model.tier else []
-        if decision.pool_choices and model in decision.pool_choices:
-            choosers.append(decision.pool_choices[model][0].identity)
-        for chooser in choosers:
-            view.remember_session(chooser, session, model.group.identity)
-        if choosers and len(model.backends) > 1:
-            option = next(o for o in model.group.options if o.choice is link.backend)
-            view.remember_session(model.group.identity, session, option.identity)
-
     def rest_left(self, link: Link) -> float:
         return min(self._call.runtime.rest_until[key.rest_row] for key in link.keys) - monotonic()
 

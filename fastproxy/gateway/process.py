@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from fastproxy.gateway.follower import WorkerFollower
+from fastproxy.gateway.memory import Memory
 from fastproxy.gateway.plan import RetryBudget
 from fastproxy.gateway.server import Tls, serve_app
 from fastproxy.gateway.slots import Slots
@@ -32,6 +33,7 @@ def run_worker(
     listener: socket.socket,
     tls: Tls | None,
     doorbells: Sequence[int],
+    cluster_url: str | None,
 ) -> None:
     # Requests leave no cycles behind, so frequent collections would only walk the open streams.
     gc.set_threshold(50_000, 20, 100)
@@ -39,19 +41,25 @@ def run_worker(
     # event, when the two share a core: a tenth less CPU an event.
     with suppress(OSError):  # Some sandboxes forbid it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    serve_app(partial(_start, index, data_dir, board, doorbells), listener, tls)
+    serve_app(partial(_start, index, data_dir, board, doorbells, cluster_url), listener, tls)
 
 
-async def _start(index: int, data_dir: DataDir, board: Board, doorbells: Sequence[int]) -> Worker:
+async def _start(
+    index: int, data_dir: DataDir, board: Board, doorbells: Sequence[int], cluster_url: str | None
+) -> Worker:
     board.pids[index] = os.getpid()
     follower = WorkerFollower(index, data_dir, board)
     await follower.start()
     slots = Slots(index, follower, doorbells)
     log_from_a_thread()
     cache = AnswerCache(data_dir.cache, board)
-    worker = Worker(
-        index, follower, slots, SpoolWriter(data_dir.spool), cache, Homes(data_dir.responses)
-    )
+    recall = None
+    if cluster_url is not None:
+        from fastproxy.state.cluster.recall import Recall
+
+        recall = Recall(cluster_url, board.membership)
+    memory = Memory(Homes(data_dir.responses), recall)
+    worker = Worker(index, follower, slots, SpoolWriter(data_dir.spool), cache, memory)
 
     def sweep_pools() -> None:
         for pool in follower.current.pools.values() if follower.current else ():

@@ -7,10 +7,11 @@ from fastproxy.dialects.body import OUTPUT_CAP_FIELDS, Body, Edits
 from fastproxy.dialects.endpoints import CHAT
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
+from fastproxy.gateway.shares import beyond_lease
 from fastproxy.routing.catalog import Backend
 from fastproxy.routing.costs import cost_under_budget
 from fastproxy.services.payers import Cap
-from fastproxy.state.accounts import DAY
+from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.board import Board
 
 # More than any budget, and small enough that a board full of them fits in its cells.
@@ -44,6 +45,12 @@ class Purse:
                 committed = sum(account.committed) - account.periods[budget.period + 1]
                 if committed + expected > budget.nanos:
                     return _refusal(payer.caps, budget, periods, expected)
+                if (lease := budget.lease) is not None:
+                    number = periods[budget.period == MONTH]
+                    if committed + expected > lease.allowance(budget.nanos, number):
+                        if committed + expected + lease.elsewhere(number) > budget.nanos:
+                            return _refusal(payer.caps, budget, periods, expected)
+                        return beyond_lease(call, lease, hold, budget.describe())
             for account in payer.accounts:
                 account.committed[self._index] += hold
         call.hold = hold
@@ -59,6 +66,8 @@ class Purse:
                     account.roll_over(*periods)
             account.spent[index] += cost
             account.committed[index] += change
+        for lease in call.payer.leases:
+            lease.touched[0] = 1
 
 
 def _output_to_hold(call: Call, backend: Backend) -> int:

@@ -16,17 +16,20 @@ from fastproxy.gateway.dialogue import Dialogue
 from fastproxy.gateway.dispatch import Dispatcher
 from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.limits import Limiter
+from fastproxy.gateway.memory import Memory
 from fastproxy.gateway.outgoing import count_locally
 from fastproxy.gateway.pages import serve_page
 from fastproxy.gateway.purse import Purse
 from fastproxy.gateway.reading import read_request
+from fastproxy.gateway.runtime import Runtime
+from fastproxy.gateway.sessions import session_keys
 from fastproxy.gateway.settle import Settler
+from fastproxy.gateway.shares import LEASE_POLL_SECONDS, AwaitsLease
 from fastproxy.gateway.slots import Slots
 from fastproxy.gateway.watchdog import Watchdog
 from fastproxy.routing.decide import decide
 from fastproxy.services.judging import Judge
 from fastproxy.state.cache import AnswerCache
-from fastproxy.state.responses import Homes
 from fastproxy.state.spool import SpoolWriter
 
 log = logging.getLogger(__name__)
@@ -40,17 +43,17 @@ class Worker:
         slots: Slots,
         spool: SpoolWriter,
         cache: AnswerCache,
-        homes: Homes,
+        memory: Memory,
     ) -> None:
         board = follower.board
         purse = Purse(index, board)
         self.watchdog = Watchdog()
         self._judge = Judge(follower.embedder)
         self._cacher = Cacher(cache, follower.embedder)
-        self.dispatcher = Dispatcher(board, slots, purse, self._cacher)
+        self.dispatcher = Dispatcher(board, slots, purse, self._cacher, memory)
         self._limiter = Limiter(index, board)
         self._settler = Settler(index, board, spool, purse, self._limiter)
-        self._homes = homes
+        self._memory = memory
         self._index = index
         self._follower = follower
         self._open_requests = board.open_requests
@@ -79,7 +82,7 @@ class Worker:
             self._settler.count_unauthenticated(call)
             call.finish()
             return
-        payer = call.payer = runtime.payers[caller.name]
+        call.payer = runtime.payers[caller.name]
 
         open_requests = self._open_requests
         open_requests[self._index] += 1
@@ -94,36 +97,15 @@ class Worker:
             # Read.
             await read_request(call, headers)
             if endpoint.dialect != "chat" or (runtime.translates_chat and endpoint is CHAT):
-                call.dialogue = Dialogue(self._homes)
+                call.dialogue = Dialogue(self._memory)
                 await call.dialogue.read(call, headers)
 
             while True:
-                # Route.
-                decision = call.decision = decide(call.facts, runtime.view)
-                if decision.refusal is not None:
-                    call.refuse(decision.refusal)
-                    break
-
-                # Limit.
-                if payer.is_limited and call.counted is None:
-                    self._limiter.admit(call)
-
-                # Ask a model for what routing could not work out by itself.
-                if decision.awaits is not None:
-                    await self._judge.supply(decision.awaits, call.facts, runtime)
-                    continue
-
-                if endpoint is COUNT_TOKENS and count_locally(call, decision):
-                    break
-
-                # Cache.
-                if runtime.caches and await self._cacher.serve(call, decision):
-                    break
-
-                # Reserve a slot and a hold, dispatch, and relay what comes back.
-                if await self.dispatcher.dispatch(call, decision):
-                    break
-                await sleep(0)  # Another worker took the room that the decision counted on.
+                try:
+                    if await self._serve(call, runtime):
+                        break
+                except AwaitsLease:
+                    await sleep(LEASE_POLL_SECONDS)
         except Refusal as refusal:
             call.refuse(refusal)
         except CancelledError:
@@ -145,3 +127,38 @@ class Worker:
             self._settler.settle(call)
         finally:
             call.finish()
+
+    async def _serve(self, call: Call, runtime: Runtime) -> bool:
+        """False if something has been learnt since the decision, which must be made again."""
+        # Route.
+        facts = call.facts
+        decision = call.decision = decide(facts, runtime.view)
+        if decision.refusal is not None:
+            call.refuse(decision.refusal)
+            return True
+
+        # Limit.
+        if call.payer.is_limited and call.counted is None:
+            self._limiter.admit(call)
+
+        # Ask a model for what routing could not work out by itself, or the cluster for a session.
+        if decision.awaits is not None:
+            await self._judge.supply(decision.awaits, facts, runtime)
+            return False
+        if facts.session is not None and self._memory.is_shared:
+            keys = session_keys(decision, runtime.table, facts.session_key)
+            if await self._memory.fetch(keys, runtime.view):
+                return False
+
+        if call.endpoint is COUNT_TOKENS and count_locally(call, decision):
+            return True
+
+        # Cache.
+        if runtime.caches and await self._cacher.serve(call, decision):
+            return True
+
+        # Reserve a slot and a hold, dispatch, and relay what comes back.
+        if await self.dispatcher.dispatch(call, decision):
+            return True
+        await sleep(0)  # Another worker took the room that the decision counted on.
+        return False

@@ -45,6 +45,7 @@ class Follower(Generic[Current]):
         self.drained: set[str] = set()
         """Changed in place, so that requests on an older snapshot honour a drain too."""
         self.generation = 0
+        self._edition = (0, 0)
         self._catching_up = asyncio.Lock()
 
     def compile(self, snapshot: Snapshot) -> Current:
@@ -66,10 +67,10 @@ class Follower(Generic[Current]):
             self.generation = generation
             previous = self.current
             with self.store.reading() as txn:
-                recompile |= txn.version() != (previous.version if previous else 0)
-                drained = txn.drained()
-            if recompile:
+                edition, drained = txn.edition(), txn.drained()
+            if edition[0] and (recompile or edition != self._edition):
                 self.current = await asyncio.to_thread(self._compile_newest)
+                self._edition = edition
             self.drained &= drained
             self.drained |= drained
             self.caught_up(previous)

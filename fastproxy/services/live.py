@@ -21,7 +21,7 @@ class LiveView(View):
         super().__init__(table)
         self.drained = drained
         self._sessions = board.sessions
-        self._session_seconds = config.routing.session_ttl_seconds
+        self.session_seconds = config.routing.session_ttl_seconds
         self._outlook: Outlook | None = None
         self._outlook_until = 0.0
         self._outlook_drained: Set[str] = frozenset()
@@ -62,6 +62,9 @@ class LiveView(View):
     def session_choice(self, chooser: int, session: int) -> int:
         return self._sessions.choice(chooser ^ session)
 
+    def choice(self, key: int) -> int:
+        return self._sessions.choice(key)
+
     def outlook(self) -> Outlook:
         outlook, now = self._outlook, monotonic()
         if outlook is None or now > self._outlook_until or self.drained != self._outlook_drained:
@@ -101,8 +104,9 @@ class LiveView(View):
         key = conversation ^ group.identity
         self._affinity[key & self._affinity_mask] = key ^ option.identity
 
-    def remember_session(self, chooser: int, session: int, choice: int) -> None:
-        self._sessions.remember(chooser ^ session, choice, self._session_seconds)
+    def remember(self, choices: Mapping[int, int]) -> None:
+        for key, choice in choices.items():
+            self._sessions.remember(key, choice, self.session_seconds)
 
 
 class IdleView(View):

@@ -9,7 +9,6 @@ from typing import Any
 from fastproxy.services.reports import usd
 from fastproxy.services.times import timestamp
 from fastproxy.state.counters import RESULTS
-from fastproxy.state.ledger import blocks
 from fastproxy.state.ledger.sums import read_tallies
 from fastproxy.state.ledger.tallies import (
     LATENCY,
@@ -40,7 +39,7 @@ class Selection:
 
 
 def overview(
-    ledger: sqlite3.Connection, selection: Selection, now: float, periods: tuple[int, int]
+    ledger: sqlite3.Connection, selection: Selection, periods: tuple[int, int]
 ) -> dict[str, Any]:
     tally, filters = selection.total(ledger), selection.filters
     requests = tally.get("requests", 0)
@@ -50,7 +49,6 @@ def overview(
     }
     return {
         "total_requests": requests,
-        "requests_per_minute": blocks.count_between(ledger, filters, now - 60, now + 60),
         "cache_hit_rate": _share(tally.get("cache:hit", 0), requests),
         "error_count": tally.get("errors", 0),
         "p95_latency_ms": percentiles(tally, LATENCY, [0.95])[0],

@@ -27,6 +27,7 @@ from fastproxy.state.cells import (
     ProviderCells,
 )
 from fastproxy.state.counters import BACKEND_CELLS, WORKER_CELLS
+from fastproxy.state.leases import LEASE_CELLS, Lease, Membership
 from fastproxy.state.sessions import SESSION_ROWS, Sessions
 
 _Cell = TypeVar("_Cell", int, float)
@@ -36,6 +37,7 @@ _PROBES = 64
 _PROVIDER_ROWS = 4 * MAX_PROVIDERS
 _BACKEND_ROWS = 2 * MAX_BACKEND_KEYS
 _ACCOUNT_ROWS = 2 * MAX_ACCOUNTS
+_LEASE_ROWS = 4 * _ACCOUNT_ROWS
 _AFFINITY_CELLS = 2**18
 
 
@@ -109,6 +111,9 @@ class _Layout:
     def floats(self, count: int) -> "memoryview[float]":
         return self._take(count).cast("d")
 
+    def flags(self, count: int) -> "memoryview[int]":
+        return self._take(count // 8)
+
     def directory(self, rows: int) -> Directory:
         return Directory(self.ints(3 * rows + 1))
 
@@ -161,6 +166,11 @@ class Board:
         self._rates = layout.directory(2 * _ACCOUNT_ROWS)
         self._rate_cells = layout.ints(2 * _ACCOUNT_ROWS * WINDOW_CELLS)
 
+        self.membership = Membership(layout.ints(3), layout.floats(1))
+        self._leases = layout.directory(_LEASE_ROWS)
+        self._lease_cells = layout.ints(_LEASE_ROWS * LEASE_CELLS)
+        self.touched_leases = layout.flags(_LEASE_ROWS)
+
         self._counters = layout.directory(_BACKEND_ROWS)
         self._counter_cells = layout.ints(_BACKEND_ROWS * workers * BACKEND_CELLS)
         self.unserved_counters = [layout.ints(BACKEND_CELLS) for _ in range(workers)]
@@ -184,6 +194,10 @@ class Board:
     @cached_property
     def lock(self) -> FileLock:
         """For testing a limit and counting against it in one step. Not for the supervisor."""
+        return self.new_lock()
+
+    def new_lock(self) -> FileLock:
+        """`lock` for another thread."""
         return FileLock(self._path)
 
     @property
@@ -245,6 +259,19 @@ class Board:
 
     def rate_window(self, row: int) -> RateWindow:
         return RateWindow(_row(self._rate_cells, row, WINDOW_CELLS))
+
+    def lease_row(self, name: str, version: int) -> int:
+        row, new = self._leases.claim(name, version)
+        if new:
+            _clear(_row(self._lease_cells, row, LEASE_CELLS))
+        return row
+
+    def lease(self, row: int) -> Lease:
+        cells = _row(self._lease_cells, row, LEASE_CELLS)
+        return Lease(cells, self.touched_leases[row : row + 1], self.membership)
+
+    def lease_count(self) -> int:
+        return len(self._leases)
 
     def counter_row(self, name: str, version: int) -> int:
         row, new = self._counters.claim(name, version)

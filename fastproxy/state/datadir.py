@@ -24,6 +24,8 @@ class DataDir:
         self.cache = self.path / "cache"
         self.ledger = self.path / "ledger.sqlite"
         self.responses = self.path / "responses.sqlite"
+        self.mirror = self.path / "cluster-totals.sqlite"
+        self.cluster = self.path / "cluster.json"
         self.gateway = self.path / "gateway.json"
         """The running gateway's addresses and process ids."""
         self.unreadable_secrets = self.path / "unreadable-secrets.json"

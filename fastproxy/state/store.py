@@ -13,7 +13,12 @@ from fastproxy.errors import OperatorError
 
 FORMAT = 1
 SNAPSHOTS_KEPT = 500
+CLUSTER_POSITION = "cluster"
 _MAP_BYTES = 8 * 2**30
+_SHARED_META = (b"version", b"drained", b"file_version")
+
+Records = dict[tuple[str, bytes], bytes]
+"""What a cluster's nodes have in common, by table and key. An empty value was deleted."""
 
 Source = Literal["file", "admin", "rollback", "demo", "backend"]
 
@@ -102,6 +107,7 @@ class Transaction:
     def __init__(self, txn: Any, tables: dict[str, Any]) -> None:
         self._txn = txn
         self._tables = tables
+        self.written: Records = {}
 
     def meta(self, name: str) -> Any:
         return self._get("meta", name.encode())
@@ -112,6 +118,10 @@ class Transaction:
     def version(self) -> int:
         """The newest snapshot's; 0 before the first."""
         return self.meta("version") or 0
+
+    def edition(self) -> tuple[int, int]:
+        """Restoring a cluster can give a version's number to another snapshot."""
+        return self.version(), (self.meta(CLUSTER_POSITION) or {}).get("epoch", 0)
 
     def snapshot(self, version: int | None = None) -> Snapshot | None:
         """The newest, unless a version is given."""
@@ -124,6 +134,7 @@ class Transaction:
         if snapshot.version > SNAPSHOTS_KEPT:
             oldest = _ordered(snapshot.version - SNAPSHOTS_KEPT)
             self._txn.delete(oldest, db=self._tables["snapshots"])
+            self.written["snapshots", oldest] = b""
 
     def drained(self) -> set[str]:
         """Kept apart from snapshots, so that publishing undoes no drain."""
@@ -143,12 +154,37 @@ class Transaction:
     def put_key(self, digest: bytes, record: KeyRecord) -> None:
         self._put("keys", digest, asdict(record))
 
+    def shared_records(self) -> Records:
+        return {
+            (name, key): value
+            for name, table in self._tables.items()
+            for key, value in self._txn.cursor(db=table)
+            if name != "meta" or key in _SHARED_META
+        }
+
+    def take(self, records: Records) -> None:
+        """From another node. Nothing brings a revoked key back."""
+        for (table, key), value in records.items():
+            own = self.key(key) if table == "keys" else None
+            if not value:
+                self._txn.delete(key, db=self._tables[table])
+            elif not (own and own.revoked and not msgpack.unpackb(value)["revoked"]):
+                self._txn.put(key, value, db=self._tables[table])
+
+    def forget_snapshots(self) -> None:
+        self._txn.drop(self._tables["snapshots"], delete=False)
+        for name in _SHARED_META:
+            self._txn.delete(name, db=self._tables["meta"])
+
     def _get(self, table: str, key: bytes) -> Any:
         packed = self._txn.get(key, db=self._tables[table])
         return None if packed is None else msgpack.unpackb(packed)
 
     def _put(self, table: str, key: bytes, value: Any) -> None:
-        self._txn.put(key, msgpack.packb(value), db=self._tables[table])
+        packed = msgpack.packb(value)
+        self._txn.put(key, packed, db=self._tables[table])
+        if table != "meta" or key in _SHARED_META:
+            self.written[table, key] = packed
 
 
 def _ordered(version: int) -> bytes:

@@ -11,6 +11,7 @@ from granian.constants import Interfaces
 
 from fastproxy.errors import OperatorError
 from fastproxy.gateway.server import Tls, serve_app
+from fastproxy.services.joining import Joining
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, write_privately
 
@@ -38,11 +39,15 @@ def run_control(
     tls: Tls | None,
     tokens: Sequence[str],
     access_log: bool,
+    joining: Joining | None,
 ) -> None:
     from fastproxy.control.app import make_app  # After the fork, so that workers carry no FastAPI.
 
     gc.set_threshold(50_000, 20, 100)  # Batches of rows hold no cycles.
     app = serve_app(
-        partial(make_app, data_dir, board, tokens, access_log), listener, tls, Interfaces.ASGINL
+        partial(make_app, data_dir, board, tokens, access_log, joining),
+        listener,
+        tls,
+        Interfaces.ASGINL,
     )
-    app.state.control.bookkeeper.finish()
+    app.state.control.finish()

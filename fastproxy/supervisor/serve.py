@@ -18,11 +18,13 @@ from fastproxy.gateway.process import run_worker
 from fastproxy.gateway.server import Tls
 from fastproxy.scraper.monitor import Intervals
 from fastproxy.scraper.process import run_scraper
+from fastproxy.services.joining import Joining, restore_knowledge
 from fastproxy.state import cache
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, default_path, write_json
 from fastproxy.supervisor.admin import admin_token, new_token, run_control
 from fastproxy.supervisor.children import Child
+from fastproxy.supervisor.cluster import ClusterNode, leave_cluster
 from fastproxy.supervisor.host import listen, raise_open_file_limit, url_of
 from fastproxy.supervisor.sources import StoredSnapshot
 from fastproxy.supervisor.spend import restore_spend
@@ -64,10 +66,14 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             listeners = listen(settings.host, settings.port, settings.workers)
             [admin_listener] = listen(settings.admin_host, settings.admin_port)
             embedder_socket = embedder_listener(data_dir)
+            if not isinstance(source, ClusterNode):
+                leave_cluster(data_dir)
             source.prepare(data_dir)
             token = admin_token(data_dir)
             board = Board.create(data_dir.board, settings.workers)
             restore_spend(data_dir, board)
+            if source.joining is not None:
+                restore_knowledge(data_dir, board)
             board.cache_generation[0] = cache.unseal(data_dir.cache)
         except OSError as error:
             raise OperatorError(f"can't use {data_dir.path} for data: {error.strerror}") from None
@@ -84,11 +90,12 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             settings.tls,
             [token, local_token],
             settings.access_log,
+            source.joining,
         )
         embedder = partial(run_embedder, data_dir, board, embedder_socket)
         supervisor = Supervisor(
             [
-                *_workers(data_dir, board, listeners, settings.tls),
+                *_workers(data_dir, board, listeners, settings.tls, source.joining),
                 *source.children(data_dir, url),
                 Child("scraper", partial(run_scraper, data_dir, board, settings.intervals)),
                 Child("control", control, [admin_listener]),
@@ -97,7 +104,9 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
         )
         stack.callback(supervisor.kill_all)
         supervisor.on_hangup = partial(source.reload, data_dir)
-        supervisor.start(is_ready=lambda: all(board.generations))
+        supervisor.start(
+            is_ready=lambda: all(board.generations) and not board.membership.is_joining[0]
+        )
 
         if not supervisor.stop_requests:
             lines = [
@@ -122,13 +131,18 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
 
 
 def _workers(
-    data_dir: DataDir, board: Board, listeners: list[socket.socket], tls: Tls | None
+    data_dir: DataDir,
+    board: Board,
+    listeners: list[socket.socket],
+    tls: Tls | None,
+    joining: Joining | None,
 ) -> list[Child]:
+    cluster_url = joining.url if joining else None
     doorbells = [os.eventfd(0, os.EFD_NONBLOCK) for _ in listeners]
     return [
         Child(
             f"worker-{index}",
-            partial(run_worker, index, data_dir, board, listener, tls, doorbells),
+            partial(run_worker, index, data_dir, board, listener, tls, doorbells, cluster_url),
             [listener],
             after_death=partial(_after_worker_death, board, index),
             serves_clients=True,

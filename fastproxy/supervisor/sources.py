@@ -7,7 +7,14 @@ from pathlib import Path
 from fastproxy.config.loading import load_file
 from fastproxy.config.schema import Config
 from fastproxy.errors import OperatorError, Refusal
-from fastproxy.services.publishing import Origin, local_user, publish, publish_if_changed, stored_document
+from fastproxy.services.joining import Joining
+from fastproxy.services.publishing import (
+    Origin,
+    local_user,
+    publish,
+    publish_if_changed,
+    stored_document,
+)
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Source, Store
 from fastproxy.supervisor.children import Child
@@ -20,6 +27,8 @@ class StoredSnapshot:
 
     is_throwaway = False
     """Whether it needs no data directory that lasts."""
+    joining: Joining | None = None
+    """Set by `prepare`, in a cluster."""
 
     def prepare(self, data_dir: DataDir) -> None:
         with Store(data_dir.store) as store, store.reading() as txn:

@@ -9,6 +9,7 @@ import trustme
 
 pytest.register_assert_rewrite(f"{__package__}.client", f"{__package__}.gateway")
 
+from .cluster import Cluster  # noqa: E402
 from .gateway import Gateway, replace_file  # noqa: E402
 from .money import as_, priced, unused_name  # noqa: E402
 from .upstream import Upstream  # noqa: E402
@@ -136,3 +137,9 @@ def pki(tmp_path_factory):
         server=server,
         client=lambda: ssl.create_default_context(cafile=ca_file),
     )
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with contextlib.closing(Cluster(tmp_path_factory)) as started:
+        yield started

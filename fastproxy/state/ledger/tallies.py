@@ -90,8 +90,8 @@ def add_totals(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
             add_up(tallies[hour, series], tally)
             _add_line(bill, (day, series), [tally.get(name, 0) for name in BILL_AMOUNTS])
         start = end
-    _store_bill(connection, bill)
-    _store_tallies(connection, tallies)
+    store_bill(connection, bill)
+    store_tallies(connection, tallies)
 
 
 def read_bill(
@@ -205,7 +205,7 @@ def _narrowing(grouping: Grouping) -> "itemgetter[Any]":
     return itemgetter(*(at if name in grouping else -1 for at, name in enumerate(DIMENSIONS)))
 
 
-def _store_bill(connection: sqlite3.Connection, bill: dict[tuple[int, Series], list[int]]) -> None:
+def store_bill(connection: sqlite3.Connection, bill: dict[tuple[int, Series], list[int]]) -> None:
     connection.executemany(
         f"INSERT INTO bill VALUES ({_PLACES}) {_OR_ADD}",
         [(day, *series, *amounts) for (day, series), amounts in bill.items()],
@@ -221,9 +221,7 @@ def _store_bill(connection: sqlite3.Connection, bill: dict[tuple[int, Series], l
         )
 
 
-def _store_tallies(
-    connection: sqlite3.Connection, tallies: dict[tuple[int, Series], Tally]
-) -> None:
+def store_tallies(connection: sqlite3.Connection, tallies: dict[tuple[int, Series], Tally]) -> None:
     cells = _cell_numbers(connection, set(chain.from_iterable(tallies.values())))
     finer: dict[Grouping, dict[tuple[int, Series], Tally]] = {}
     numbered: dict[tuple[int, Series], Tally] = {
@@ -263,6 +261,10 @@ def add_packed(first: bytes, second: bytes) -> bytes:
     for cell, amount in _ENTRY.iter_unpack(second):
         total[cell] = total.get(cell, 0) + amount
     return _pack(total)
+
+
+def unpack(packed: bytes) -> Iterable[tuple[int, int]]:
+    return _ENTRY.iter_unpack(packed)
 
 
 def _pack(tally: Tally) -> bytes:

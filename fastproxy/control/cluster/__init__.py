@@ -1,0 +1,1 @@
+"""Control's work in a cluster. Nothing here is imported without --cluster."""

@@ -1,0 +1,59 @@
+"""What a node needs in order to be in a cluster, and what it remembers of one across a restart."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fastproxy.state.board import Board
+from fastproxy.state.datadir import DataDir, read_json, write_json
+from fastproxy.state.store import Store, Transaction
+
+log = logging.getLogger(__name__)
+
+_START_SECONDS = 30
+
+
+@dataclass(frozen=True, repr=False)
+class Joining:
+    url: str
+    """It may hold a password."""
+    node: str
+    """It lasts as long as the data directory."""
+    run: str
+    """New at each start."""
+    seed: Callable[[Transaction], object] | None
+    """Publishes `-c`'s file, if the cluster turns out to be empty."""
+
+
+def is_cluster_node(data_dir: DataDir) -> bool:
+    """Not for a process that has the store open."""
+    if not data_dir.store.exists():
+        return False
+    with Store(data_dir.store) as store, store.reading() as txn:
+        return bool(txn.meta("is_node"))
+
+
+def save_knowledge(
+    data_dir: DataDir, nodes: int, spend: Mapping[str, tuple[int, int, int]]
+) -> None:
+    try:
+        write_json(data_dir.cluster, {"nodes": nodes, "spend": spend})
+    except OSError as error:
+        log.warning("can't write %s: %s", data_dir.cluster, error.strerror)
+
+
+def restore_knowledge(data_dir: DataDir, board: Board) -> None:
+    """So that a node which starts while Redis is down takes no more than its share."""
+    try:
+        known = read_json(data_dir.cluster) or {"nodes": 1, "spend": {}}
+    except ValueError:  # It is written without syncing, so a power cut can leave it empty.
+        known = {"nodes": 1, "spend": {}}
+    membership = board.membership
+    membership.nodes[0], membership.is_joining[0] = known["nodes"], 1
+    # Requests that arrive before control has started wait for it, as for any lease.
+    membership.reachable_until[0] = time.monotonic() + _START_SECONDS
+    with board.claiming():
+        for name, (period, reported, elsewhere) in known["spend"].items():
+            lease = board.lease(board.lease_row(name, 1))
+            lease.renew(period, reported, reported, (reported, elsewhere, elsewhere))

@@ -1,0 +1,59 @@
+"""Each node's usage totals in Redis: whole values under their names, in the order they changed."""
+
+from collections.abc import Sequence
+
+from fastproxy.state.cluster.link import PREFIX, Link, reaching
+from fastproxy.state.ledger.mirror import Share
+
+_UPLOAD = """
+local feed, keep = ARGV[1], tonumber(ARGV[3])
+if (redis.call('HGET', prefix .. 'feeds', feed) or '0') ~= ARGV[2] then return false end
+local values, order = prefix .. 'totals:' .. feed, prefix .. 'changed:' .. feed
+for at = 4, #ARGV, 3 do
+    redis.call('HSET', values, ARGV[at], ARGV[at + 1])
+    redis.call('ZADD', order, ARGV[at + 2], ARGV[at])
+end
+redis.call('HSET', prefix .. 'feeds', feed, ARGV[#ARGV])
+local oldest = whole((now - keep) * 1000)
+for _, old in ipairs(redis.call('ZRANGEBYSCORE', order, 0, oldest, 'LIMIT', 0, 1000)) do
+    redis.call('HDEL', values, old)
+    redis.call('ZREM', order, old)
+end
+redis.call('PEXPIRE', values, keep)
+redis.call('PEXPIRE', order, keep)
+return 1
+"""
+_DOWNLOAD = """
+local shares = {}
+local page = redis.call('ZRANGEBYSCORE', prefix .. 'changed:' .. ARGV[1], '(' .. ARGV[2], '+inf',
+    'WITHSCORES', 'LIMIT', 0, ARGV[3])
+for at = 1, #page, 2 do
+    local value = redis.call('HGET', prefix .. 'totals:' .. ARGV[1], page[at])
+    shares[#shares + 1] = {page[at], value, tonumber(page[at + 1])}
+end
+return shares
+"""
+
+
+class Feeds:
+    def __init__(self, link: Link) -> None:
+        self._redis = link.redis
+        self._upload = link.script(_UPLOAD)
+        self._download = link.script(_DOWNLOAD)
+
+    def positions(self, only: Sequence[str] | None = None) -> dict[str, int]:
+        """The stamp of each feed's latest change."""
+        with reaching():
+            if only is None:
+                found = self._redis.hgetall(f"{PREFIX}feeds")
+                return {feed.decode(): int(stamp) for feed, stamp in found.items()}
+            stamps = self._redis.hmget(f"{PREFIX}feeds", only)
+        return {feed: int(stamp or 0) for feed, stamp in zip(only, stamps, strict=True)}
+
+    def upload(self, feed: str, after: int, shares: Sequence[Share], keep_days: int) -> bool:
+        """False if the feed is not at `after`, since the shares would then leave a gap."""
+        flat = (field for share in shares for field in share)
+        return bool(self._upload(feed, after, keep_days * 86_400_000, *flat))
+
+    def download(self, feed: str, after: int, count: int) -> list[Share]:
+        return [(name, value, stamp) for name, value, stamp in self._download(feed, after, count)]

@@ -1,0 +1,100 @@
+"""The store's contents in Redis, with the order in which they were written."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fastproxy.errors import OperatorError
+from fastproxy.state.cluster.link import FORMAT, Link
+from fastproxy.state.store import Records
+
+_PAGE = 200
+
+# Each record has the revision at which it was last written, so a node reads only what it lacks.
+_READ = f"""
+local head = redis.call('HMGET', prefix .. 'head',
+    'format', 'lineage', 'epoch', 'revision', 'commit')
+if not head[1] then return false end
+local page = {{}}
+if tonumber(head[4]) > tonumber(ARGV[2]) then
+    page = redis.call('ZRANGEBYSCORE', prefix .. 'order', '(' .. ARGV[2], '+inf',
+        'WITHSCORES', 'LIMIT', 0, {_PAGE})
+end
+local values = {{}}
+for at = 1, #page, 2 do values[#values + 1] = redis.call('HGET', prefix .. 'store', page[at]) end
+return {{head, redis.call('SISMEMBER', prefix .. 'commits', ARGV[1]), page, values}}
+"""
+_COMMIT = f"""
+if (redis.call('HGET', prefix .. 'head', 'commit') or '') ~= ARGV[1] then return false end
+local revision = tonumber(ARGV[5])
+if revision == 0 then
+    redis.call('DEL', prefix .. 'store', prefix .. 'order', prefix .. 'commits')
+end
+for at = 6, #ARGV, 2 do
+    revision = revision + 1
+    redis.call('HSET', prefix .. 'store', ARGV[at], ARGV[at + 1])
+    redis.call('ZADD', prefix .. 'order', revision, ARGV[at])
+end
+redis.call('SADD', prefix .. 'commits', ARGV[2])
+redis.call('HSET', prefix .. 'head', 'format', {FORMAT}, 'commit', ARGV[2], 'lineage', ARGV[3],
+    'epoch', ARGV[4], 'revision', revision)
+return revision
+"""
+
+
+@dataclass(frozen=True)
+class Position:
+    lineage: str = ""
+    """Made when a cluster is first seeded."""
+    epoch: int = 0
+    """Raised when an operator restores it."""
+    revision: int = 0
+    commit: str = ""
+
+
+@dataclass(frozen=True)
+class Reading:
+    head: Position
+    follows: bool
+    """Whether Redis's history holds the commit that was asked about."""
+    records: Records
+
+
+class Journal:
+    def __init__(self, link: Link) -> None:
+        self._read = link.script(_READ)
+        self._commit = link.script(_COMMIT)
+
+    def read_after(self, position: Position) -> Reading | None:
+        """None if Redis is empty. The records come only if they follow on `position`."""
+        records: Records = {}
+        commit, revision = position.commit, position.revision
+        while True:
+            answer = self._read(commit, revision)
+            if answer is None:
+                return None
+            (found, lineage, epoch, newest, last), follows, page, values = answer
+            if int(found) > FORMAT:
+                raise OperatorError(
+                    f"the cluster has format {int(found)}, and this release reads up to {FORMAT}; "
+                    "upgrade fastproxy"
+                )
+            head = Position(lineage.decode(), int(epoch), int(newest), last.decode())
+            if commit and not follows:
+                return Reading(head, False, {})
+            for name, value in zip(page[::2], values, strict=True):
+                table, _, key = name.partition(b" ")
+                records[table.decode(), key] = value
+            if len(values) < _PAGE:
+                return Reading(head, True, records)
+            commit, revision = head.commit, int(page[-1])
+
+    def commit(
+        self, replaces: str, base: Position, records: Mapping[tuple[str, bytes], bytes]
+    ) -> Position | None:
+        """None if the head is not `replaces` any more. From revision 0, all else is forgotten."""
+        name = secrets.token_hex(8)
+        pairs = [(b"%b %b" % (t.encode(), key), value) for (t, key), value in records.items()]
+        flat = (part for pair in pairs for part in pair)
+        revision = self._commit(replaces, name, base.lineage, base.epoch, base.revision, *flat)
+        return None if revision is None else Position(base.lineage, base.epoch, revision, name)

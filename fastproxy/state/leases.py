@@ -1,0 +1,104 @@
+"""A node's share of a limit that a whole cluster has, on the board. docs/cluster.md has the bounds.
+
+A node's `figure` is what it has taken of a limit itself: nano-dollars spent or held in a period, or
+a count over the last minute. Workers test figures and ask for more; control talks to Redis.
+"""
+
+from time import monotonic
+
+UNLEASED_SHARE = 0.02
+"""Of each limit, what all nodes together may use without asking first."""
+REACHABLE_SECONDS = 3.0
+_FRESH_MS = 1500
+
+LEASE_CELLS = 8
+_PERIOD, _GRANTED, _RESERVED, _ELSEWHERE, _REPORTED, _SYNCED_MS, _WANTED, _HEADROOM = range(8)
+
+
+class Membership:
+    def __init__(self, counts: "memoryview[int]", times: "memoryview[float]") -> None:
+        self.nodes = counts[:1]
+        """0 without a cluster."""
+        self.is_urgent = counts[1:2]
+        """A request is waiting for a lease."""
+        self.is_joining = counts[2:]
+        """Until control has first heard from Redis, or failed to."""
+        self.reachable_until = times
+        """Control keeps moving it on, so its own death counts as an outage too."""
+
+    def is_reachable(self) -> bool:
+        return monotonic() < self.reachable_until[0]
+
+
+class Lease:
+    """Use it under the board's lock. `period` is a budget's day or month, and 0 for a rate."""
+
+    __slots__ = ("_cells", "_membership", "touched")
+
+    def __init__(
+        self, cells: "memoryview[int]", touched: "memoryview[int]", membership: Membership
+    ) -> None:
+        self._cells = cells
+        self.touched = touched
+        """Its one cell tells control that the lease is in use."""
+        self._membership = membership
+
+    def elsewhere(self, period: int) -> int:
+        """What the other nodes have used, as far as that is known."""
+        cells = self._cells
+        if not cells[_ELSEWHERE] or cells[_PERIOD] != period:
+            return 0
+        if not period and monotonic() * 1000 > cells[_SYNCED_MS] + _FRESH_MS:
+            return 0  # A minute's count runs out by itself.
+        return cells[_ELSEWHERE]
+
+    def allowance(self, limit: int, period: int) -> int:
+        """How high this node's figure may go for now."""
+        cells, membership = self._cells, self._membership
+        self.touched[0] = 1
+        nodes = membership.nodes[0]
+        granted, left = 0, limit
+        if cells[_PERIOD] == period:
+            granted, left = cells[_GRANTED], limit - cells[_RESERVED]
+        if monotonic() < membership.reachable_until[0]:
+            allowance = granted + int(limit * UNLEASED_SHARE / nodes)
+            return allowance if allowance < left else left
+        if period:
+            return min(granted + (left - granted) // nodes, left)
+        return -(-limit // nodes)
+
+    def ask_for(self, amount: int) -> bool:
+        """False if there is nobody to ask."""
+        if not self._membership.is_reachable():
+            return False
+        self._cells[_WANTED] += amount
+        self._membership.is_urgent[0] = 1
+        return True
+
+    # For control.
+
+    def is_wanted(self) -> bool:
+        return self._cells[_WANTED] > 0
+
+    def is_short(self, figure: int) -> bool:
+        return figure > self._cells[_GRANTED] - self._cells[_HEADROOM] // 2
+
+    def last_report(self, period: int) -> tuple[int, int]:
+        """What this node had used, and what the others had."""
+        cells = self._cells
+        return (cells[_REPORTED], cells[_ELSEWHERE]) if cells[_PERIOD] == period else (0, 0)
+
+    def begin_renewal(self, figure: int, headroom: int) -> int:
+        """Returns the figure that waiting requests need. Any more is given back here first."""
+        cells = self._cells
+        needed, cells[_WANTED] = figure + cells[_WANTED], 0
+        cells[_GRANTED] = min(cells[_GRANTED], needed + headroom)
+        return needed
+
+    def renew(self, period: int, figure: int, used: int, grant: tuple[int, int, int]) -> None:
+        """`grant` is this node's, what the others have claimed, and what they have used."""
+        cells = self._cells
+        cells[_GRANTED], cells[_RESERVED], cells[_ELSEWHERE] = grant
+        cells[_HEADROOM] = max(grant[0] - figure, 0)
+        cells[_REPORTED], cells[_PERIOD] = used, period
+        cells[_SYNCED_MS] = int(monotonic() * 1000)

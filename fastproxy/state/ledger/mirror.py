@@ -1,0 +1,167 @@
+"""The totals of a whole cluster, in a database with the ledger's own tables.
+
+A share is the whole value of one of a node's totals. Taking it in adds only its difference from the
+last one seen, so shares can be repeated, and the mirror can be made again from them at any time.
+"""
+
+import sqlite3
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from fastproxy.state.ledger import tallies
+from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS, connect, label, transaction
+from fastproxy.state.ledger.tallies import HOUR, Series, Tally
+
+Share = tuple[bytes, bytes, int]
+"""Its name, its value, and when it changed: its node's microseconds, never twice the same."""
+
+KEPT_DAYS = {"bill": 400, "hours": 35}
+PAGE = 1000
+
+_SERIES = ", ".join(DIMENSIONS)
+_FINEST_HOURS = f"grouping = '{label(DIMENSIONS)}' AND span = {HOUR}"
+_SHARES = """
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS shares (
+    feed TEXT NOT NULL, name BLOB NOT NULL, value BLOB NOT NULL, stamp INTEGER NOT NULL,
+    PRIMARY KEY (feed, name)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS shares_by_stamp ON shares (feed, stamp);
+CREATE TABLE IF NOT EXISTS feeds (feed TEXT PRIMARY KEY, stamp INTEGER NOT NULL);
+"""
+_NEW_SERIES = ", ".join(f"NEW.{name}" for name in DIMENSIONS)
+# Triggers, so that a total is noted whichever process writes the ledger.
+_WATCH = f"""
+CREATE TABLE IF NOT EXISTS unshared (
+    kind TEXT, period INTEGER, {_SERIES}, PRIMARY KEY (kind, period, {_SERIES})
+) WITHOUT ROWID;
+""" + "".join(
+    f"""CREATE TRIGGER IF NOT EXISTS {kind}_{event} AFTER {event} ON {table} WHEN {when} BEGIN
+        INSERT INTO unshared VALUES ('{kind}', NEW.{period}, {_NEW_SERIES}) ON CONFLICT DO NOTHING;
+    END;"""
+    for event in ("insert", "update")
+    for kind, table, period, when in (
+        ("bill", "bill", "day", "1"),
+        ("hours", "tallies", "start", f"NEW.{_FINEST_HOURS.replace('span', 'NEW.span')}"),
+    )
+)
+_NOTE_ALL = f"""
+INSERT OR IGNORE INTO unshared SELECT 'bill', day, {_SERIES} FROM bill;
+INSERT OR IGNORE INTO unshared SELECT 'hours', start, {_SERIES} FROM tallies WHERE {_FINEST_HOURS};
+"""
+_SAME_SERIES = " AND ".join(f"{name} = ?" for name in DIMENSIONS)
+_VALUES = {
+    "bill": f"SELECT {', '.join(BILL_AMOUNTS)} FROM bill WHERE day = ? AND {_SAME_SERIES}",
+    "hours": f"SELECT tally FROM tallies WHERE {_FINEST_HOURS} AND start = ? AND {_SAME_SERIES}",
+}
+
+
+class Mirror:
+    """For one thread at a time. A feed is named "NODE bill" or "NODE hours"."""
+
+    def __init__(self, path: Path, ledger: Path, node: str) -> None:
+        self._node = node
+        self._mirror, self._ledger = connect(path), connect(ledger)
+        self._mirror.create_function("add_packed", 2, tallies.add_packed)
+        self._mirror.executescript(_SHARES)
+        self._ledger.executescript(_WATCH)
+        # After a power cut the mirror may lack its last changes, so each start looks at all again.
+        self._ledger.executescript("PRAGMA synchronous = NORMAL;" + _NOTE_ALL)
+
+    def close(self) -> None:
+        self._mirror.close()
+        self._ledger.close()
+
+    def own_feeds(self) -> list[str]:
+        return [f"{self._node} {kind}" for kind in KEPT_DAYS]
+
+    def positions(self) -> dict[str, int]:
+        return dict(self._mirror.execute("SELECT feed, stamp FROM feeds"))
+
+    def collect(self) -> bool:
+        """Takes in some of this node's own changed totals, newest first. True if there are more."""
+        ledger = self._ledger
+        if ledger.execute("SELECT 1 FROM unshared LIMIT 1").fetchone() is None:
+            return False
+        with transaction(ledger):
+            names = dict(ledger.execute("SELECT id, name FROM cells"))
+            has_more = False
+            for kind in KEPT_DAYS:
+                query = f"""SELECT period, {_SERIES} FROM unshared WHERE kind = ?
+                    ORDER BY period DESC LIMIT {PAGE}"""
+                keys = ledger.execute(query, [kind]).fetchall()
+                self._take_own(kind, [(key, _value(ledger, kind, key, names)) for key in keys])
+                query = f"DELETE FROM unshared WHERE kind = ? AND period = ? AND {_SAME_SERIES}"
+                ledger.executemany(query, [(kind, *key) for key in keys])
+                has_more |= len(keys) == PAGE
+        return has_more
+
+    def shares_after(self, feed: str, stamp: int) -> list[Share]:
+        query = "SELECT name, value, stamp FROM shares WHERE feed = ? AND stamp > ? ORDER BY stamp"
+        return self._mirror.execute(f"{query} LIMIT {PAGE}", [feed, stamp]).fetchall()
+
+    def take(self, feed: str, shares: Iterable[Share]) -> None:
+        """They come in the order of their stamps."""
+        mirror, changes, newest = self._mirror, {}, 0
+        with transaction(mirror):
+            for name, value, stamp in shares:
+                before = self._known(feed, name)
+                change = tallies.add_up(_unpack(value), {k: -n for k, n in _unpack(before).items()})
+                period, *series = msgpack.unpackb(name)
+                if change := {key: amount for key, amount in change.items() if amount}:
+                    changes[period, tuple(series)] = change
+                mirror.execute(
+                    "REPLACE INTO shares VALUES (?, ?, ?, ?)", [feed, name, value, stamp]
+                )
+                newest = stamp
+            if newest:
+                mirror.execute("REPLACE INTO feeds VALUES (?, ?)", [feed, newest])
+            _add(mirror, feed, changes)
+
+    def trim(self, now: float) -> None:
+        hours, days = (now - KEPT_DAYS[kind] * tallies.DAY for kind in ("hours", "bill"))
+        with transaction(self._mirror):
+            tallies.delete_totals(self._mirror, hours, days)
+            # A share must outlast the ledger's total, or that would be added a second time.
+            query = "DELETE FROM shares WHERE feed = ? AND stamp < ?"
+            stamp = (days - 3 * tallies.DAY) * 1e6
+            self._mirror.executemany(query, [(feed, stamp) for feed in self.positions()])
+
+    def _take_own(self, kind: str, values: list[tuple[tuple[Any, ...], Tally]]) -> None:
+        feed = f"{self._node} {kind}"
+        stamp = max(time.time_ns() // 1000, self.positions().get(feed, 0) + 1)
+        packed = ((msgpack.packb(key), msgpack.packb(value)) for key, value in values if value)
+        changed = [(name, value) for name, value in packed if value != self._known(feed, name)]
+        self.take(feed, [(*pair, stamp + at) for at, pair in enumerate(changed)])
+
+    def _known(self, feed: str, name: bytes) -> bytes:
+        query = "SELECT value FROM shares WHERE feed = ? AND name = ?"
+        found = self._mirror.execute(query, [feed, name]).fetchone()
+        return bytes(found[0]) if found else b""
+
+
+def _value(
+    ledger: sqlite3.Connection, kind: str, key: tuple[Any, ...], names: dict[int, str]
+) -> Tally:
+    found = ledger.execute(_VALUES[kind], key).fetchone()
+    if found is None:
+        return {}
+    if kind == "bill":
+        return dict(zip(BILL_AMOUNTS, found, strict=True))
+    return {names.get(cell, cell): amount for cell, amount in tallies.unpack(found[0])}
+
+
+def _unpack(value: bytes) -> Tally:
+    return dict(msgpack.unpackb(value, strict_map_key=False)) if value else {}
+
+
+def _add(mirror: sqlite3.Connection, feed: str, changes: dict[tuple[int, Series], Tally]) -> None:
+    if feed.endswith(" bill"):
+        lines = {key: [each.get(name, 0) for name in BILL_AMOUNTS] for key, each in changes.items()}
+        tallies.store_bill(mirror, lines)
+    else:
+        tallies.store_tallies(mirror, changes)

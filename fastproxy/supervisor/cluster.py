@@ -1,0 +1,70 @@
+"""Starting as a node of a cluster."""
+
+import importlib.util
+import logging
+import os
+import secrets
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from fastproxy.config.loading import load_file
+from fastproxy.errors import OperatorError
+from fastproxy.services.joining import Joining, is_cluster_node
+from fastproxy.services.publishing import Origin, local_user, publish, stored_document
+from fastproxy.state.datadir import DataDir
+from fastproxy.state.store import CLUSTER_POSITION, Store
+from fastproxy.supervisor.sources import StoredSnapshot
+
+log = logging.getLogger(__name__)
+
+
+class ClusterNode(StoredSnapshot):
+    def __init__(self, url: str, file: Path | None) -> None:
+        if importlib.util.find_spec("redis") is None:
+            raise OperatorError("--cluster needs the `cluster` extra: pip install '.[cluster]'")
+        if not os.environ.get("FASTPROXY_ADMIN_TOKEN", "").strip():
+            raise OperatorError("--cluster needs FASTPROXY_ADMIN_TOKEN, the same on every node")
+        self._url = url
+        self._file = file
+
+    def prepare(self, data_dir: DataDir) -> None:
+        """Catches up before any worker serves, or a key revoked meanwhile would work again."""
+        from fastproxy.services.replica import TROUBLES, Replica
+        from fastproxy.state.cluster.link import Link, Unreachable
+
+        seed = None
+        if self._file is not None:
+            config = load_file(self._file, stored_document(data_dir)).config
+            origin = Origin("file", local_user(), self._file.name)
+            seed = partial(publish, config=config, origin=origin)
+        with closing(Link(self._url)) as link, Store(data_dir.store) as store:
+            with store.writing() as txn:
+                node = txn.meta("node") or secrets.token_hex(6)
+                txn.set_meta("node", node)
+                txn.set_meta("is_node", True)
+            self.joining = Joining(self._url, node, secrets.token_hex(6), seed)
+            try:
+                standing = Replica(link, node, store).catch_up(seed)
+            except Unreachable:
+                return  # Control says so, and keeps trying.
+        if standing == "foreign":
+            raise OperatorError(TROUBLES[standing])
+        if standing == "empty":
+            log.warning("the cluster has no configuration yet: publish a file, or start with -c")
+        elif self._file is not None and stored_document(data_dir) != config.document():
+            log.warning(
+                "the cluster's configuration is served; %s only seeds an empty one", self._file
+            )
+
+    def reload(self, data_dir: DataDir) -> None:
+        log.warning("SIGHUP is ignored in a cluster: use `fastproxy publish`")
+
+
+def leave_cluster(data_dir: DataDir) -> None:
+    """For a start without --cluster, after which the store goes its own way."""
+    if is_cluster_node(data_dir):
+        log.warning("started without --cluster, so this data directory has left its cluster")
+        with Store(data_dir.store) as store, store.writing() as txn:
+            txn.set_meta(CLUSTER_POSITION, None)
+            txn.set_meta("is_node", False)
