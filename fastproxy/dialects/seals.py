@@ -72,7 +72,7 @@ def find_seals(body: JsonBody, dialect: Dialect) -> tuple[list[str], str | None]
             in_loop = None
         for seal in seals_among([turn] if dialect == "responses" else turn.get(_BLOCKS[dialect])):
             seals.append(seal)
-            in_loop = seal or in_loop
+            in_loop = seal or in_loop or UNSIGNED
     return seals, in_loop
 
 
@@ -97,7 +97,8 @@ def without_seals(body: JsonBody, dialect: Dialect, goes: Callable[[str], bool])
     fields = body.fields | {name: kept}
     thinking = body.get("thinking")
     # With a thinking budget, Anthropic wants an open loop's turn to begin with its own thinking.
-    if in_loop and goes(in_loop) and type(thinking) is dict and thinking.get("type") == "enabled":
+    has_budget = type(thinking) is dict and thinking.get("type") == "enabled"
+    if has_budget and in_loop is not None and goes(in_loop):
         del fields["thinking"]
     return JsonBody(msgspec.json.encode(fields))
 

@@ -3,6 +3,7 @@
 Requests go by way of chat completions. Answers go from a reader straight to a writer.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,7 @@ from fastproxy.dialects.translation.turn import Untranslatable, Writer
 from fastproxy.dialects.usage import Usage
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_lone_event = re.compile(rb"(?:event: .*+\n)?data: (\{.*+)\n\n").fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,10 +78,9 @@ class StreamTranslator:
 
     def feed(self, block: bytes) -> Json | None:
         """Takes whole events. Stops at an error event, and returns it. Raises `Untranslatable`."""
-        start = block.find(b"data: {")
         # Nearly always one event with one line of data, which needs no splitting: 2 µs less.
-        if start >= 0 and block.count(b"\n", start) == 2 and b"\n\n" not in block[:start]:
-            return self._read(block, block[start + 6 :])
+        if (lone := _lone_event(block)) and b"\r" not in block:
+            return self._read(block, lone[1])
         for event in split_events(block):
             if (error := self._read(event, read_event(event)[1])) is not None:
                 return error

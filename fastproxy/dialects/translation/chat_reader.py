@@ -1,10 +1,12 @@
 """Reading a chat completion, whole or a chunk at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from fastproxy.dialects.translation.transcript import signed_id
 from fastproxy.dialects.translation.turn import (
     Stop,
     Text,
@@ -17,6 +19,7 @@ from fastproxy.dialects.translation.turn import (
 )
 
 _STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
+_FAILURES = ("error", "abort")
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -28,6 +31,14 @@ class _Call(msgspec.Struct, gc=False):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
+    extra_content: Any = None
+
+    def told_id(self) -> str:
+        call_id = self.id or new_id("call_")
+        match self.extra_content:
+            case {"google": {"thought_signature": str(signature)}} if signature:
+                return signed_id(call_id, signature)
+        return call_id
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -51,14 +62,16 @@ class _Completion(msgspec.Struct, gc=False):
     id: str | None = None
     model: str | None = None
     choices: list[_Choice] | None = None
+    error: Any = None
 
 
 _decode = msgspec.json.Decoder(_Completion).decode
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _StreamedCall:
     id: str
+    upstream_id: str | None
     name: str = ""
     arguments: str = ""
 
@@ -68,6 +81,15 @@ class _StreamedCall:
         except msgspec.DecodeError:
             return False
         return True
+
+    def is_followed_by(self, piece: _Call, function: _Function) -> bool:
+        """Gemini gives no index, some servers give every call the same, and some repeat names."""
+        if not (function.name and self.name):
+            return False
+        if piece.id and piece.id != self.upstream_id:
+            return True
+        is_renamed = piece.index is None and function.name != self.name
+        return is_renamed or (bool(_arguments(function).strip()) and self.is_complete())
 
 
 class ChatReader:
@@ -85,40 +107,38 @@ class ChatReader:
         self._written = 0
         """How many of the calls have been opened."""
         self._open: _StreamedCall | None = None
-        self._late_text = ""
+        self._late: list[tuple[Callable[[str], None], str]] = []
         self._finish = _Choice()
 
     def read(self, data: bytes) -> bool:
         """False for an event that says nothing of the answer."""
         chunk = _decode(data)
-        if not chunk.choices:
+        if not chunk.choices or chunk.error:
             return False
         if not self._has_begun:
             self._begin(chunk)
         choice = chunk.choices[0]
         if (delta := choice.delta) is not None:
-            if (thought := delta.reasoning_content or delta.reasoning) and self._leave_call():
-                self._writer.thinking(thought)
+            if thought := delta.reasoning_content or delta.reasoning:
+                self._say(self._writer.thinking, thought)
             if text := delta.content or delta.refusal:
                 self._has_refused |= not delta.content
-                if self._open is None or self._leave_call():
-                    self._writer.text(self._late_text + text)
-                    self._late_text = ""
-                else:
-                    self._late_text += text
+                self._say(self._writer.text, text)
             for piece in delta.tool_calls or ():
                 self._add(piece)
         if choice.finish_reason:
+            if choice.finish_reason in _FAILURES:
+                raise Untranslatable
             self._finish = choice
-        return choice.finish_reason != "error"
+        return True
 
     def finish(self) -> None:
         if not self._has_begun:
             self._begin(_Completion())
         while self._written < len(self._calls):
             self._open_next()
-        if self._late_text:
-            self._writer.text(self._late_text)
+        for write, text in self._late:
+            write(text)
         _set_stop(self.turn, self._finish, bool(self._calls), self._has_refused)
 
     def _begin(self, chunk: _Completion) -> None:
@@ -126,12 +146,17 @@ class ChatReader:
         self.turn.id, self.turn.model = chunk.id or "", chunk.model or ""
         self._writer.begin(self.turn)
 
+    def _say(self, write: Callable[[str], None], text: str) -> None:
+        if self._late or not self._leave_call():
+            self._late.append((write, text))
+        else:
+            write(text)
+
     def _add(self, piece: _Call) -> None:
         call = self._by_index.get(piece.index)
         function = piece.function or _Function()
-        # Gemini gives no index, and some servers give every call the same one.
-        if call is None or (function.name and call.arguments and piece.id != call.id):
-            call = self._by_index[piece.index] = _StreamedCall(piece.id or new_id("call_"))
+        if call is None or call.is_followed_by(piece, function):
+            call = self._by_index[piece.index] = _StreamedCall(piece.told_id(), piece.id)
             self._calls.append(call)
         if function.name != call.name:
             call.name += function.name or ""
@@ -139,8 +164,11 @@ class ChatReader:
         call.arguments += arguments
         if call is self._open:
             self._writer.arguments(arguments)
-        elif self._calls[self._written :][:1] == [call] and arguments and self._leave_call():
+        elif self._is_next(call) and call.name and arguments and self._leave_call():
             self._open_next()
+
+    def _is_next(self, call: _StreamedCall) -> bool:
+        return self._written < len(self._calls) and self._calls[self._written] is call
 
     def _leave_call(self) -> bool:
         if self._open is not None and self._open.is_complete():
@@ -157,7 +185,7 @@ class ChatReader:
     def whole(body: bytes) -> Turn:
         completion = _decode(body)
         choice = completion.choices[0] if completion.choices else _Choice()
-        if (message := choice.message) is None or choice.finish_reason == "error":
+        if (message := choice.message) is None or choice.finish_reason in _FAILURES:
             raise Untranslatable
         turn = Turn(completion.id or "", completion.model or "")
         if thought := message.reasoning_content or message.reasoning:
@@ -165,7 +193,7 @@ class ChatReader:
         if text := message.content or message.refusal:
             turn.parts.append(Text(text))
         for call in message.tool_calls or ():
-            function, call_id = call.function or _Function(), call.id or new_id("call_")
+            function, call_id = call.function or _Function(), call.told_id()
             turn.parts.append(ToolCall(call_id, function.name or "", _arguments(function) or "{}"))
         _set_stop(turn, choice, bool(message.tool_calls), bool(text and not message.content))
         return turn

@@ -110,6 +110,8 @@ def _conversation(request: Json) -> tuple[list[Json], list[Json]]:
             turns[-1]["content"] += blocks
         elif blocks:
             turns.append({"role": role, "content": blocks})
+    if not turns:
+        raise inexpressible("a conversation in which nothing is said", "messages")
     for turn in turns:
         turn["content"].sort(key=lambda block: block["type"] != "tool_result")
     return system, turns

@@ -84,6 +84,7 @@ class ChatWriter(Writer):
         self._thinking = self._signature = ""
 
     def end(self, turn: Turn, usage: Usage) -> None:
+        self.close_part()
         choice = {"index": 0, "delta": {}, "finish_reason": _FINISHES[turn.stop]}
         self.events.append(data_event(encode(self._frame | {"choices": [choice]})))
         if self._with_usage:

@@ -34,7 +34,8 @@ class Notes:
     """Fields with no counterpart that do not change what is asked. The client is told of them."""
 
     def drop(self, request: Json, known: Collection[str]) -> None:
-        self.dropped += (name for name, value in request.items() if name not in known and value)
+        given = (name for name, value in request.items() if value or type(value) in (int, float))
+        self.dropped += (name for name in given if name not in known)
 
 
 def inexpressible(what: str, param: str) -> Refusal:

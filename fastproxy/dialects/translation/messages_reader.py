@@ -82,10 +82,11 @@ class MessagesReader:
             else:
                 self._think(delta)
         elif event.content_block is not None:
-            self._close_block()
+            self._end_call()
+            writer.close_part()  # Only now, as the last part's status depends on the stop reason.
             self._open_block(event.content_block)
         elif event.type == "content_block_stop":
-            self._close_block()
+            self._end_call()
         else:
             return False
         return True
@@ -93,7 +94,7 @@ class MessagesReader:
     def finish(self) -> None:
         if not self._has_begun:
             self._begin(_Message([]))
-        self._close_block()
+        self._end_call()
 
     def _begin(self, message: _Message) -> None:
         self._has_begun = True
@@ -117,11 +118,10 @@ class MessagesReader:
         if block.signature:
             self._writer.signature(block.signature)
 
-    def _close_block(self) -> None:
+    def _end_call(self) -> None:
         if self._call is not None and not self._has_arguments:
             self._writer.arguments(bytes(self._call.input).decode())
         self._call = None
-        self._writer.close_part()
 
     @staticmethod
     def whole(body: bytes) -> Turn:

@@ -24,6 +24,7 @@ _KNOWN = frozenset(
     """.split()  # noqa: SIM905
 )
 _RUN_BY_ANTHROPIC = ("mcp_servers", "container")
+_MOST_STOPS_AT_OPENAI = 4
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 _EFFORT_BELOW_BUDGET = ((4096, "low"), (16384, "medium"))
 
@@ -38,6 +39,8 @@ def messages_to_chat(request: Json, notes: Notes) -> Json:
     if request.get("max_tokens") is not None:
         chat[cap_field(target)] = request["max_tokens"]
     if stops := optional(request, "stop_sequences", list):
+        if target.is_openai and len(stops) > _MOST_STOPS_AT_OPENAI:
+            raise inexpressible("so many stop sequences", "stop_sequences")
         chat["stop"] = stops
     if request.get("top_k") is not None:
         if target.is_local:
