@@ -1,6 +1,7 @@
 """The text in a request: what its user last said, and all that a privacy scan must read."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -140,11 +141,12 @@ def _add_messages(messages: list[Any], with_system: bool, texts: list[str]) -> N
                 texts.append(content)
         elif is_read:
             _add_strings(message, texts)
-        else:  # Its tool calls count, whoever's turn it is.
+        else:  # Its tool calls and their results count, whoever's turn it is.
             parts = [message, *(content if type(content) is list else ())]
             for part in parts:
                 if type(part) is dict:
-                    _add_strings({k: v for k, v in part.items() if k not in _SPOKEN_KEYS}, texts)
+                    skipped = () if str(part.get("type")).endswith("_result") else _SPOKEN_KEYS
+                    _add_strings({k: v for k, v in part.items() if k not in skipped}, texts)
 
 
 def _add_strings(value: Any, texts: list[str]) -> None:
@@ -159,6 +161,8 @@ def _add_strings(value: Any, texts: list[str]) -> None:
         elif type(item) is dict:
             kind = item.get("type")
             if type(kind) is str:
+                if kind.endswith("tool_use"):  # Its input is free to look like media.
+                    texts += _values_in(item.get("input"))
                 if kind in _DOCUMENT_PARTS and _is_encoded_document(item):
                     raise Unscannable
                 is_media = is_media or (kind in MEDIA_PARTS and kind not in _DOCUMENT_PARTS)
@@ -175,6 +179,16 @@ def _add_strings(value: Any, texts: list[str]) -> None:
                 pending.append((inner, is_media))
         elif type(item) is int and item >= _SHORTEST_CARD_NUMBER:
             texts.append(str(item))
+
+
+def _values_in(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if type(item) is str:
+            yield item
+        elif type(item) in (list, dict):
+            pending += item.values() if type(item) is dict else item
 
 
 def _is_encoded_document(part: dict[str, Any]) -> bool:

@@ -78,7 +78,8 @@ class RequestFacts(Facts):
         scanner = self.screen.scanner
         try:
             return scanner is not None and scanner.flags(
-                scannable_text(self._body, scanner.reads_system)
+                # Speech's `instructions` are no system prompt.
+                scannable_text(self._body, scanner.reads_system or not self.generates_text)
             )
         except Unscannable:
             return True
