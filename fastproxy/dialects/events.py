@@ -141,7 +141,9 @@ class MessagesGrammar(Grammar):
 
 
 class ResponsesGrammar(Grammar):
-    may_finish = re.compile(_TYPE + rb"(?:response\.(?:completed|incomplete|failed)|error)").search
+    may_finish = re.compile(
+        _TYPE + rb"(?:response\.(?:\w++\.done|completed|incomplete|failed)|error)"
+    ).search
     terminator = b""
     done_means = Meaning.NOTHING
 
@@ -153,7 +155,8 @@ class ResponsesGrammar(Grammar):
             return Meaning.ERROR
         opens = _inner(chunk, "item").get("type") in (None, "message", "reasoning")
         is_empty = "response" in chunk or (kind.endswith(".added") and opens)
-        return Meaning.PREAMBLE if is_empty else Meaning.OUTPUT
+        # What is done is said again in full, which an estimate must not count twice.
+        return Meaning.PREAMBLE if is_empty or kind.endswith(".done") else Meaning.OUTPUT
 
     def finishes(self, chunk: Chunk) -> int:
         return 1

@@ -27,7 +27,13 @@ _MESSAGES_TYPES = _TYPES | {
     504: "timeout_error",
     529: "overloaded_error",
 }
-_STATUSES = {"overloaded_error": 529, "rate_limit_error": 429, "rate_limit_exceeded": 429}
+_STATUSES = {
+    "context_length_exceeded": 400,
+    "invalid_request_error": 400,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
 _SEQUENCE_NUMBER = re.compile(rb'"sequence_number"\s*:\s*(\d{1,9})')
 _UNKNOWN_MODEL = re.compile(
     rb"model_not_found|DeploymentNotFound|(unknown|no such) model"
@@ -80,7 +86,9 @@ def error_event(body: bytes, dialect: Dialect, sent_last: bytes) -> bytes:
         return data_event(orjson.dumps(nested))
     if dialect == "messages":
         return typed_event({"type": "error"} | nested)
-    if body.startswith(b'{"type": "response.failed"'):  # An upstream's own, which clients know.
+    if (
+        b'"type": "response.failed"' in body and b"\n" not in body
+    ):  # An upstream's own, which clients know.
         return b"event: response.failed\n" + data_event(body)
     numbers = _SEQUENCE_NUMBER.findall(sent_last)
     flat = {name: nested["error"].get(name) for name in ("code", "message", "param")}

@@ -27,7 +27,6 @@ from fastproxy.upstream.connection import Answer
 from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
 
 MISCONFIGURED_REST_SECONDS = 10.0
-_ANTHROPIC_ERRORS = (b'{"type": "error"', b'{"type":"error"')
 
 
 class Fault(Enum):
@@ -134,16 +133,18 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
     finally:
         if relay is not None:
             if relay.send is not None:
-                call.usage = relay.usage()
+                usage = call.usage = relay.usage()
+                if usage.is_partial and usage.response_id and call.dialogue is not None:
+                    call.dialogue.remember_unfinished(call, link, key)
             relay.release()
             call.relay = None
         call.exchange = None
 
     if error is not None:
-        return _blame_the_window(call, _failure_without_status(link, error))
+        return _blame_the_window(call, _failure_without_status(call, link, error))
     status, headers, content = answer
     if status >= 300 or opens_with_error(content):
-        return _blame_the_window(call, _failure_with_status(link, answer))
+        return _blame_the_window(call, _failure_with_status(call, link, answer))
     if call.send is not None:
         return Failure(Fault.SETUP, link, UpstreamError("did not answer with a stream"))
     content_type = content_type_of(headers)
@@ -182,22 +183,22 @@ def _blame_the_window(call: Call, failure: Failure) -> Failure:
     return failure
 
 
-def _failure_without_status(link: Link, error: UpstreamError) -> Failure:
+def _failure_without_status(call: Call, link: Link, error: UpstreamError) -> Failure:
     if isinstance(error, ErrorEvent):
-        return _error_under_200(link, error.body)
+        return _error_under_200(call, link, error.body)
     return Failure(Fault.REQUEST if isinstance(error, TooLarge) else Fault.BACKEND, link, error)
 
 
-def _error_under_200(link: Link, body: bytes) -> Failure:
+def _error_under_200(call: Call, link: Link, body: bytes) -> Failure:
     error = nested_error(body)
-    sent = {"type": "error"} | error if body.startswith(_ANTHROPIC_ERRORS) else error
+    sent = {"type": "error"} | error if call.endpoint.dialect == "messages" else error
     return Failure(Fault.BACKEND, link, status=status_of(error), body=orjson.dumps(sent))
 
 
-def _failure_with_status(link: Link, answer: Answer) -> Failure:
+def _failure_with_status(call: Call, link: Link, answer: Answer) -> Failure:
     status, headers, body = answer
     if status < 300:
-        return _error_under_200(link, body)
+        return _error_under_200(call, link, body)
     if status < 400:
         error = UpstreamError(f"answered {status}, and redirects are not followed")
         return Failure(Fault.SETUP, link, error)

@@ -1,5 +1,6 @@
 """What an agent's request carries from earlier turns, and from its own dialect's headers."""
 
+import asyncio
 import logging
 import re
 from typing import TYPE_CHECKING
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 _is_response_id = re.compile(r"[\w-][\w.=:+-]{0,999}", re.ASCII).fullmatch
 _is_credential = re.compile(r"key|token|auth|secret").search
 _PASSED_QUERY = ("beta", "include", "include[]")
+_running: set[asyncio.Task[None]] = set()
+"""The loop itself holds its tasks only weakly."""
 
 
 class Dialogue:
@@ -52,6 +55,8 @@ class Dialogue:
                 for name, value in headers.items()
                 if name.startswith("anthropic-") and not _is_credential(name)
             ]
+        elif "anthropic-beta" in headers:
+            self.anthropic_headers = [h for h in headers.items() if h[0] == "anthropic-beta"]
         if query := call.scope.query_string:
             self.query = urlencode([pair for pair in parse_qsl(query) if pair[0] in _PASSED_QUERY])
         seals, in_loop = find_seals(body, endpoint.dialect)
@@ -105,6 +110,12 @@ class Dialogue:
                 await self._homes.add(home_name(owner, usage.response_id), home)
         except OperatorError as error:
             log.error("a stored response will not be found again: %s", error)
+
+    def remember_unfinished(self, call: "Call", link: Link, key: Key) -> None:
+        """A stream that was cut short has told its id, and its request may have been cancelled."""
+        task = asyncio.create_task(self.remember(call, link, key))
+        _running.add(task)
+        task.add_done_callback(_running.discard)
 
     async def _find_home(self, call: "Call", response_id: str, param: str) -> None:
         if response_id.startswith(BRIDGED_PREFIX):

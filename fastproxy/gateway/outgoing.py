@@ -29,7 +29,9 @@ class Outgoing:
         path, query, offered = endpoint.path, "", []
         if dialogue is not None and self.translation is None:
             path = path.replace("{id}", quote(dialogue.response_id, safe=""))
-            query, offered = dialogue.query, dialogue.anthropic_headers
+            query = dialogue.query
+        if dialogue is not None and endpoint.dialect == "messages":
+            offered = dialogue.anthropic_headers
         if endpoint.dialect == "messages" and "anthropic-version" not in dict(offered):
             offered = [*offered, ("anthropic-version", ANTHROPIC_VERSION)]
         if call.facts.filling or query or endpoint.method != "POST":
@@ -59,6 +61,9 @@ def prepare(call: Call, link: Link) -> Outgoing:
             translation = translate(
                 request, endpoint.dialect, other.dialect, link.target, not call.hides_usage
             )
+            endpoint, body = other, JsonBody(msgspec.json.encode(translation.request))
+        except RecursionError:
+            raise Refusal(400, "invalid_json", "the body is nested too deeply") from None
         except Refusal as refusal:
             if refusal.code != "untranslatable":
                 raise
@@ -66,7 +71,6 @@ def prepare(call: Call, link: Link) -> Outgoing:
                 f"`{link.backend.model}` speaks {other.dialect}, which can't express {refusal}"
             )
             raise Refusal(400, refusal.code, message, param=refusal.param) from None
-        endpoint, body = other, JsonBody(msgspec.json.encode(translation.request))
     content = body.encode(link.edits) if endpoint.method == "POST" else b""
     call.outgoing = Outgoing(link, endpoint, content, translation)
     return call.outgoing

@@ -77,7 +77,7 @@ class EventRelay(Relay):
     __slots__ = (
         *("_finishes", "_flowing", "_grace", "_grammar", "_latest", "_may_finish"),
         *("_bytes", "_envelope", "_events", "_opening", "_splitter", "_terminator", "_usage"),
-        *("_events_counted", "_hides_usage"),
+        *("_events_counted", "_hides_usage", "_last_words"),
     )
 
     def __init__(self, call: Call, grammar: Grammar) -> None:
@@ -96,7 +96,7 @@ class EventRelay(Relay):
         """Of output, and the bytes that one event has besides its text: enough for an estimate."""
         self._events_counted = -1
         """How many of those events the provider's latest usage covers."""
-        self._finishes = 0
+        self._finishes = self._last_words = 0
         self._terminator = b""
         self._grace: asyncio.TimerHandle | None = None
 
@@ -161,7 +161,7 @@ class EventRelay(Relay):
         elif meaning in _FINISHES:
             self._finishes += grammar.finishes(chunk)
             if last_words := grammar.tokens_said(chunk):
-                self._usage.guessed_completion += last_words
+                self._last_words += last_words
                 self._events_counted = -1
         stands_alone = not chunk.get("choices")
         if grammar.note_event(event, chunk, self._usage):
@@ -249,7 +249,8 @@ class EventRelay(Relay):
             usage.cost_usd = None  # It leaves out what was sent since.
         # Engines send a token an event. Hosted APIs send several, which shows in the events' size.
         text_bytes = self._bytes - self._events * self._envelope
-        usage.guessed_completion += max(self._events, text_bytes // BYTES_PER_TOKEN)
+        said = max(self._events, text_bytes // BYTES_PER_TOKEN)
+        usage.guessed_completion = said + self._last_words
         return usage
 
     def release(self) -> None:

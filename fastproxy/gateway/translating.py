@@ -12,7 +12,7 @@ from fastproxy.gateway.call import Call
 from fastproxy.gateway.relay import ErrorEvent, EventRelay
 from fastproxy.upstream.errors import UpstreamError
 
-_UNTRANSLATABLE = "gave an answer that can't be translated"
+_UNTRANSLATABLE = "gave an answer that is broken, or can't be translated"
 
 
 def translated_answer(call: Call, translation: Translation, body: bytes, usage: Usage) -> bytes:
@@ -25,12 +25,12 @@ def translated_answer(call: Call, translation: Translation, body: bytes, usage: 
 class TranslatingRelay(EventRelay):
     """The stream is judged in the upstream's dialect, and translated as it leaves."""
 
-    __slots__ = ("_last_told", "_send_to_client", "_told", "_translator")
+    __slots__ = ("_is_spoilt", "_last_told", "_send_to_client", "_told", "_translator")
 
     def __init__(self, call: Call, grammar: Grammar, translation: Translation) -> None:
         super().__init__(call, grammar)
         self._translator = StreamTranslator(translation, grammar)
-        self._hides_usage = False
+        self._hides_usage = self._is_spoilt = False
         self._send_to_client: Callable[[bytes], object] | None = None
         self._told = b""
         self._last_told = 0.0
@@ -47,6 +47,7 @@ class TranslatingRelay(EventRelay):
         try:
             error = self._translator.feed(block)
         except Untranslatable:
+            self._is_spoilt = True
             raise UpstreamError(_UNTRANSLATABLE) from None
         finally:
             if (told := self._translator.take()) and self._send_to_client is not None:
@@ -54,6 +55,11 @@ class TranslatingRelay(EventRelay):
                 self._told, self._last_told = told, monotonic()
         if error is not None:
             raise ErrorEvent(json.dumps(error).encode())
+
+    def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
+        judged = super().verdict(error)
+        # A finish that came with or after what was lost does not make the answer whole.
+        return UpstreamError(_UNTRANSLATABLE) if self._is_spoilt else judged
 
     def _ending(self) -> bytes:
         self._translator.end(self.usage().completed(self._call.facts.prompt_tokens or 0))
