@@ -2,6 +2,7 @@
 
 python -m bench.install         put the peers in environments of their own
 python -m bench.compare         fastproxy beside its peers, on a mock upstream
+python -m bench.dialects        the CPU of a streamed event, passed through and translated
 python -m bench.publishes       swap the configuration under full load
 python -m bench.decision        the time and memory of one routing decision
 python -m bench.selection       what `auto` and the privacy scan add to it

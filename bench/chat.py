@@ -8,6 +8,7 @@ import orjson
 
 MODEL = "chat"
 PATH = "/v1/chat/completions"
+PATHS = {"chat": PATH, "messages": "/v1/messages", "responses": "/v1/responses"}
 
 # Quotes and line breaks, as in real prompts: JSON parsers are slower on escapes.
 _PROSE = (

@@ -20,7 +20,7 @@ OnBody = Callable[[bytes], object]
 class ChatClient:
     """Posts to one gateway, on as many connections as there are open requests."""
 
-    def __init__(self, url: str, key: str | None) -> None:
+    def __init__(self, url: str, key: str | None, path: str = chat.PATH) -> None:
         try:
             parts = urlsplit(url)
             port = parts.port
@@ -38,7 +38,7 @@ class ChatClient:
         self._port = port or (443 if self._tls else 80)
         prefix = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
         lines = [
-            f"POST {quote(prefix, safe='/%')}{chat.PATH} HTTP/1.1",
+            f"POST {quote(prefix, safe='/%')}{path} HTTP/1.1",
             f"host: {parts.netloc}",
             *([f"authorization: Bearer {key}"] if key else []),
             "content-type: application/json",

@@ -41,7 +41,7 @@ def _installed(names: list[str]) -> list[Contender]:
     return installed
 
 
-def _two_cores() -> tuple[int, int]:
+def two_cores() -> tuple[int, int]:
     cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
     if len(cores) < 2:
         raise BenchError("the comparison needs Linux and two cores; choose them with taskset")
@@ -98,7 +98,7 @@ def main(
     entrants = _installed(command.choose("contender", contenders, list(CONTENDERS)))
     wrk.check_installed()
     command.check_writable(json)
-    load_core, contender_core = _two_cores()
+    load_core, contender_core = two_cores()
     os.sched_setaffinity(0, {load_core})  # wrk and the mock inherit it
 
     saved = {}

@@ -1,13 +1,14 @@
 """An OpenAI-compatible upstream that costs as little as it can.
 
 Plain requests are answered at once. A stream sends `max_tokens` tokens, one an event, at the pace
-of an engine.
+of an engine. Streams can also be had from Messages and Responses.
 """
 
 import asyncio
 import re
 from collections.abc import Iterator
 from http import HTTPStatus
+from itertools import cycle, islice
 from typing import Annotated, Any, cast
 
 import httptools
@@ -40,14 +41,18 @@ def _error(status: HTTPStatus) -> bytes:
     return _response(status, {"error": {"message": status.phrase, "type": "invalid_request_error"}})
 
 
-def _chunk(payload: bytes) -> bytes:
-    event = b"data: %b\n\n" % payload
+def _chunk(payload: bytes, name_line: bytes = b"") -> bytes:
+    event = b"%bdata: %b\n\n" % (name_line, payload)
     return b"%x\r\n%b\r\n" % (len(event), event)
 
 
 def _event(**fields: object) -> bytes:
     envelope = {**_IDENTITY, "object": "chat.completion.chunk", "model": MODEL}
     return _chunk(orjson.dumps(envelope | fields))
+
+
+def _named(kind: str, **fields: object) -> bytes:
+    return _chunk(orjson.dumps({"type": kind} | fields), f"event: {kind}\n".encode())
 
 
 def _delta(delta: dict[str, str], finish_reason: str | None = None) -> bytes:
@@ -71,21 +76,82 @@ _PAGES = {
     b"/health": _response(HTTPStatus.OK, {"status": "ok"}),
     b"/v1/models": _response(HTTPStatus.OK, {"object": "list", "data": [_MODEL_ENTRY]}),
 }
-_CHAT_PATH = chat.PATH.encode()
-_STREAM_OPENING = (
+_DIALECTS = {path.encode(): dialect for dialect, path in chat.PATHS.items()}
+_STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncache-control: no-cache\r\n"
-    b"transfer-encoding: chunked\r\n\r\n" + _delta({"role": "assistant", "content": ""})
+    b"transfer-encoding: chunked\r\n\r\n"
 )
+_STREAM_OPENING = _STREAM_HEAD + _delta({"role": "assistant", "content": ""})
+_STREAM_END = b"0\r\n\r\n"
 # Varied, because LiteLLM ends a stream that repeats one chunk.
-_TOKENS = [_delta({"content": f" {word}"}) for word in _MESSAGE["content"].split()]
+_WORDS = [f" {word}" for word in _MESSAGE["content"].split()]
+_TOKENS = [_delta({"content": word}) for word in _WORDS]
+_MESSAGES_TOKENS = [
+    _named("content_block_delta", index=0, delta={"type": "text_delta", "text": word})
+    for word in _WORDS
+]
+_ITEM = {"id": "msg_8f3c1d0e5b7a4c29a6e1f04d92b7c358", "type": "message", "role": "assistant"}
+_PLACE = {"item_id": _ITEM["id"], "output_index": 0, "content_index": 0}
+# Their sequence numbers repeat, which the gateway does not look at.
+_RESPONSES_TOKENS = [
+    _named("response.output_text.delta", **_PLACE, delta=word, logprobs=[], sequence_number=number)
+    for number, word in enumerate(_WORDS, 3)
+]
 
 
-def _stream_writes(tokens: int, include_usage: bool) -> Iterator[bytes]:
+def _chat_writes(tokens: int, include_usage: bool) -> Iterator[bytes]:
     yield _STREAM_OPENING
-    for index in range(tokens):
-        yield _TOKENS[index % len(_TOKENS)]
+    yield from islice(cycle(_TOKENS), tokens)
     usage = _event(choices=[], usage=_usage(tokens)) if include_usage else b""
-    yield _delta({}, "stop") + usage + _chunk(b"[DONE]") + b"0\r\n\r\n"
+    yield _delta({}, "stop") + usage + _chunk(b"[DONE]") + _STREAM_END
+
+
+def _messages_writes(tokens: int) -> Iterator[bytes]:
+    usage = {"input_tokens": 256, "output_tokens": 1}
+    yield (
+        _STREAM_HEAD
+        + _named("message_start", message={**_ITEM, "model": MODEL, "content": [], "usage": usage})
+        + _named("content_block_start", index=0, content_block={"type": "text", "text": ""})
+    )
+    yield from islice(cycle(_MESSAGES_TOKENS), tokens)
+    yield (
+        _named("content_block_stop", index=0)
+        + _named(
+            "message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": tokens}
+        )
+        + _named("message_stop")
+        + _STREAM_END
+    )
+
+
+def _responses_writes(tokens: int) -> Iterator[bytes]:
+    response = {"id": "resp_8f3c1d0e5b7a4c29", "object": "response", "model": MODEL}
+    part = {"type": "output_text", "text": ""}
+    yield (
+        _STREAM_HEAD
+        + _named("response.created", response={**response, "status": "in_progress", "output": []})
+        + _named("response.output_item.added", output_index=0, item={**_ITEM, "content": []})
+        + _named("response.content_part.added", **_PLACE, part=part)
+    )
+    yield from islice(cycle(_RESPONSES_TOKENS), tokens)
+    item = {**_ITEM, "content": [part | {"text": "".join(islice(cycle(_WORDS), tokens))}]}
+    usage = {"input_tokens": 256, "output_tokens": tokens, "total_tokens": 256 + tokens}
+    whole = {**response, "status": "completed", "output": [item], "usage": usage}
+    yield (
+        _named("response.output_item.done", output_index=0, item=item)
+        + _named("response.completed", response=whole)
+        + _STREAM_END
+    )
+
+
+def _stream_writes(dialect: str, request: dict[str, Any]) -> Iterator[bytes]:
+    caps = map(request.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
+    tokens = max(0, int(next(filter(None, caps), _DEFAULT_TOKENS)))
+    if dialect == "chat":
+        return _chat_writes(
+            tokens, (request.get("stream_options") or {}).get("include_usage", False)
+        )
+    return _messages_writes(tokens) if dialect == "messages" else _responses_writes(tokens)
 
 
 class _Connection(asyncio.Protocol):
@@ -116,19 +182,19 @@ class _Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         path, body = self._path, b"".join(self._body)
         self._path, self._body = b"", []
-        if path != _CHAT_PATH:
+        dialect = _DIALECTS.get(path)
+        if dialect is None:
             self._transport.write(_PAGES.get(path) or _error(HTTPStatus.NOT_FOUND))
         elif _WANTS_STREAM.search(body):
-            self._start_stream(body)
+            self._start_stream(dialect, body)
         else:
-            self._transport.write(_COMPLETION)
+            self._transport.write(
+                _COMPLETION if dialect == "chat" else _error(HTTPStatus.BAD_REQUEST)
+            )
 
-    def _start_stream(self, body: bytes) -> None:
+    def _start_stream(self, dialect: str, body: bytes) -> None:
         try:
-            request: dict[str, Any] = orjson.loads(body)
-            cap = request.get("max_tokens") or request.get("max_completion_tokens")
-            include_usage = (request.get("stream_options") or {}).get("include_usage", False)
-            writes = _stream_writes(int(cap or _DEFAULT_TOKENS), include_usage)
+            writes = _stream_writes(dialect, orjson.loads(body))
         except (ValueError, AttributeError, TypeError):
             self._transport.write(_error(HTTPStatus.BAD_REQUEST))
         else:

@@ -1,8 +1,11 @@
 """Paced streams from the mock, read to the end and checked. wrk can't see inside a stream."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import orjson
 
 from bench import chat, mock
 from bench.client import ChatClient
@@ -13,19 +16,41 @@ _OPENING_SECONDS = 0.2
 _SPARE_SECONDS = 0.3
 _PATIENCE_SECONDS = 30
 
+_EVENT_NAME = re.compile(rb"^event: (\S+)", re.MULTILINE)
+# The names of the event that carries a token, and of the last one.
+_EVENT_NAMES = {
+    "messages": (b"content_block_delta", b"message_stop"),
+    "responses": (b"response.output_text.delta", b"response.completed"),
+}
+
+
+def _request_body(dialect: str, model: str, tokens: int) -> bytes:
+    body = chat.request_body(1024, model=model, stream=True, max_tokens=tokens)
+    if dialect == "chat":
+        return body
+    system, *turns = orjson.loads(body)["messages"]
+    if dialect == "messages":
+        fields = {"system": system["content"], "messages": turns, "max_tokens": tokens}
+    else:
+        fields = {"instructions": system["content"], "input": turns, "max_output_tokens": tokens}
+        fields["store"] = False
+    return orjson.dumps({"model": model, "stream": True} | fields)
+
 
 class Stream:
     """Only collects while it runs: parsing would take time from the mock, on the same core."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, dialect: str = "chat", model: str = chat.MODEL) -> None:
         self.received = bytearray()
+        self._dialect = dialect
+        self._model = model
         self._seconds = seconds
         self._tokens = round(seconds * mock.EVENTS_PER_SECOND)
         self._status = 0
         self._network_failure: str | None = None
 
     async def read(self, client: ChatClient) -> None:
-        body = chat.request_body(1024, stream=True, max_tokens=self._tokens)
+        body = _request_body(self._dialect, self._model, self._tokens)
         try:
             async with asyncio.timeout(self._seconds + _PATIENCE_SECONDS):
                 self._status = await client.post(body, self.received.extend)
@@ -35,6 +60,11 @@ class Stream:
     def failure(self) -> str | None:
         if self._status != 200:
             return self._network_failure or f"status {self._status}"
+        if self._dialect != "chat":
+            token, last = _EVENT_NAMES[self._dialect]
+            names = _EVENT_NAME.findall(self.received)
+            is_whole = names.count(token) == self._tokens and names[-1:] == [last]
+            return None if is_whole else "short stream"
         judge = chat.StreamJudge()
         judge.feed(bytes(self.received))
         is_whole = judge.outputs == self._tokens and judge.saw_done
@@ -51,11 +81,17 @@ class Window:
 
 
 async def measure(
-    client: ChatClient, count: int, seconds: float, cpu_seconds: Callable[[], float]
+    client: ChatClient,
+    count: int,
+    seconds: float,
+    cpu_seconds: Callable[[], float],
+    dialect: str = "chat",
+    model: str = chat.MODEL,
 ) -> Window:
     """Measure from when the last stream has begun until the first ends: events, not set-up."""
     loop = asyncio.get_running_loop()
-    streams = [Stream(seconds + _OPENING_SECONDS + _SPARE_SECONDS) for _ in range(count)]
+    length = seconds + _OPENING_SECONDS + _SPARE_SECONDS
+    streams = [Stream(length, dialect, model) for _ in range(count)]
 
     async def read(stream: Stream, delay: float) -> None:
         await asyncio.sleep(delay)
