@@ -110,6 +110,8 @@ def _part(block: Json) -> Json:
     kind = kind_of(block)
     if kind == "text":
         return text_part(required(block, "text", str))
+    if kind == "tool_reference":  # Chat defers no tool, so the model has its definition.
+        return text_part(f"The tool `{required(block, 'tool_name', str)}` is available.")
     if kind not in ("image", "document"):
         raise inexpressible(f"a `{kind}` block", "messages")
     source = required(block, "source", dict)
