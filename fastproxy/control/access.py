@@ -12,7 +12,6 @@ from fastproxy.control.errors import error_response
 from fastproxy.errors import Refusal
 
 
-
 class RequireToken:
     """Stands before every route, so that a new one can't be left open by mistake."""
 

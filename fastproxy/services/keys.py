@@ -11,8 +11,8 @@ from typing import Any
 from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Config
 from fastproxy.errors import Refusal
-from fastproxy.services.times import parse_span, timestamp
 from fastproxy.services.secrets import SecretReader
+from fastproxy.services.times import parse_span, timestamp
 from fastproxy.state.store import KeyRecord, Transaction
 
 _LONGEST_LIFE_SECONDS = 100 * 365 * 86_400

@@ -72,6 +72,8 @@ def _messages(request: Json, notes: Notes) -> list[Json]:
 
 
 def _system_text(blocks: list[Json]) -> str:
+    for kind in set(map(kind_of, blocks)) - {"text", ""}:
+        raise inexpressible(f"a `{kind}` block in a system turn", "messages")
     texts = (required(block, "text", str) for block in blocks)
     kept = (text.partition("\n")[2] if text.startswith(ATTRIBUTION) else text for text in texts)
     return "\n\n".join(filter(None, kept))

@@ -25,7 +25,9 @@ class Recording:
         """`then` is None if that snapshot is no longer kept."""
         recorded = then.rule_headers() if then else {}
         self.unrecorded_headers = {
-            name for name, values in now.rule_headers().items() if values - recorded.get(name, set())
+            name
+            for name, values in now.rule_headers().items()
+            if values - recorded.get(name, set())
         }
         self.scans = now.privacy.scans
         scan = {"block_cloud_patterns", "detectors", "scan_system"}
