@@ -1,20 +1,21 @@
 """What a backend charges."""
 
 from dataclasses import dataclass
+from typing import Final
 
 from fastproxy.config.schema import Backend, Model
 
-PICOS_PER_USD = 10**12
-PICOS_PER_MICRO = 10**6
-NANOS_PER_USD = 10**9
-_DEAREST_REQUEST_NANOS = 10**15
+PICOS_PER_USD: Final = 10**12
+PICOS_PER_MICRO: Final = 10**6
+NANOS_PER_USD: Final = 10**9
+_DEAREST_REQUEST_NANOS: Final = 10**15
 
 
 def to_nanos(picos: int) -> int:
     return (picos + 500) // 1000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Price:
     """In trillionths of a dollar, so that a price per token is a whole number. None is unknown."""
 

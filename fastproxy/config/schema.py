@@ -310,6 +310,7 @@ class Limits(Section):
     max_request_bytes: Positive = 64 * 2**20
     max_response_bytes: Positive = 128 * 2**20
     max_open_requests: Positive = 20_000
+    max_lag_ms: Positive = 100
 
 
 class Ledger(Section):

@@ -30,6 +30,7 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "requests_total": (Counter, "Authenticated requests that have ended."),
     "responses_total": (Counter, "Responses by status, unauthenticated ones included."),
     "unauthenticated_total": (Counter, "Requests refused for a missing or wrong key."),
+    "shed_total": (Counter, "Requests refused for want of CPU, before authentication."),
     "tokens_total": (Counter, "Tokens. Cached and cache_write are parts of prompt."),
     "cost_usd_total": (Counter, "Spend."),
     "failed_attempts_total": (Counter, "Attempts that a backend failed."),
@@ -82,6 +83,7 @@ class _Page:
         board = control.board
         totals = _summed(board.worker_counters)
         self._set("unauthenticated_total", totals[counters.UNAUTHENTICATED])
+        self._set("shed_total", totals[counters.SHED])
         self._set("retries_total", totals[counters.RETRIES])
         self._set("ledger_rows_lost_total", totals[counters.ROWS_LOST])
         for outcome, cell in counters.CACHE_CELLS.items():

@@ -2,17 +2,17 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Final
 
 from fastproxy.errors import Refusal
 
 OUT_OF_SIGHT_FIELDS = frozenset({"models", "background", "conversation"})
 """These would route or spend where the gateway can't see it."""
 
-OUTPUT_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-TEXT_FIELDS = ("prompt", "input", "query", "documents", "text_1", "text_2")
+OUTPUT_CAP_FIELDS: Final = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+TEXT_FIELDS: Final = ("prompt", "input", "query", "documents", "text_1", "text_2")
 """Where endpoints other than chat take their text."""
-SYSTEM_FIELDS = ("system", "instructions")
+SYSTEM_FIELDS: Final = ("system", "instructions")
 
 READ_FIELDS = OUT_OF_SIGHT_FIELDS.union(
     OUTPUT_CAP_FIELDS,
@@ -23,7 +23,7 @@ READ_FIELDS = OUT_OF_SIGHT_FIELDS.union(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Edits:
     """What changes in a body on its way to one backend."""
 
@@ -34,30 +34,39 @@ class Edits:
     added: dict[str, Any]
 
 
-class Body(Protocol):
+class Body:
     model: str | None
     stream: bool
     content_type: bytes
     attachments: int
     """Uploaded files."""
+    has_only_messages: bool
+    """True if it is known to have no other text, and no output cap but `max_tokens`."""
 
     def get(self, field: str) -> Any:
         """A top-level field's value, or None."""
+        raise NotImplementedError
 
-    def names(self) -> Collection[str]: ...
+    def names(self) -> Collection[str]:
+        raise NotImplementedError
 
     def in_full(self, field: str) -> Any:
         """As `get`, but `msgspec.UNSET` if an upstream might find more in the field than that."""
+        raise NotImplementedError
 
     def canonical(self, without: Collection[str]) -> list[bytes]:
         """Pieces that are equal for requests which differ only in layout or in those fields."""
+        raise NotImplementedError
 
     def size_of(self, field: str) -> int:
         """Its length in bytes, as sent."""
+        raise NotImplementedError
 
-    def has_any(self, fields: Collection[str]) -> bool: ...
+    def has_any(self, fields: Collection[str]) -> bool:
+        raise NotImplementedError
 
-    def encode(self, edits: Edits) -> bytes: ...
+    def encode(self, edits: Edits) -> bytes:
+        raise NotImplementedError
 
 
 def refuse_other_spellings(fields: Iterable[str]) -> None:

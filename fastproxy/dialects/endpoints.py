@@ -1,6 +1,7 @@
 """The endpoints that are relayed, and how they differ."""
 
 from dataclasses import dataclass
+from typing import Final
 
 from fastproxy.config.schema import Dialect
 from fastproxy.dialects.events import (
@@ -12,7 +13,7 @@ from fastproxy.dialects.events import (
 )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Endpoint:
     path: str
     """Below /v1 here, and below the provider's `base_url` upstream."""
@@ -36,7 +37,7 @@ COUNT_TOKENS = Endpoint(
     "/messages/count_tokens", None, "messages", generates_text=True, is_free=True
 )
 
-_OPENAI_OTHERS = (
+_OPENAI_OTHERS: Final = (
     Endpoint("/completions", TEXT_EVENTS, generates_text=True),
     Endpoint("/embeddings"),
     Endpoint("/rerank"),
@@ -54,7 +55,7 @@ ENDPOINTS = {
 }
 """Those that take a POST, by the client's path."""
 
-STORED_PREFIX = "/v1/responses/"
+STORED_PREFIX: Final = "/v1/responses/"
 STORED = {
     method: Endpoint("/responses/{id}", None, "responses", method, is_free=True)
     for method in ("GET", "DELETE")

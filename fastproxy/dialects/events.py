@@ -6,14 +6,14 @@ Only the few events at a stream's two ends are read this closely.
 import json
 import re
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Final
 
 from fastproxy.dialects.prompt import tokens_in
 from fastproxy.dialects.seals import seals_among
 from fastproxy.dialects.sse import read_event, typed_event
 from fastproxy.dialects.usage import Usage, guess_completion_tokens
 
-DONE_EVENT = b"data: [DONE]\n\n"
+DONE_EVENT: Final = b"data: [DONE]\n\n"
 
 Chunk = dict[str, Any]
 

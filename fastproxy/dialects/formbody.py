@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 import orjson
 from python_multipart.exceptions import FormParserError
@@ -12,18 +12,19 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from fastproxy.dialects.body import (
     OUTPUT_CAP_FIELDS,
     READ_FIELDS,
+    Body,
     Edits,
     refuse_other_spellings,
     wrong_type,
 )
 from fastproxy.errors import Refusal
 
-MAX_PARTS = 1000
+MAX_PARTS: Final = 1000
 _NUMBER_FIELDS = {"n", *OUTPUT_CAP_FIELDS}
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "": False}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Part:
     name: str
     data: bytes
@@ -39,7 +40,7 @@ class Part:
         return head + b"\r\n\r\n"
 
 
-class FormBody:
+class FormBody(Body):
     def __init__(self, data: bytes, content_type: str) -> None:
         self.parts = _FormReader(data, content_type).parts
         names = [part.name for part in self.parts]
@@ -47,11 +48,12 @@ class FormBody:
         for field in READ_FIELDS:
             if names.count(field) > 1:
                 raise Refusal(400, "ambiguous_field", f"`{field}` is given twice", param=field)
-        self.model: str | None = self.get("model")
+        self.model = self.get("model")
         stream = _FLAGS.get((self.get("stream") or "").lower())
         if stream is None:
             raise wrong_type("stream", "true or false")
-        self.stream: bool = stream
+        self.stream = stream
+        self.has_only_messages = False
         self.attachments = sum(part.filename is not None for part in self.parts)
         self._boundary = secrets.token_hex(16).encode()
         self.content_type = b"multipart/form-data; boundary=" + self._boundary

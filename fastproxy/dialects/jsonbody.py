@@ -1,16 +1,16 @@
 """A JSON request, split at its top level only, so that everything below travels byte for byte."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 import orjson
 from msgspec import Raw
 
-from fastproxy.dialects.body import READ_FIELDS, Edits, refuse_other_spellings, wrong_type
+from fastproxy.dialects.body import READ_FIELDS, Body, Edits, refuse_other_spellings, wrong_type
 from fastproxy.errors import Refusal
 
-MAX_FIELDS = 1000
+MAX_FIELDS: Final = 1000
 
 _split = msgspec.json.Decoder(dict[str, Raw]).decode
 _join = msgspec.json.Encoder().encode
@@ -19,11 +19,14 @@ _decode_name = msgspec.json.Decoder(str | None).decode
 _decode_flag = msgspec.json.Decoder(bool | None).decode
 
 # A body made of these alone, as most are, needs no search for other spellings.
-_COMMON_FIELDS = """
+_COMMON_FIELDS: Final = """
     temperature top_p top_k seed stop user metadata tool_choice response_format
     parallel_tool_calls store frequency_penalty presence_penalty logprobs reasoning_effort
     encoding_format thinking output_config reasoning include text
 """
+_all_of_a_simple_chat = frozenset(
+    ("model", "messages", "max_tokens", "stream", "stream_options", *_COMMON_FIELDS.split())
+).issuperset
 _all_familiar = READ_FIELDS.union(_COMMON_FIELDS.split()).issuperset
 
 
@@ -34,33 +37,31 @@ def raw_json(value: Any) -> Raw:
     return Raw(orjson.dumps(value))
 
 
-class JsonBody:
+class JsonBody(Body):
     """Of a repeated field only the last is kept, so the upstream sees what the gateway saw."""
-
-    __slots__ = ("_familiar", "_messages", "fields", "model", "stream")
-
-    content_type = b"application/json"
-    attachments = 0
 
     def __init__(self, data: bytes) -> None:
         try:
             if not data.isascii():
                 data.decode()  # Splitting skips over strings without checking their encoding.
-            fields = self.fields = _split(data)
+            fields: dict[str, Any] = _split(data)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Refusal(400, "invalid_json", f"the body {_cause(data, error)}") from None
+        self.fields = fields
         self._messages: Any = None
-        self._familiar = _all_familiar(fields)
+        self.content_type, self.attachments = b"application/json", 0
+        self.has_only_messages = _all_of_a_simple_chat(fields)
+        self._familiar: bool = self.has_only_messages or _all_familiar(fields)
         if not self._familiar:
             if len(fields) > MAX_FIELDS:
                 raise Refusal(400, "too_many_fields", f"the body has over {MAX_FIELDS} fields")
             refuse_other_spellings(fields)
         try:
-            self.model: str | None = _decode_name(fields["model"]) if "model" in fields else None
+            self.model = _decode_name(fields["model"]) if "model" in fields else None
         except msgspec.DecodeError:
             raise wrong_type("model", "a string") from None
         try:
-            self.stream: bool = "stream" in fields and _decode_flag(fields["stream"]) is True
+            self.stream = "stream" in fields and _decode_flag(fields["stream"]) is True
         except msgspec.DecodeError:
             raise wrong_type("stream", "true or false") from None
 

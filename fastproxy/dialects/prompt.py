@@ -1,29 +1,29 @@
 """What can be learnt about a request's prompt without a tokenizer."""
 
-from typing import Any
+from typing import Any, Final
 
-from xxhash import xxh3_64
+from xxhash import xxh3_64_intdigest
 
 from fastproxy.dialects.body import OUTPUT_CAP_FIELDS, SYSTEM_FIELDS, TEXT_FIELDS, Body, wrong_type
 
-BYTES_PER_TOKEN = 4
-TOKENS_PER_MEDIA_PART = 1000
+BYTES_PER_TOKEN: Final = 4
+TOKENS_PER_MEDIA_PART: Final = 1000
 MEDIA_PARTS = frozenset(
     {"image_url", "input_image", "image", "input_audio", "audio_url", "video_url", "file"}
 )
-ATTRIBUTION = "x-anthropic-billing-header:"
+ATTRIBUTION: Final = "x-anthropic-billing-header:"
 """Claude Code's system text begins with such a line, which changes from request to request."""
 
 _FLAT_PARTS = MEDIA_PARTS | {"base64", "input_file"}
-_NOT_TEXT = ("type", "signature", "encrypted_content", "cache_control")
-_OTHER_FIELDS = (*TEXT_FIELDS, *SYSTEM_FIELDS)
-_COMPLETION_PREFIX_CHARACTERS = 512
-_OPENING_ROLES = ("system", "developer", "user")
+_NOT_TEXT: Final = ("type", "signature", "encrypted_content", "cache_control")
+_OTHER_FIELDS: Final = (*TEXT_FIELDS, *SYSTEM_FIELDS)
+_COMPLETION_PREFIX_CHARACTERS: Final = 512
+_LARGEST_CAP: Final = 2**53
+_OPENING_ROLES: Final = ("system", "developer", "user")
 
 
 def estimate_prompt_tokens(body: Body) -> int:
-    size = body.size_of("tools") + body.size_of("functions")
-    size += body.attachments * TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
+    size = 0
     messages = body.get("messages")
     if isinstance(messages, list):
         for message in messages:
@@ -35,9 +35,12 @@ def estimate_prompt_tokens(body: Body) -> int:
                     size += _size(content)
                 if "tool_calls" in message:
                     size += _size(message["tool_calls"])
-    # Even beside `messages`, which the endpoints that read these fields ignore.
-    if body.has_any(_OTHER_FIELDS):
-        size += _size([body.get(field) for field in _OTHER_FIELDS])
+    if not body.has_only_messages:
+        size += body.size_of("tools") + body.size_of("functions")
+        size += body.attachments * TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
+        # Even beside `messages`, which the endpoints that read these fields ignore.
+        if body.has_any(_OTHER_FIELDS):
+            size += _size([body.get(field) for field in _OTHER_FIELDS])
     return -(-size // BYTES_PER_TOKEN)
 
 
@@ -57,7 +60,11 @@ def tokens_in(value: Any) -> int:
 
 def output_cap(body: Body) -> int | None:
     """The largest, if it is given under several names, since the upstream may honour any."""
-    largest = None
+    if body.has_only_messages:
+        usual = body.get("max_tokens")
+        if usual is None or (type(usual) is int and 0 <= usual <= _LARGEST_CAP):
+            return usual
+    largest: int | None = None
     for field in OUTPUT_CAP_FIELDS:
         cap = body.get(field)
         if cap is not None:
@@ -65,7 +72,7 @@ def output_cap(body: Body) -> int | None:
                 raise wrong_type(field, "a whole number")
             if cap < 0:  # llama.cpp's "no limit".
                 return None
-            largest = min(max(int(cap), largest or 0), 2**53)
+            largest = min(max(int(cap), largest or 0), _LARGEST_CAP)
     return largest
 
 
@@ -81,21 +88,25 @@ def conversation_hash(body: Body) -> int | None:
         if not isinstance(prompt, str):
             return None
         messages = [{"role": "user", "content": prompt[:_COMPLETION_PREFIX_CHARACTERS]}]
-    if body.has_any(SYSTEM_FIELDS):
+    if not body.has_only_messages and body.has_any(SYSTEM_FIELDS):
         system = body.get("system") or body.get("instructions")
         messages = [{"role": "system", "content": system}, *messages]
-    digest = xxh3_64()
+    digest = 0
     for message in messages:
         if type(message) is not dict or message.get("role") not in _OPENING_ROLES:
             break
         content = message.get("content")
-        for part in content if type(content) is list else (content,):
+        if type(content) is str and not content.startswith(ATTRIBUTION):
+            digest = xxh3_64_intdigest(content.encode(), digest) >> 2
+            continue
+        for part in content if type(content) is list else [content]:
             # The text alone, as clients move cache markers from turn to turn.
             text = str(part.get("text", part) if type(part) is dict else part)
             if text.startswith(ATTRIBUTION):
                 text = text.partition("\n")[2]
-            digest.update(text.encode())
-    return digest.intdigest() >> 1
+            if text:
+                digest = xxh3_64_intdigest(text.encode(), digest) >> 2
+    return digest
 
 
 def _size(value: Any) -> int:

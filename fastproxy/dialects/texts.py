@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 import orjson
@@ -13,9 +13,9 @@ from fastproxy.dialects.prompt import MEDIA_PARTS, turns_of
 
 _IMAGE_PARTS = frozenset({"image_url", "input_image", "image", "video_url"})
 _DOCUMENT_PARTS = frozenset({"file", "input_file", "document"})
-_PROMPT_FIELDS = ("prompt", "input", "query")
-_FORM_FIELDS = ("response_format", "output_config", "output_format", "text")
-_OPERATOR_ROLES = ("system", "developer", "assistant")
+_PROMPT_FIELDS: Final = ("prompt", "input", "query")
+_FORM_FIELDS: Final = ("response_format", "output_config", "output_format", "text")
+_OPERATOR_ROLES: Final = ("system", "developer", "assistant")
 _TOKEN_FIELDS = frozenset({"prompt_embeds", "prompt_token_ids", "input_ids", "input_embeds"})
 _SETTINGS = frozenset(
     """
@@ -31,9 +31,9 @@ _FORMAT_KEYS = frozenset(
     image_url url detail cache_control input input_schema output call_id tool_use_id source
     """.split()  # noqa: SIM905
 )
-_FORMAT_VALUES = ("type", "role")
+_FORMAT_VALUES: Final = ("type", "role")
 _SPOKEN_KEYS = frozenset({"content", "text", "reasoning", "reasoning_content", "thinking"})
-_SHORTEST_CARD_NUMBER = 10**12
+_SHORTEST_CARD_NUMBER: Final = 10**12
 _ESCAPES = re.compile(r"(?:\\{1,8}u[0-9a-fA-F]{4})+")
 
 

@@ -4,6 +4,7 @@ from asyncio import CancelledError
 from dataclasses import dataclass
 from enum import Enum, auto
 from time import monotonic
+from typing import Final
 
 import orjson
 
@@ -26,7 +27,7 @@ from fastproxy.gateway.translating import TranslatingRelay, translated_answer
 from fastproxy.upstream.connection import Answer
 from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
 
-MISCONFIGURED_REST_SECONDS = 10.0
+MISCONFIGURED_REST_SECONDS: Final = 10.0
 
 
 class Fault(Enum):
@@ -47,7 +48,7 @@ class Fault(Enum):
     """The client already has part of the answer, and has been told."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Failure:
     fault: Fault
     link: Link

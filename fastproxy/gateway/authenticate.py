@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Final
 
 from granian.rsgi import Headers
 
@@ -11,7 +12,7 @@ from fastproxy.routing.catalog import Caller
 from fastproxy.services.keys import digest_of
 from fastproxy.state.store import Store
 
-_REMEMBERED_KEYS = 20_000
+_REMEMBERED_KEYS: Final = 20_000
 
 
 class Authenticator:

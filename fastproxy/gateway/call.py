@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 from urllib.parse import quote
 
 from granian.rsgi import HTTPProtocol, Scope
@@ -18,7 +18,7 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.links import Link, header_text
 from fastproxy.gateway.runtime import Runtime
 from fastproxy.gateway.tickets import Ticket
-from fastproxy.routing.catalog import Caller, Model
+from fastproxy.routing.catalog import Backend, Caller, Model
 from fastproxy.routing.decide import Decision
 from fastproxy.services.facts import RequestFacts
 from fastproxy.services.payers import Payer
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 
 ResponseHeaders = list[tuple[str, str]]
 
-CLIENT_LEFT = 499
-JSON = "application/json"
+CLIENT_LEFT: Final = 499
+JSON: Final = "application/json"
 EVENT_STREAM = [
     ("content-type", "text/event-stream; charset=utf-8"),
     ("cache-control", "no-cache"),
@@ -52,7 +52,7 @@ class Call:
         *("forwarded_headers", "headers", "hides_usage", "hold", "id", "is_ordinary", "is_read"),
         *("last_bytes", "last_heartbeat", "link", "payer", "proto", "queued_at", "relay"),
         *("runtime", "scope", "send", "started", "status", "streams", "task", "usage", "watch"),
-        *("cache", "cached_model", "dialogue", "lease_asked_at", "outgoing", "ticket"),
+        *("cache", "cached_model", "dialogue", "expected", "lease_asked_at", "outgoing", "ticket"),
     )
 
     # Each is set by its phase.
@@ -95,6 +95,8 @@ class Call:
         self.cache: str | None = None
         """`hit` or `semantic`, if the answer is from the cache."""
         self.hold = 0
+        self.expected: tuple[Backend, int | None] | None = None
+        """The cost by which the last attempt was admitted."""
         self.queued_at = self.lease_asked_at = 0.0
 
         self.attempts = 0

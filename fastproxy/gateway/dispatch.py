@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from time import monotonic
+from typing import Final
 
 from fastproxy.dialects.endpoints import COUNT_TOKENS
 from fastproxy.errors import Refusal
@@ -26,8 +27,8 @@ from fastproxy.state.counters import FAILED_ATTEMPTS
 log = logging.getLogger(__name__)
 
 # Or `lowest-latency` would keep trying a backend that never answers, in order to measure it.
-_LATENCY_OF_A_FAILURE = 30.0
-_NO_SUCH_ROUTE = (404, 405, 501)
+_LATENCY_OF_A_FAILURE: Final = 30.0
+_NO_SUCH_ROUTE: Final = (404, 405, 501)
 
 
 class Dispatcher:

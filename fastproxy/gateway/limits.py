@@ -35,7 +35,7 @@ class Limiter:
                     raise Refusal(429, "too_many_concurrent_requests", message, retry_after=1)
             second = int(now)
             requests_left = _tightest(payer.request_rates, second)
-            tokens_left = _tightest(payer.token_rates, second)
+            tokens_left = _tightest(payer.token_rates, second) if payer.token_rates else None
             if (requests_left and requests_left[0] < 1) or (
                 tokens_left and tokens_left[0] < (tokens or 1)
             ):

@@ -4,10 +4,13 @@ import random
 import string
 from copy import copy
 from dataclasses import dataclass, replace
+from typing import Final
 from urllib.parse import quote
 
+from mypy_extensions import mypyc_attr
+
 from fastproxy.config.schema import Timeouts
-from fastproxy.dialects.body import OUT_OF_SIGHT_FIELDS, Edits
+from fastproxy.dialects.body import OUT_OF_SIGHT_FIELDS, OUTPUT_CAP_FIELDS, Edits
 from fastproxy.dialects.endpoints import Endpoint, native_endpoints
 from fastproxy.dialects.jsonbody import raw_json
 from fastproxy.dialects.translation.fields import Target
@@ -16,10 +19,10 @@ from fastproxy.services.following import Compiled
 from fastproxy.upstream.pool import Pool
 
 # A shorter value could be an ordinary word, and blanking it would garble the message.
-_SHORTEST_SECRET = 8
+_SHORTEST_SECRET: Final = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Patience:
     """`Timeouts` in seconds."""
 
@@ -34,7 +37,7 @@ class Patience:
         return cls(**{name.removesuffix("_ms"): ms / 1000 for name, ms in timeouts})
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, repr=False)
 class Key:
     secret: str
     weight: float
@@ -44,11 +47,12 @@ class Key:
     heads: dict[Endpoint, bytes]
 
 
+@mypyc_attr(serializable=True)  # Which lets it be copied.
 class Link:
     __slots__ = (
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
         *("max_inflight", "model_header", "patience", "pool", "tier"),
-        *("checks_seals", "natives", "stripped", "target"),
+        *("checks_seals", "edits_cap", "natives", "stripped", "target"),
     )
 
     def __init__(
@@ -87,6 +91,7 @@ class Link:
             frozenset(name.casefold() for name in removed),
             model.set_params,
         )
+        self.edits_cap = not self.edits.removed.isdisjoint(OUTPUT_CAP_FIELDS)
 
     def shuffled_keys(self) -> list[Key]:
         """A weighted random order. Keys of weight 0 come last."""

@@ -1,8 +1,9 @@
 """What one request tries next. docs/failures.md has the table."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from time import monotonic
+from typing import Any, Final
 
 from fastproxy.errors import Refusal
 from fastproxy.gateway.attempt import Failure, Fault
@@ -11,7 +12,7 @@ from fastproxy.gateway.links import Key, Link
 from fastproxy.gateway.outgoing import prepare
 from fastproxy.gateway.purse import Purse
 from fastproxy.gateway.slots import Slots, Taking
-from fastproxy.routing.catalog import Backend, Model, Option
+from fastproxy.routing.catalog import Backend, Group, Model, Option
 from fastproxy.routing.chains import is_fit, order_backends
 from fastproxy.routing.decide import Decision
 
@@ -23,9 +24,9 @@ answer to look for in the cache."""
 class RetryBudget:
     """Keeps same-model retries to a share of recent requests, so an outage adds little load."""
 
-    SHARE = 0.2
-    FLOOR = 10
-    HALF_LIFE_SECONDS = 10
+    SHARE: Final = 0.2
+    FLOOR: Final = 10
+    HALF_LIFE_SECONDS: Final = 10
 
     def __init__(self) -> None:
         self.requests = 0
@@ -99,7 +100,7 @@ class Plan:
                 yield from self._steps_on(model, options)
         yield from self._steps_from_queue()
 
-    def _steps_on(self, model: Model, options: Sequence[Option[Backend]]) -> Iterator[Step]:
+    def _steps_on(self, model: Model, options: list[Option[Backend]]) -> Iterator[Step]:
         runtime = self._call.runtime
         retries = 0
         while options:
@@ -129,7 +130,7 @@ class Plan:
                     return
                 if fault in (Fault.BACKEND, Fault.RATE) and self.rest_left(link) <= 0:
                     worth_retrying.append(option)
-            options = worth_retrying if retries < runtime.retry.max_retries else ()
+            options = worth_retrying if retries < runtime.retry.max_retries else []
             if options:
                 longest = runtime.retry.backoff_initial_ms * 2 ** min(retries, 32)
                 yield min(longest, runtime.retry.backoff_max_ms) * random.uniform(0.5, 1) / 1000
@@ -196,9 +197,13 @@ class Plan:
 
     def _remember(self, model: Model, option: Option[Backend]) -> None:
         """The engine is about to cache this conversation's prefix."""
-        facts, view = self._call.facts, self._call.runtime.view
-        choices = [(model.group, option), (self._decision.pool_choices or {}).get(model)]
-        for group, chosen, *_ in filter(None, choices):
-            is_affine = group.policy == "cache-affinity" and len(group.options) > 1
-            if is_affine and facts.conversation is not None:
-                view.remember_choice(group, facts.conversation, chosen)
+        self._remember_choice(model.group, option)
+        pool_choices = self._decision.pool_choices
+        if pool_choices and model in pool_choices:
+            self._remember_choice(pool_choices[model][0], pool_choices[model][1])
+
+    def _remember_choice(self, group: Group[Any], option: Option[Any]) -> None:
+        if group.policy == "cache-affinity" and len(group.options) > 1:
+            conversation = self._call.facts.conversation
+            if conversation is not None:
+                self._call.runtime.view.remember_choice(group, conversation, option)

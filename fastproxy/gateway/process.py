@@ -7,11 +7,13 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 
 from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.memory import Memory
 from fastproxy.gateway.plan import RetryBudget
 from fastproxy.gateway.server import Tls, serve_app
+from fastproxy.gateway.shedding import TICK_SECONDS
 from fastproxy.gateway.slots import Slots
 from fastproxy.gateway.worker import Worker
 from fastproxy.services.logs import log_from_a_thread
@@ -21,7 +23,6 @@ from fastproxy.state.datadir import DataDir
 from fastproxy.state.responses import Homes
 from fastproxy.state.spool import SpoolWriter
 
-_WATCHDOG_SECONDS = 0.04
 _QUEUE_SECONDS = 0.1
 _POOL_SWEEP_SECONDS = 45
 
@@ -65,7 +66,12 @@ async def _start(
         for pool in follower.current.pools.values() if follower.current else ():
             pool.sweep()
 
-    _every(_WATCHDOG_SECONDS, worker.watchdog.tick)
+    def tick() -> None:
+        worker.watchdog.tick()
+        if follower.current is not None:
+            worker.shedder.tick(monotonic(), follower.current.config.limits.max_lag_ms / 1000)
+
+    _every(TICK_SECONDS, tick)
     _every(_QUEUE_SECONDS, slots.serve_waiters)
     _every(_POOL_SWEEP_SECONDS, sweep_pools)
     _every(_POOL_SWEEP_SECONDS, cache.let_go)

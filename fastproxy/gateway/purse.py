@@ -1,6 +1,7 @@
 """Holding money for an attempt, and turning the hold into spend."""
 
 import time
+from typing import Final
 
 from fastproxy.config.prices import to_nanos
 from fastproxy.dialects.body import OUTPUT_CAP_FIELDS, Body, Edits
@@ -9,13 +10,13 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.shares import beyond_lease
 from fastproxy.routing.catalog import Backend
-from fastproxy.routing.costs import cost_under_budget
+from fastproxy.routing.costs import expected_cost
 from fastproxy.services.payers import Cap
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.board import Board
 
 # More than any budget, and small enough that a board full of them fits in its cells.
-_LARGEST_HOLD = 10**14
+_LARGEST_HOLD: Final = 10**14
 
 
 class Purse:
@@ -26,8 +27,11 @@ class Purse:
     def hold(self, call: Call, backend: Backend) -> Refusal | None:
         """Admits an attempt under the caller's budgets, or says why not."""
         facts, payer = call.facts, call.payer
-        expected = 0 if call.endpoint.is_free else cost_under_budget(backend, facts)
-        if expected is None:
+        if call.endpoint.is_free:
+            return None
+        expected = expected_cost(backend, facts)
+        call.expected = backend, expected
+        if expected is None and not backend.is_local:
             message = f"`{backend.model}` has no price and is not local, so a budget rules it out"
             return Refusal(402, "unpriced_model", message)
         if not expected:
@@ -74,9 +78,11 @@ def _output_to_hold(call: Call, backend: Backend) -> int:
     tokens, cap = call.runtime.hold_output_tokens, call.facts.max_tokens
     # Some servers read 0 as no cap. A backend that strips or sets a cap may not keep the caller's.
     if cap and cap < tokens:
-        edits = call.runtime.links[backend.index].edits
-        if edits.removed.isdisjoint(OUTPUT_CAP_FIELDS) or not _overrules_cap(edits, call.body):
+        link = call.runtime.links[backend.index]
+        if not (link.edits_cap and _overrules_cap(link.edits, call.body)):
             tokens = cap
+    if call.body.has_only_messages:
+        return tokens
     prompts = None if call.endpoint is CHAT else call.body.get("prompt")
     if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int):
         tokens *= len(prompts)  # A batch, and not one prompt's token ids.

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from time import monotonic
+from typing import Final
 
 from fastproxy.dialects.events import Grammar, Meaning
 from fastproxy.dialects.failures import nested_error, status_of
@@ -16,8 +17,8 @@ from fastproxy.upstream.connection import Headers, Sink
 from fastproxy.upstream.errors import UpstreamError
 
 # The end of the HTTP body nearly always follows [DONE] at once, and saves the connection.
-_GRACE_AFTER_DONE = 0.25
-_FINISHES = (Meaning.FINISH, Meaning.LAST)
+_GRACE_AFTER_DONE: Final = 0.25
+_FINISHES: Final = (Meaning.FINISH, Meaning.LAST)
 
 
 class ErrorEvent(UpstreamError):
@@ -91,7 +92,8 @@ class EventRelay(Relay):
         """`send`, while the stream is in its middle and between two events."""
         self._latest = b""
         """The last block that was passed on."""
-        self._usage = Usage(is_partial=True)
+        self._usage = Usage()
+        self._usage.is_partial = True
         self._events = self._bytes = self._envelope = 0
         """Of output, and the bytes that one event has besides its text: enough for an estimate."""
         self._events_counted = -1

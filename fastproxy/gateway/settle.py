@@ -37,6 +37,11 @@ class Settler:
         self._counts[counters.UNAUTHENTICATED] += 1
         self._counts[call.status] += 1
 
+    def count_shed(self) -> None:
+        """Nobody has looked at their keys, so these leave no row either."""
+        self._counts[counters.SHED] += 1
+        self._counts[503] += 1
+
     def settle(self, call: Call) -> None:
         now, payer = time(), call.payer
         periods = payer.calendar.periods(now)
@@ -168,6 +173,9 @@ def _add_usage(row: Row, call: Call, link: Link, usage: Usage) -> None:
         row.cost = link.backend.price.bill(prompt, completion, cached, written)
     else:
         row.cost = round(usage.cost_usd * NANOS_PER_USD)
+    if call.expected is not None and call.expected[0] is link.backend:
+        row.estimated_cost = call.expected[1]
+        return
     try:
         row.estimated_cost = expected_cost(link.backend, facts)
     except Refusal:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import attrgetter
+from typing import Final
 
 from fastproxy.config.schema import MAX_PRIORITY, Queue
 from fastproxy.errors import Refusal
@@ -20,7 +21,7 @@ from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.links import Link
 from fastproxy.state.cells import ProviderCells
 
-_ARRIVAL_BITS = 51
+_ARRIVAL_BITS: Final = 51
 
 
 class Taking(Enum):
@@ -36,7 +37,7 @@ def rank_of(priority: int, arrived: float) -> int:
     return ((priority + MAX_PRIORITY + 1) << _ARRIVAL_BITS) - int(arrived * 1e6)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class _Waiter:
     rank: int
     links: Sequence[Link]

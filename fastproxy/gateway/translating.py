@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from time import monotonic
+from typing import Final
 
 from fastproxy.dialects.events import Grammar
 from fastproxy.dialects.translation import StreamTranslator, Translation
@@ -12,7 +13,7 @@ from fastproxy.gateway.call import Call
 from fastproxy.gateway.relay import ErrorEvent, EventRelay
 from fastproxy.upstream.errors import UpstreamError
 
-_UNTRANSLATABLE = "gave an answer that is broken, or can't be translated"
+_UNTRANSLATABLE: Final = "gave an answer that is broken, or can't be translated"
 
 
 def translated_answer(call: Call, translation: Translation, body: bytes, usage: Usage) -> bytes:

@@ -4,13 +4,16 @@ import itertools
 import logging
 import secrets
 from asyncio import CancelledError, sleep
+from time import monotonic
+from typing import Final
 
 from granian.rsgi import HTTPProtocol, Scope
 
 from fastproxy.dialects.endpoints import CHAT, COUNT_TOKENS, ENDPOINTS, STORED, STORED_PREFIX
+from fastproxy.dialects.failures import refusal_body
 from fastproxy.errors import Refusal
 from fastproxy.gateway.caching import Cacher
-from fastproxy.gateway.call import Call
+from fastproxy.gateway.call import JSON, Call
 from fastproxy.gateway.cors import cors_headers
 from fastproxy.gateway.dialogue import Dialogue
 from fastproxy.gateway.dispatch import Dispatcher
@@ -25,6 +28,7 @@ from fastproxy.gateway.runtime import Runtime
 from fastproxy.gateway.sessions import session_keys
 from fastproxy.gateway.settle import Settler
 from fastproxy.gateway.shares import LEASE_POLL_SECONDS, AwaitsLease
+from fastproxy.gateway.shedding import Shedder
 from fastproxy.gateway.slots import Slots
 from fastproxy.gateway.watchdog import Watchdog
 from fastproxy.routing.decide import decide
@@ -33,6 +37,12 @@ from fastproxy.state.cache import AnswerCache
 from fastproxy.state.spool import SpoolWriter
 
 log = logging.getLogger(__name__)
+
+_SHED = Refusal(503, "overloaded", "the gateway has no CPU left for this request")
+_SHED_HEADERS: Final = [("content-type", JSON), ("retry-after", "1")]
+_SHED_BODIES: Final = {
+    each.dialect: refusal_body(_SHED, each.dialect) for each in ENDPOINTS.values()
+}
 
 
 class Worker:
@@ -48,6 +58,7 @@ class Worker:
         board = follower.board
         purse = Purse(index, board)
         self.watchdog = Watchdog()
+        self.shedder = Shedder(monotonic())
         self._judge = Judge(follower.embedder)
         self._cacher = Cacher(cache, follower.embedder)
         self.dispatcher = Dispatcher(board, slots, purse, self._cacher, memory)
@@ -68,6 +79,13 @@ class Worker:
             if endpoint is None or runtime is None:
                 serve_page(scope, proto, follower, next(self._request_ids))
                 return
+
+        shedder = self.shedder
+        shedder.room -= 1
+        if shedder.room < 0:  # Before all else, since refusing must cost far less than serving.
+            self._settler.count_shed()
+            proto.response_bytes(503, _SHED_HEADERS, _SHED_BODIES[endpoint.dialect])
+            return
 
         call = Call(scope, proto, endpoint, runtime, next(self._request_ids))
         headers = scope.headers

@@ -4,19 +4,26 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from xxhash import xxh3_64_intdigest
+
 from fastproxy.config.prices import Price
 from fastproxy.config.rules import Rule as WrittenRule
 from fastproxy.config.schema import Policy
+from fastproxy.routing.screen import Screen
 
 if TYPE_CHECKING:
     from fastproxy.routing.facts import Facts
-    from fastproxy.routing.screen import Screen
     from fastproxy.routing.view import View
 
 Test = Callable[["Facts", "View"], bool]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+def identity_of(label: str) -> int:
+    """The same in every process and snapshot. Compiled code keeps 62 bits in a register."""
+    return int(xxh3_64_intdigest(label.encode())) >> 2
+
+
+@dataclass(frozen=True, eq=False)
 class Backend:
     index: int
     """Its place in `Table.backends`, by which others find their own data about it."""
@@ -34,29 +41,34 @@ class Backend:
 Choice = TypeVar("Choice")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Option(Generic[Choice]):
     """One thing that a policy can choose: a model's backend, or a pool's member."""
 
-    choice: Choice
-    weight: float
-    backends: tuple[Backend, ...]
-    name: bytes
-    identity: int
-    """A hash of its name and its group's, the same in every process and snapshot."""
+    def __init__(
+        self, choice: Choice, weight: float, backends: tuple[Backend, ...], label: str
+    ) -> None:
+        """`label` holds its name and its group's."""
+        self.choice = choice
+        self.weight = weight
+        self.backends = backends
+        self.name = label.encode()
+        self.identity = identity_of(label)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Group(Generic[Choice]):
-    index: int
-    """Its place in `Table.groups`."""
-    name: str
-    identity: int
-    policy: Policy
-    options: tuple[Option[Choice], ...]
+    def __init__(
+        self, index: int, name: str, policy: Policy, options: tuple[Option[Choice], ...]
+    ) -> None:
+        self.index = index
+        """Its place in `Table.groups`."""
+        self.name = name
+        self.identity = identity_of(name)
+        self.policy = policy
+        self.options = options
+        self.has_spares = not all(option.weight for option in options)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Model:
     name: str
     backends: tuple[Backend, ...]
@@ -67,7 +79,7 @@ class Model:
     capabilities: frozenset[str]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Auto:
     models: tuple[Model, ...]
     """Those that have a tier."""
@@ -95,7 +107,7 @@ def models_in(targets: Targets) -> tuple[Model, ...]:
     return tuple(dict.fromkeys(models))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """A rule, or what stands in for one: a fallback, or a name asked for directly."""
 
@@ -113,7 +125,7 @@ class Rule:
     jump: "Entry | None" = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Entry:
     """A name that a client may ask for. Jumps refer to entries, so `rules` is filled in last."""
 
@@ -132,7 +144,7 @@ class Entry:
     """For plain requests and for streamed ones, the rules that concern each audience met so far."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Grants:
     """What a set of roles allows. Principals with the same roles share one."""
 
@@ -142,7 +154,7 @@ class Grants:
     priority: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Caller:
     name: str | None
     """None when the gateway is anonymous."""
@@ -154,7 +166,7 @@ class Caller:
     """Of the minted key that it came with."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Table:
     entries: dict[str, Entry]
     wildcards: tuple[Entry, ...]
@@ -165,4 +177,4 @@ class Table:
     callers: dict[str, Caller]
     anonymous: Caller | None
     auto: Auto
-    screen: "Screen"
+    screen: Screen

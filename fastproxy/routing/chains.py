@@ -1,7 +1,7 @@
 """From a rule's targets to the models that one request may try, in order."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import Auto, Backend, Model, Option, Pool, Rule, models_in
@@ -56,28 +56,37 @@ def build_chain(
 
 
 def order_backends(
-    model: Model, seen: Container[Option[Backend]], facts: Facts, view: View
-) -> Sequence[Option[Backend]]:
+    model: Model, seen: Sequence[Option[Backend]], facts: Facts, view: View
+) -> list[Option[Backend]]:
     """A model's healthy backends as its policy orders them; with none left, its unhealthy ones.
 
     Every attempt's backend comes from here.
     """
-    options: Sequence[Option[Backend]] = model.group.options
+    options = model.group.options
     if facts.is_fenced:
-        options = [option for option in options if bar_on(option.choice, facts) is None]
+        options = tuple([option for option in options if bar_on(option.choice, facts) is None])
     if len(options) == 1 and not seen:
-        return options
+        return list(options)
     for standing in (HEALTHY, UNHEALTHY):
-        found = [o for o in options if view.standing(o.choice) == standing and o not in seen]
+        found = []
+        for option in options:
+            if view.standing(option.choice) == standing and option not in seen:
+                found.append(option)
         if found:
             found = order(model.group, found, facts, view)
-            if facts.session is not None:
-                earlier = view.session_choice(model.group.identity, facts.session_key)
-                found.sort(key=lambda option: option.identity != earlier)
-            if facts.sealed_by:
-                found.sort(key=lambda option: option.choice.origin != facts.sealed_by)
+            if facts.session is not None or facts.sealed_by:
+                _lead_with_earlier_backend(found, model, facts, view)
             return found
-    return ()
+    return []
+
+
+def _lead_with_earlier_backend(
+    options: list[Option[Backend]], model: Model, facts: Facts, view: View
+) -> None:
+    if facts.session is not None:
+        earlier = view.session_choice(model.group.identity, facts.session_key)
+        options.sort(key=lambda option: option.identity != earlier)
+    options.sort(key=lambda option: option.choice.origin != facts.sealed_by)
 
 
 def is_fit(model: Model, facts: Facts, view: View) -> bool:

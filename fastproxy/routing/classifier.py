@@ -2,12 +2,13 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from fastproxy.config.selection import SIMPLE, KeywordTask
 
-LETTERS_TO_MATCH_INSIDE_A_WORD = 7
+LETTERS_TO_MATCH_INSIDE_A_WORD: Final = 7
 
 # In the order in which they win. English, then German.
 KEYWORDS: dict[KeywordTask, str] = {

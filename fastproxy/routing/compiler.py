@@ -3,8 +3,6 @@
 from collections.abc import Container, Iterable
 from functools import cache
 
-from xxhash import xxh3_64_intdigest
-
 from fastproxy.config.patterns import matching
 from fastproxy.config.prices import Price, prices_of
 from fastproxy.config.reach import reachable_models
@@ -25,6 +23,7 @@ from fastproxy.routing.catalog import (
     Rule,
     Table,
     Targets,
+    identity_of,
     models_in,
 )
 from fastproxy.routing.conditions import always, compile_conditions, never
@@ -122,7 +121,7 @@ class _Compiler:
                 )
                 self.backends.append(backend)
                 label = f"{name}\n{written.provider}\n{upstream_model}"
-                options.append(_option(backend, written.weight, (backend,), label))
+                options.append(Option(backend, written.weight, (backend,), label))
         group = self._group(name, model.policy, options)
         self.groups.append(group)
         backends = tuple(option.choice for option in options)
@@ -139,19 +138,19 @@ class _Compiler:
             tuple((round(step.at * 100, 9), step.max_tier) for step in steps),
             config.privacy.local_first,
             config.routing.default_profile,
-            _identity(AUTO),
+            identity_of(AUTO),
         )
 
     def _pool(self, name: str) -> Pool:
         pool = self.config.pools[name]
         members = [(self.models[member.model], member.weight) for member in pool.members]
-        options = [_option(m, weight, m.backends, f"{name}\n{m.name}") for m, weight in members]
+        options = [Option(m, weight, m.backends, f"{name}\n{m.name}") for m, weight in members]
         group = self._group(name, pool.policy, options)
         self.groups.append(group)
         return group
 
     def _group(self, name: str, policy: Policy, options: list[Option[Choice]]) -> Group[Choice]:
-        return Group(len(self.groups), name, _identity(name), policy, tuple(options))
+        return Group(len(self.groups), name, policy, tuple(options))
 
     def _targets(self, names: Iterable[str]) -> Targets:
         return tuple(
@@ -202,13 +201,3 @@ class _Compiler:
             denial=(rule.deny_status, rule.deny_message) if rule.action == "deny" else None,
             jump=jump,
         )
-
-
-def _option(
-    choice: Choice, weight: float, backends: tuple[Backend, ...], label: str
-) -> Option[Choice]:
-    return Option(choice, weight, backends, label.encode(), _identity(label))
-
-
-def _identity(label: str) -> int:
-    return xxh3_64_intdigest(label.encode()) >> 1

@@ -1,6 +1,6 @@
 """The one entrance to routing. Workers and dry runs both use it, so they can't disagree."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fastproxy.config.patterns import filling
 from fastproxy.config.reach import MAX_JUMPS
@@ -16,22 +16,28 @@ from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
 
 
-@dataclass(slots=True)
 class Decision:
-    route: str | None
-    """None if the request was refused before any rule was looked at."""
-    chain: list[Model]
-    rule_index: int | None = None
-    tag: str | None = None
-    ceiling: int | None = None
-    """Attempts may go only to backends whose load is below this."""
-    forced: bool = False
-    pool_choices: PoolChoices | None = None
-    uses_auto: bool = False
-    degraded: bool = False
-    refusal: Refusal | None = None
-    awaits: AwaitedFact | None = None
-    """Give the facts this, and ask again. An empty chain comes with this or with a refusal."""
+    def __init__(
+        self,
+        route: str | None,
+        chain: list[Model],
+        rule_index: int | None = None,
+        tag: str | None = None,
+        refusal: Refusal | None = None,
+    ) -> None:
+        self.route = route
+        """None if the request was refused before any rule was looked at."""
+        self.chain = chain
+        """An empty one comes with `refusal` or with `awaits`."""
+        self.rule_index = rule_index
+        self.tag = tag
+        self.refusal = refusal
+        self.awaits: AwaitedFact | None = None
+        """Give the facts this, and ask again."""
+        self.ceiling: int | None = None
+        """Attempts may go only to backends whose load is below this."""
+        self.pool_choices: PoolChoices | None = None
+        self.forced = self.uses_auto = self.degraded = False
 
 
 def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
@@ -58,7 +64,9 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
             return _decide_at_home(asked, rule, route, tag, facts, view)
         chain, pool_choices, shortlist = build_chain(rule, rule.ceiling, facts, view, trace)
     except Pending as pending:
-        return Decision(None, [], awaits=pending.fact)
+        decision = Decision(None, [])
+        decision.awaits = pending.fact
+        return decision
 
     if not chain:
         if rule.ceiling is not None:
@@ -68,10 +76,12 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
             refusal = why_empty(asked.name, rule, shortlist, facts)
             return Decision(route, [], rule.index, tag, refusal=refusal)
     if facts.sealed_by:
-        chain.sort(key=lambda model: not _made_the_seal(model, facts, view))
+        _lead_with_the_sealer(chain, facts, view)
     if facts.no_fallback:
         del chain[1:]
-    decision = Decision(route, chain, rule.index, tag, rule.ceiling, asked.is_alias, pool_choices)
+    decision = Decision(route, chain, rule.index, tag)
+    decision.ceiling, decision.forced = rule.ceiling, asked.is_alias
+    decision.pool_choices = pool_choices
     if shortlist is not None:
         decision.uses_auto = True
         decision.degraded = shortlist.is_degraded and not _is_named(chain[0], rule)
@@ -171,10 +181,12 @@ def _decide_pinned(
             return _stopped_by(rule, route, tag)
     if facts.home is not None:
         decision = _decide_at_home(pinned, pinned.fallback, "direct", tag, facts, view)
-        return replace(decision, forced=True)
-    chain, _, _ = build_chain(pinned.fallback, None, facts, view, trace)
-    refusal = None if chain else why_empty(pin, pinned.fallback, None, facts)
-    return Decision("direct", chain, tag=tag, forced=True, refusal=refusal)
+    else:
+        chain, _, _ = build_chain(pinned.fallback, None, facts, view, trace)
+        refusal = None if chain else why_empty(pin, pinned.fallback, None, facts)
+        decision = Decision("direct", chain, None, tag, refusal)
+    decision.forced = True
+    return decision
 
 
 def _decide_at_home(
@@ -187,7 +199,9 @@ def _decide_at_home(
     if not rule.targets:
         message = f"`{asked.name}` does not lead to the provider that holds that response"
         refusal = Refusal(400, "response_elsewhere", message, param="previous_response_id")
-    return Decision(route, chain, rule.index, tag, forced=asked.is_alias, refusal=refusal)
+    decision = Decision(route, chain, rule.index, tag, refusal)
+    decision.forced = asked.is_alias
+    return decision
 
 
 def _decide_visit(asked: Entry | None, facts: Facts, view: View) -> Decision:
@@ -196,9 +210,13 @@ def _decide_visit(asked: Entry | None, facts: Facts, view: View) -> Decision:
     return _decide_at_home(asked, asked.fallback, None, None, facts, view)
 
 
-def _made_the_seal(model: Model, facts: Facts, view: View) -> bool:
-    origins = (backend.origin for backend in model.backends)
-    return facts.sealed_by in origins and is_fit(model, facts, view)
+def _lead_with_the_sealer(chain: list[Model], facts: Facts, view: View) -> None:
+    for model in chain:
+        origins = [backend.origin for backend in model.backends]
+        if facts.sealed_by in origins and is_fit(model, facts, view):
+            chain.remove(model)
+            chain.insert(0, model)
+            return
 
 
 def _stopped_by(rule: Rule, route: str, tag: str | None) -> Decision:

@@ -103,7 +103,7 @@ class Facts:
 
     @lazy
     def conversation(self) -> int | None:
-        """A 63-bit hash that stays the same as a conversation grows."""
+        """A 62-bit hash that stays the same as a conversation grows."""
         return None
 
     @lazy
@@ -168,7 +168,7 @@ class Facts:
             cost = price.cost(prompt_tokens, output_tokens)
             if cost is not None and (least is None or cost < least):
                 least = cost
-        return None if least is None else -(-least // PICOS_PER_MICRO)
+        return None if least is None else min(-(-least // PICOS_PER_MICRO), 2**60)
 
     def cost_at(self, price: Price) -> int | None:
         """The prompt plus the output cap, or the expected output if there is no cap."""

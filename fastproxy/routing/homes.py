@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from xxhash import xxh32_intdigest
 
-from fastproxy.routing.catalog import Entry, Model, Targets, models_in
+from fastproxy.routing.catalog import Entry, Group, Model, Targets, models_in
 
 _MODEL_BITS = 32
 
@@ -29,6 +29,9 @@ def targets_at_home(asked: Entry, targets: Targets, model: str, provider: str) -
 
 
 def _confined(model: Model, provider: str) -> Model:
-    options = tuple(each for each in model.group.options if each.choice.provider == provider)
+    group = model.group
+    options = tuple(each for each in group.options if each.choice.provider == provider)
     backends = tuple(option.choice for option in options)
-    return replace(model, backends=backends, group=replace(model.group, options=options))
+    return replace(
+        model, backends=backends, group=Group(group.index, group.name, group.policy, options)
+    )

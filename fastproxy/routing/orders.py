@@ -4,11 +4,12 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Final
 
 from fastproxy.config.prices import Price
 from fastproxy.routing.catalog import Model
 
-_ORDERS_KEPT = 256
+_ORDERS_KEPT: Final = 256
 
 
 class CostOrders:

@@ -1,8 +1,8 @@
 """Putting a model's backends, or a pool's members, in the order to try them."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Final
 
 from xxhash import xxh3_64_intdigest
 
@@ -11,22 +11,22 @@ from fastproxy.routing.facts import Facts
 from fastproxy.routing.view import HEALTHY, View
 
 # Moving a conversation throws its prefix cache away, so it takes a clear gap in load.
-BUSIER_BY_REQUESTS = 3
-BUSIER_BY_SHARE = 0.25
+BUSIER_BY_REQUESTS: Final = 3
+BUSIER_BY_SHARE: Final = 0.25
 
-Options = Sequence[Option[Choice]]
+Options = list[Option[Choice]]
 
 
 def order(
     group: Group[Choice], options: Options[Choice], facts: Facts, view: View
 ) -> list[Option[Choice]]:
     """`options` are those of the group's that this request may use."""
+    if not group.has_spares:
+        return _POLICIES[group.policy](group, options, facts, view) if len(options) > 1 else options
     active = [option for option in options if option.weight]
     if len(active) > 1:
         active = _POLICIES[group.policy](group, active, facts, view)
-    if len(active) < len(options):
-        active += [option for option in options if not option.weight]
-    return active
+    return active + [option for option in options if not option.weight]
 
 
 def _round_robin(
@@ -104,12 +104,11 @@ def _by_rendezvous(options: Options[Choice], seed: int) -> list[Option[Choice]]:
 
     Adding or removing an option moves only the conversations that it gains or loses.
     """
-    return sorted(
-        options,
-        key=lambda option: (
-            (_LOG_RANGE - math.log(xxh3_64_intdigest(option.name, seed) + 1)) / option.weight
-        ),
-    )
+    draws: dict[Option[Choice], float] = {}
+    for option in options:
+        draw = _LOG_RANGE - math.log(xxh3_64_intdigest(option.name, seed) + 1.0)
+        draws[option] = draw / option.weight
+    return sorted(draws, key=draws.__getitem__)
 
 
 def _lowest_first(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Final
 
 from fastproxy.config.selection import Privacy
 from fastproxy.routing.classifier import fold, matcher
@@ -9,7 +10,7 @@ from fastproxy.routing.classifier import fold, matcher
 Detector = Callable[[bytes], object]
 
 # A matcher lists all its matches at once, so long texts are searched a part at a time.
-_PART_BYTES = 2**18
+_PART_BYTES: Final = 2**18
 
 _TOKEN = rb"[\w-]{%d}"
 _ASSIGNED = rb"""["']? ?[:=] ?["'](?=[^\s"']{0,40}\d)[^\s"']{8,200}["']"""
@@ -34,7 +35,7 @@ _SECRETS = {
     **{name: b"(?i)" + name + _ASSIGNED for name in (b"password", b"secret", b"api_key", b"token")},
 }
 _EMAIL = re.compile(rb"@(?<=[\w+\x80-\xff-]@)(?:[a-zA-Z0-9\x80-\xff-]{1,63}\.){1,8}[a-zA-Z]{2}")
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_DIGITS_TO_ZERO: Final = bytes.maketrans(b"123456789", b"0" * 9)
 _CARD = re.compile(
     rb"(?<![\d.])(?=([2-6]\d{12,18}|[2-6]\d{3}([ -])(?:\d{4}\2\d{4}\2\d{4}|\d{6}\2\d{4,5}))(?!\d))"
 )

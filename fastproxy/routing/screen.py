@@ -8,7 +8,7 @@ from fastproxy.routing.classifier import KeywordClassifier
 from fastproxy.routing.privacy import Scanner
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Task:
     name: str
     min_tier: int
@@ -17,7 +17,7 @@ class Task:
     capabilities: frozenset[str]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Bar:
     """Why a request may not go somewhere."""
 
@@ -26,7 +26,7 @@ class Bar:
     reason: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Fence:
     providers: frozenset[str]
     """The only ones that may see the request."""

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from fastproxy.config.selection import TOP_TIER
 from fastproxy.routing.catalog import Model
@@ -14,7 +14,7 @@ from fastproxy.routing.view import Outlook, View
 if TYPE_CHECKING:
     from fastproxy.routing.trace import Trace
 
-_SHORTLISTS_KEPT = 4096
+_SHORTLISTS_KEPT: Final = 4096
 
 
 def select(facts: Facts, view: View, trace: "Trace | None") -> tuple[list[Model], Shortlist]:

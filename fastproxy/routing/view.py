@@ -3,6 +3,8 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+from mypy_extensions import mypyc_attr
+
 from fastproxy.routing.catalog import Backend, Group, Model, Table
 
 if TYPE_CHECKING:
@@ -12,6 +14,7 @@ HEALTHY, UNHEALTHY, DRAINED = 0, 1, 2
 """A backend's standing, best first."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class View:
     """Read-only. This base is a fleet in which every backend is healthy and idle."""
 

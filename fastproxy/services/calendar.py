@@ -1,10 +1,11 @@
 """Which budget day and month a moment falls in."""
 
 from datetime import date, datetime
+from typing import Final
 from zoneinfo import ZoneInfo
 
 # Every zone's midnight falls on a quarter of an hour.
-_QUARTER_HOUR = 900
+_QUARTER_HOUR: Final = 900
 
 
 class Calendar:

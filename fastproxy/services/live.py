@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Set
 from time import monotonic
-from typing import Any
+from typing import Any, Final
 
 from fastproxy.config.schema import Config
 from fastproxy.routing.catalog import Backend, Group, Model, Option, Table
@@ -11,7 +11,7 @@ from fastproxy.state.board import Board
 from fastproxy.state.cells import ProviderCells
 
 # Looking over 50 models takes longer than the rest of a request, so `auto` does it only this often.
-_OUTLOOK_SECONDS = 0.05
+_OUTLOOK_SECONDS: Final = 0.05
 
 
 class LiveView(View):

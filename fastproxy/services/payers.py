@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Final
 
 from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.schema import Budget, CallerLimits, Config, Principal, Project
@@ -11,16 +12,16 @@ from fastproxy.state.accounts import DAY, MONTH, Account, RateWindow
 from fastproxy.state.board import Board
 from fastproxy.state.leases import Lease
 
-GATEWAY = "the gateway"
+GATEWAY: Final = "the gateway"
 _BUDGETS = {"daily_max_usd": DAY, "monthly_max_usd": MONTH}
-_RATES = ("requests_per_minute", "tokens_per_minute")
+_RATES: Final = ("requests_per_minute", "tokens_per_minute")
 
 
 def account_name(kind: str, name: str) -> str:
     return f"the {kind} `{name}`"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Cap:
     """One budget: so much, for one owner, in each day or each month."""
 
@@ -40,7 +41,7 @@ class Cap:
         return f"the {'daily' if self.period == DAY else 'monthly'} budget of {self.owner}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rate:
     owner: str
     window: RateWindow
@@ -52,7 +53,7 @@ class Rate:
         return self.limit if self.lease is None else self.limit - self.lease.elsewhere(0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Concurrency:
     owner: str
     open_requests: "memoryview[int]"

@@ -1,12 +1,14 @@
 """Spend, holds and rates on the board. Money is whole nano-dollars."""
 
-WINDOW_SECONDS = 60
+from typing import Final
+
+WINDOW_SECONDS: Final = 60
 # A request counts for the rest of its own second and 60 more, so no minute ever holds too many.
 _BUCKETS = WINDOW_SECONDS + 1
 WINDOW_CELLS = _BUCKETS + 2
 _TOTAL, _NEWEST = _BUCKETS, _BUCKETS + 1
 
-PERIOD_CELLS = 4
+PERIOD_CELLS: Final = 4
 DAY, MONTH = 0, 2
 """Each names two cells: the period's number, and what had been spent when it began."""
 

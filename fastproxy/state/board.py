@@ -6,7 +6,6 @@ and is stored through a typed memoryview, which never tears. Times are `time.mon
 one clock for all processes on Linux.
 """
 
-import fcntl
 import mmap
 import os
 from array import array
@@ -28,6 +27,7 @@ from fastproxy.state.cells import (
 )
 from fastproxy.state.counters import BACKEND_CELLS, WORKER_CELLS
 from fastproxy.state.leases import LEASE_CELLS, Lease, Membership
+from fastproxy.state.locks import FileLock
 from fastproxy.state.sessions import SESSION_ROWS, Sessions
 
 _Cell = TypeVar("_Cell", int, float)
@@ -39,23 +39,6 @@ _BACKEND_ROWS = 2 * MAX_BACKEND_KEYS
 _ACCOUNT_ROWS = 2 * MAX_ACCOUNTS
 _LEASE_ROWS = 4 * _ACCOUNT_ROWS
 _AFFINITY_CELLS = 2**18
-
-
-class FileLock:
-    """A lock that dies with its holder. Never hold it across an await."""
-
-    def __init__(self, path: Path) -> None:
-        # Opened by each process for itself: a lock on an inherited descriptor excludes nobody.
-        self._descriptor = os.open(path, os.O_RDONLY)
-
-    def __enter__(self) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-
-    def __exit__(self, *_: object) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-
-    def __del__(self) -> None:
-        os.close(self._descriptor)
 
 
 class Directory:

@@ -3,14 +3,15 @@
 from enum import IntEnum
 from statistics import median
 from time import monotonic
+from typing import Final
 
-FAILURES_TO_EJECT = 5
-FIRST_EJECTION_SECONDS = 5
-LONGEST_EJECTION_SECONDS = 300
-LATENCY_KEPT_SECONDS = 60
-_LATENCY_SMOOTHING = 0.25
-MEDIAN_KEPT_SECONDS = 900
-MEDIAN_OF = 9
+FAILURES_TO_EJECT: Final = 5
+FIRST_EJECTION_SECONDS: Final = 5
+LONGEST_EJECTION_SECONDS: Final = 300
+LATENCY_KEPT_SECONDS: Final = 60
+_LATENCY_SMOOTHING: Final = 0.25
+MEDIAN_KEPT_SECONDS: Final = 900
+MEDIAN_OF: Final = 9
 
 
 class EngineState(IntEnum):

@@ -37,4 +37,5 @@ BACKEND_CELLS = TTFT + HISTOGRAM_CELLS
 # A worker's row. From 100 on, a cell counts the responses with that status.
 UNAUTHENTICATED, RETRIES, ROWS_LOST = range(3)
 CACHE_CELLS = {"hit": 3, "semantic": 4, None: 5}
+SHED = 6
 WORKER_CELLS = 600

@@ -5,13 +5,14 @@ a count over the last minute. Workers test figures and ask for more; control tal
 """
 
 from time import monotonic
+from typing import Final
 
-UNLEASED_SHARE = 0.02
+UNLEASED_SHARE: Final = 0.02
 """Of each limit, what all nodes together may use without asking first."""
-REACHABLE_SECONDS = 3.0
-_FRESH_MS = 1500
+REACHABLE_SECONDS: Final = 3.0
+_FRESH_MS: Final = 1500
 
-LEASE_CELLS = 8
+LEASE_CELLS: Final = 8
 _PERIOD, _GRANTED, _RESERVED, _ELSEWHERE, _REPORTED, _SYNCED_MS, _WANTED, _HEADROOM = range(8)
 
 

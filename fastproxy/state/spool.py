@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import msgpack
 import msgspec
@@ -20,8 +21,8 @@ from fastproxy.state.row import FORMAT, Row, decode_row, encode
 
 log = logging.getLogger(__name__)
 
-SEGMENT_BYTES = 16 * 2**20
-_PAUSE_AFTER_FAILURE_SECONDS = 1.0
+SEGMENT_BYTES: Final = 16 * 2**20
+_PAUSE_AFTER_FAILURE_SECONDS: Final = 1.0
 
 
 class SpoolWriter:

@@ -3,14 +3,14 @@
 import asyncio
 import zlib
 from collections.abc import Callable
-from typing import cast
+from typing import Final, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from fastproxy.dialects.inflate import INFLATABLE, Inflater
 from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
 
-MAX_HEAD_BYTES = 256 * 1024
+MAX_HEAD_BYTES: Final = 256 * 1024
 
 Headers = dict[bytes, bytes]
 Sink = Callable[[bytes], None]
@@ -22,7 +22,8 @@ Answer = tuple[int, Headers, bytes]
 class IdleConnections(dict["Connection", bool]):
     """Newest last. The value says whether a sweep has already seen the connection idle."""
 
-    retired = False
+    def __init__(self) -> None:
+        self.retired = False
 
 
 class Connection(asyncio.Protocol):

@@ -245,7 +245,7 @@ def test_a_batch_that_fails_is_taken_again_and_counted_once(writer, tmp_path, mo
     with closing(SpoolWriter(tmp_path / "spool")) as spool:
         assert all(spool.append(row_at(START + n, n)) for n in range(300))
         with monkeypatch.context() as patch, pytest.raises(sqlite3.OperationalError):
-            patch.setattr(tallies, "_store_tallies", disk_full)
+            patch.setattr(tallies, "store_tallies", disk_full)
             writer.take_batch()
         assert (kept(writer), billed(writer)) == ([], (0, 0))
         assert [len(writer.take_batch()[0]) for _ in range(2)] == [300, 0]

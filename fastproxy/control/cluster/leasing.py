@@ -10,7 +10,7 @@ from fastproxy.services.following import Compiled
 from fastproxy.services.joining import Joining
 from fastproxy.services.payers import Cap, Rate
 from fastproxy.state.accounts import DAY, MONTH
-from fastproxy.state.board import Board, FileLock
+from fastproxy.state.board import Board
 from fastproxy.state.cluster.claims import Claim, Claims
 from fastproxy.state.cluster.link import Link
 from fastproxy.state.leases import REACHABLE_SECONDS, Lease
@@ -37,7 +37,7 @@ class Leasing:
         self._claims = Claims(link)
         self._joining = joining
         self._board = board
-        self._lock: FileLock = board.new_lock()  # flock does not keep two threads apart.
+        self._lock = board.new_lock()  # flock does not keep two threads apart.
         self._touched = np.frombuffer(board.touched_leases, np.uint8)
         self._compiled: Compiled | None = None
         self._by_name: dict[str, _Held] = {}

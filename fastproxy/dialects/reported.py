@@ -1,0 +1,63 @@
+"""Finding the usage that an answer reports, from its end and without parsing the rest."""
+
+from typing import Annotated
+
+import msgspec
+
+MAX_TOKENS = 10**10
+MAX_COST_USD = 10**6
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_TRIES = 4
+
+Tokens = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)] | None
+
+
+class _Details(msgspec.Struct, gc=False):
+    cached_tokens: Tokens = None
+    cache_write_tokens: Tokens = None
+    reasoning_tokens: Tokens = None
+    thinking_tokens: Tokens = None
+
+
+class Reported(msgspec.Struct, gc=False):
+    prompt_tokens: Tokens = None
+    completion_tokens: Tokens = None
+    input_tokens: Tokens = None
+    output_tokens: Tokens = None
+    total_tokens: Tokens = None
+    prompt_tokens_details: _Details | None = None
+    input_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+    cache_read_input_tokens: Tokens = None
+    cache_creation_input_tokens: Tokens = None
+    cost: msgspec.Raw = msgspec.Raw()
+
+
+class _Tail(msgspec.Struct, gc=False):
+    usage: Reported | None = None
+
+
+_decode_tail = msgspec.json.Decoder(_Tail, strict=False).decode
+decode_cost = msgspec.json.Decoder(
+    Annotated[float, msgspec.Meta(ge=0, le=MAX_COST_USD)], strict=False
+).decode
+
+
+def find_usage(document: bytes) -> Reported | None:
+    end = len(document)
+    for _ in range(_TRIES):
+        end = document.rfind(b'"usage"', 0, end)
+        if end < 0:
+            return None
+        try:
+            # From a top-level key on, the rest is an object but for its opening brace. From a
+            # nested key or a model's own text it is not, so neither can pass for the bill.
+            return _decode_tail(b"{" + document[end:]).usage
+        except UNREADABLE:
+            continue
+    # The word can follow the bill any number of times, as a token among log-probabilities.
+    try:
+        return _decode_tail(document).usage
+    except UNREADABLE:
+        return None

@@ -1,0 +1,44 @@
+"""Refusing what a worker has no CPU for, before its backlog makes every answer late.
+
+A timer that should fire every tick shows how far behind the event loop is. A burst is worked off.
+Only a lag that lasts is an overload, and then each tick admits as many as keep the loop on time.
+"""
+
+import logging
+from typing import Final
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS: Final = 0.04
+_ENDURED_SECONDS: Final = 1.0
+_CALM_SECONDS: Final = 2.0
+_TARGET_SHARE_OF_LAG: Final = 0.3
+_FEWEST: Final = 50
+_UNLIMITED: Final = 1 << 40
+
+
+class Shedder:
+    def __init__(self, now: float) -> None:
+        self.room = _UNLIMITED
+        """Each request takes one. Those that take it below zero are refused."""
+        self._allowance = _UNLIMITED
+        self._ticked_at = self._on_time_at = self._refused_at = now
+
+    def tick(self, now: float, max_lag: float) -> None:
+        elapsed, self._ticked_at = max(now - self._ticked_at, TICK_SECONDS), now
+        admitted = self._allowance - max(self.room, 0)
+        fitting = admitted * (TICK_SECONDS + max_lag * _TARGET_SHARE_OF_LAG) / elapsed
+        if elapsed - TICK_SECONDS <= max_lag:
+            self._on_time_at = now
+        if self._allowance == _UNLIMITED:
+            # Late twice at least, since one long pause says nothing of the load.
+            if now - self._on_time_at > max(_ENDURED_SECONDS, 1.5 * elapsed):
+                log.warning("a worker is out of CPU, and refuses the excess with 503")
+                self._allowance, self._refused_at = max(int(fitting), _FEWEST), now
+        elif self.room < 0:
+            # Halfway, because the work of those admitted falls in later ticks.
+            self._allowance = max(int(self._allowance + fitting) // 2, _FEWEST)
+            self._refused_at = now
+        elif now > self._refused_at + _CALM_SECONDS:
+            self._allowance = _UNLIMITED
+        self.room = self._allowance
