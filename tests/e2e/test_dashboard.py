@@ -13,6 +13,7 @@ from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.database import reading
 
 from .client import bearer
+from .cluster import needs_redis
 from .configs import callers, chain, key_of
 from .gateway import Gateway
 from .replies import error
@@ -186,6 +187,33 @@ def test_a_gateway_too_busy_for_minutes_opens_on_hours(demo, visit):
     expect(page.get_by_role("img", name="requests per hour")).to_be_visible()
     press(page, "5 min")
     expect(page.get_by_text("too busy to read whole")).to_be_visible()
+
+
+@needs_redis
+def test_a_cluster_is_shown_whole_and_what_is_local_says_so(cluster, upstream, visit):
+    here, there = cluster.form(chain(upstream()), count=2)
+    for node in (here, there, there):
+        node.chat().raise_for_status()
+    own, other = (node.fleet()["cluster"]["node"] for node in (here, there))
+    page = visit(here)
+    requests = page.locator(".figure", has_text="Requests").locator("strong")
+    expect(page.get_by_role("button", pressed=True)).to_have_text("24 hours")
+    expect(requests).to_have_text("3")
+    press(page, "5 min · this node")
+    expect(requests).to_have_text("1")
+    go_to(page, "Requests")
+    expect(page.get_by_text(f"this node only: {own}")).to_be_visible()
+
+    go_to(page, "Fleet")
+    nodes = page.get_by_role("table", name="Nodes").locator("tbody tr")
+    expect(nodes).to_have_count(2)
+    expect(nodes.filter(has_text="this node")).to_contain_text(own)
+    expect(page.get_by_role("table", name="Workers")).to_contain_text(other)
+    expect(page.locator(".notice")).to_have_count(0)
+    cluster.redis.kill()
+    for screen in ("Fleet", "Overview"):
+        go_to(page, screen)
+        expect(page.locator(".notice")).to_contain_text("serving the last snapshot")
 
 
 def test_draining_and_undraining_a_provider(demo, visit):

@@ -19,6 +19,9 @@ export const field = (label, control) => h("label.field", h("span", label), cont
 export const button = (text, onclick, attributes) =>
   h("button", { type: "button", onclick, ...attributes }, text);
 
+export const clusterTrouble = (cluster) =>
+  cluster?.trouble && notice("bad", h("strong", "Cluster: "), cluster.trouble);
+
 export const card = (title, ...content) => h("section.card", h("h2", title), content);
 
 export const figure = (label, value, detail) =>

@@ -6,6 +6,7 @@ import {
   bar,
   button,
   card,
+  clusterTrouble,
   confirmed,
   empty,
   facts,
@@ -28,6 +29,17 @@ const WORKER_COLUMNS = [
   ["Version", (worker) => worker.snapshot_version, ".number"],
   ["Open requests", (worker) => count(worker.open_requests), ".number"],
 ];
+const nodeColumns = (own) => [
+  ["Node", (node) => [h("code", node.id), " ", node.id === own && badge("this node", "info")]],
+  ["Host", (node) => node.host, ".name"],
+  ["Workers", (node) => running(node.workers), ".number.wide"],
+  ["Version", (node) => Math.min(...node.workers.map((each) => each.snapshot_version)), ".number"],
+  ["Last minute", (node) => count(node.requests_per_minute), ".number"],
+  ["Queued", (node) => count(node.queued), ".number.wide"],
+  ["Unhealthy there", (node) => node.unhealthy.join(", ") || null, ".name.wide"],
+];
+
+const running = (workers) => `${workers.filter((each) => each.pid).length} of ${workers.length}`;
 
 export function showFleet(page) {
   async function toggleDrain({ name, drained }) {
@@ -39,7 +51,7 @@ export function showFleet(page) {
     refresh();
   }
 
-  function draw({ providers, workers, queued, unreadable_secrets: unreadable }) {
+  function draw({ providers, workers, queued, unreadable_secrets: unreadable, cluster, nodes }) {
     const scale = Math.max(SMALLEST_LOAD_SCALE, ...providers.map((provider) => provider.load));
     const serving = providers.filter((provider) => standing(provider)[0] === "healthy");
     const inflight = providers.reduce((sum, provider) => sum + provider.inflight, 0);
@@ -47,18 +59,15 @@ export function showFleet(page) {
       page.body,
       h(
         "div",
+        clusterTrouble(cluster),
         unreadable.map((problem) => notice("warn", problem)),
       ),
       h(
         "div.figures",
         figure("Providers", `${serving.length} of ${providers.length}`, "healthy and in service"),
-        figure("In flight", count(inflight), "from this gateway"),
+        figure("In flight", count(inflight), cluster ? "from every node" : "from this gateway"),
         figure("Queued", count(queued), "waiting for a provider"),
-        figure(
-          "Workers",
-          `${workers.filter((worker) => worker.pid).length} of ${workers.length}`,
-          "running",
-        ),
+        figure("Workers", running(workers), "running"),
       ),
       providers.length
         ? h(
@@ -69,18 +78,27 @@ export function showFleet(page) {
             "div.card",
             empty("No providers", "Add one under ", h("code", "providers"), " and publish."),
           ),
-      card(
-        "Workers",
-        table(
-          "Workers",
-          WORKER_COLUMNS,
-          workers.map((worker, index) => ({ ...worker, index })),
+      cluster &&
+        card(
+          ["Nodes", muted("provider health above is this node's")],
+          table("Nodes", nodeColumns(cluster.node), nodes, (node) => ({ "data-key": node.id })),
         ),
-      ),
+      workersCard(workers, cluster),
     );
   }
 
   const refresh = page.watch(() => get("admin/fleet"), draw, 1000);
+}
+
+function workersCard(workers, cluster) {
+  const columns = cluster
+    ? [["Node", (worker) => h("code", worker.node)], ...WORKER_COLUMNS]
+    : WORKER_COLUMNS;
+  const numbered = workers.map((worker, index) => ({
+    ...worker,
+    index: index - workers.findIndex(({ node }) => node === worker.node),
+  }));
+  return card("Workers", table("Workers", columns, numbered));
 }
 
 function standing(provider) {

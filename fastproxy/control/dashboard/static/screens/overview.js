@@ -7,6 +7,7 @@ import {
   bar,
   button,
   card,
+  clusterTrouble,
   empty,
   figure,
   muted,
@@ -21,12 +22,15 @@ const WHOLE_TICKS = Array.from({ length: 10 }, (_, power) =>
   [1, 2, 5].map((n) => n * 10 ** power),
 ).flat();
 const RANGES = [
-  { name: "5m", label: "5 min", load: () => loadMinutes(5) },
-  { name: "1h", label: "1 hour", load: () => loadMinutes(60) },
+  { name: "5m", label: "5 min", isLocal: true, load: () => loadMinutes(5) },
+  { name: "1h", label: "1 hour", isLocal: true, load: () => loadMinutes(60) },
   { name: "24h", label: "24 hours", load: () => loadHours(24) },
   { name: "7d", label: "7 days", load: () => loadHours(7 * 24) },
   { name: "30d", label: "30 days", load: () => loadHours(30 * 24) },
 ];
+const FIRST_OF_TOTALS = RANGES.find(({ isLocal }) => !isLocal);
+const LOCAL_RANGE =
+  "This range shows this node alone. The last minute's count, today's spend and the budget cover every node, as do the ranges from 24 hours up.";
 
 export function showOverview(page) {
   const [warning, figures, breakdowns] = [h("div"), h("div.figures"), h("div.breakdowns")];
@@ -37,7 +41,15 @@ export function showOverview(page) {
     Object.values(charts).map((chart) => chart.node),
   );
   page.body.append(warning, figures, chartRow, breakdowns);
-  let range = RANGES.find(({ name }) => name === page.query.get("range")) ?? RANGES[0];
+  let range = RANGES.find(({ name }) => name === page.query.get("range"));
+  let cluster;
+
+  async function load() {
+    if (cluster !== null) cluster = (await get("admin/fleet")).cluster ?? null;
+    range ??= cluster ? FIRST_OF_TOTALS : RANGES[0];
+    drawRanges();
+    return range.load();
+  }
 
   function choose(chosen) {
     range = chosen;
@@ -48,16 +60,22 @@ export function showOverview(page) {
 
   function drawRanges() {
     const choices = RANGES.map((each) =>
-      button(each.label, () => choose(each), { "aria-pressed": String(each === range) }),
+      button([each.label, cluster && each.isLocal && " · this node"], () => choose(each), {
+        "aria-pressed": String(each === range),
+      }),
     );
     update(page.tools, h("div.segments", { role: "group", "aria-label": "Range" }, choices));
   }
 
   function draw(stats) {
-    if (stats.truncated && !page.query.has("range"))
-      return choose(RANGES.find(({ name }) => name === "24h"));
+    if (stats.truncated && !page.query.has("range")) return choose(FIRST_OF_TOTALS);
     const cut = `This range is too busy to read whole, so these are its newest ${count(stats.total.requests)} requests. The ranges from 24 hours up count every one.`;
-    update(warning, stats.truncated && notice("warn", cut));
+    update(
+      warning,
+      clusterTrouble(cluster),
+      cluster && range.isLocal && notice("info", LOCAL_RANGE),
+      stats.truncated && notice("warn", cut),
+    );
     update(figures, headlines(stats));
     chartRow.hidden = !stats.total.requests;
     if (chartRow.hidden) {
@@ -79,7 +97,7 @@ export function showOverview(page) {
   }
 
   drawRanges();
-  const refresh = page.watch(() => range.load(), draw, 3000);
+  const refresh = page.watch(load, draw, 3000);
 }
 
 async function loadMinutes(minutes) {

@@ -3,6 +3,7 @@ import { h, update } from "../dom.js";
 import { clockOrMoment, count, duration, usd } from "../format.js";
 import {
   RESULT_TONES,
+  badge,
   button,
   empty,
   field,
@@ -65,6 +66,7 @@ export function showRequests(page) {
   // The `to` of each page turned to. While there is one, the list stands still.
   let cursors = [];
   let shown = [];
+  let cluster;
 
   function filter(values) {
     page.remember(
@@ -84,6 +86,7 @@ export function showRequests(page) {
   }
 
   async function load() {
+    if (cluster === undefined) cluster = (await get("admin/fleet")).cluster ?? null;
     const chosen = [...page.query].filter(
       ([name]) => name === "result" || Object.hasOwn(TEXT_FILTERS, name),
     );
@@ -97,6 +100,7 @@ export function showRequests(page) {
     const isLive = !cursors.length;
     update(
       page.tools,
+      cluster && badge(`this node only: ${cluster.node}`, "info"),
       isLive ? h("span.key.good", "Live") : h("span.key.muted", "Paused"),
       button(isLive ? "Pause" : "Resume", () => turnTo(isLive ? [justAfterNewest()] : [])),
     );
