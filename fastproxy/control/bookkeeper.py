@@ -29,13 +29,18 @@ class Bookkeeper:
     """All writing happens on one thread. While it fails, rows simply wait in the spool."""
 
     def __init__(
-        self, data_dir: DataDir, settings: Callable[[], Ledger | None], access_log: bool
+        self,
+        data_dir: DataDir,
+        settings: Callable[[], Ledger | None],
+        access_log: bool,
+        trace: Callable[[list[Row]], None] | None,
     ) -> None:
         self.caught_up_at = time.monotonic()
         self.failures = 0
         self._data_dir = data_dir
         self._settings = settings
         self._access_log = access_log
+        self._trace = trace
         self._thread = ThreadPoolExecutor(1)
         self._writer: LedgerWriter | None = None
         self._trim_at = 0.0
@@ -86,6 +91,8 @@ class Bookkeeper:
         rows, has_more = writer.take_batch()
         if not has_more:
             self.caught_up_at = began
+        if self._trace and rows:
+            self._trace(rows)
         if self._access_log and rows:
             self._print(rows)
         return has_more

@@ -18,12 +18,14 @@ from fastproxy.services.following import Compiled, PlainFollower
 from fastproxy.services.joining import Joining
 from fastproxy.services.judging import Judge
 from fastproxy.services.publishing import wait_for_workers
+from fastproxy.services.tracing import wants_traces
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Store, Transaction
 
 if TYPE_CHECKING:
     from fastproxy.control.cluster.member import Member
+    from fastproxy.control.traces.exporter import Exporter
 
 Answer = TypeVar("Answer")
 
@@ -38,14 +40,22 @@ class Control(PlainFollower):
         """Of every backend seen, so that a counter does not vanish with a publish."""
         self.judge = Judge(EmbedderClient(data_dir))
         self.member: Member | None = None
+        self.traces: Exporter | None = None
         self._joining = joining
         self._access_log = access_log
         self._writer = ThreadPoolExecutor(1)
 
     async def start(self) -> None:
         await super().start()
+        if wants_traces():
+            from fastproxy.control.traces.exporter import Exporter
+
+            self.traces = Exporter(lambda: self.config.providers)
         self.bookkeeper = Bookkeeper(
-            self.data_dir, lambda: self.config.ledger if self.current else None, self._access_log
+            self.data_dir,
+            lambda: self.config.ledger if self.current else None,
+            self._access_log,
+            self.traces.offer if self.traces else None,
         )
         self.sweeper = Sweeper(self)
         if self._joining is not None:
@@ -59,6 +69,8 @@ class Control(PlainFollower):
         self.bookkeeper.finish()
         if self.member is not None:
             self.member.finish()
+        if self.traces is not None:
+            self.traces.finish()
 
     def caught_up(self, previous: Compiled | None) -> None:
         if self.current is not None:

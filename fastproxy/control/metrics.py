@@ -53,6 +53,7 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "ledger_lag_seconds": (Gauge, "Time since the ledger last held every row."),
     "ledger_write_failures_total": (Counter, "Failed writes. Their rows wait in the spool."),
     "ledger_rows_lost_total": (Counter, "Rows that could not be written to the spool."),
+    "spans_dropped_total": (Counter, "Spans that overflowed, or that the collector did not take."),
 }
 
 
@@ -100,6 +101,8 @@ class _Page:
             "ledger_lag_seconds", round(time.monotonic() - control.bookkeeper.caught_up_at, 3)
         )
         self._set("ledger_write_failures_total", control.bookkeeper.failures)
+        if control.traces is not None:
+            self._set("spans_dropped_total", control.traces.dropped)
         if control.member is not None:
             self._set("cluster_joined", int(control.member.standing == "joined"))
             self._set("cluster_nodes", board.membership.nodes[0])

@@ -17,7 +17,7 @@ from fastproxy.routing.facts import Facts
 from fastproxy.state import counters
 from fastproxy.state.board import Board
 from fastproxy.state.counters import BUCKETS_MS, HISTOGRAM_CELLS, RESULT_CELLS
-from fastproxy.state.row import Row
+from fastproxy.state.row import Row, valid_traceparent
 from fastproxy.state.spool import SpoolWriter
 
 
@@ -137,6 +137,7 @@ def _add_routing(row: Row, call: Call, facts: Facts) -> None:
         given = ((name, facts.headers.get(name)) for name in call.runtime.rule_headers)
         matched = {name: value for name, value in given if value in call.runtime.rule_headers[name]}
         row.matched_headers = matched or None
+        row.traceparent = valid_traceparent(facts.headers.get("traceparent"))
 
 
 def _add_attempts(row: Row, call: Call, link: Link) -> None:

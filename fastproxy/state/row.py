@@ -1,11 +1,17 @@
 """The ledger's record of one request. It never holds text from a prompt or an answer."""
 
+import re
+
 import msgspec
 
 FORMAT = 1
 
 Attempt = tuple[str, str, int, str | None]
 """Model, provider, the status (0 if there was none), and why it failed."""
+
+_TRACEPARENT = re.compile(
+    r"(?!ff|00.{53}-)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?=-|\Z)"
+)
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):
@@ -70,6 +76,13 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     budget_pressure: float | None = None
     profile: str | None = None
     max_cost: int | None = None
+    traceparent: str | None = None
+
+
+def valid_traceparent(header: str | None) -> str | None:
+    """W3C Trace Context's four fields. A later version may have more, which are left out."""
+    found = header and _TRACEPARENT.match(header)
+    return found[0] if found else None
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -19,6 +19,7 @@ from fastproxy.gateway.server import Tls
 from fastproxy.scraper.monitor import Intervals
 from fastproxy.scraper.process import run_scraper
 from fastproxy.services.joining import Joining, restore_knowledge
+from fastproxy.services.tracing import wants_traces
 from fastproxy.state import cache
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, default_path, write_json
@@ -54,6 +55,7 @@ class OffersSignIn(Protocol):
 
 
 def serve(settings: Settings, source: StoredSnapshot) -> None:
+    wants_traces()  # Control exports them, but a mistake should stop the start.
     raise_open_file_limit()
     Config.model_rebuild()  # Once here, and not once in every child.
     with ExitStack() as stack:

@@ -1,0 +1,1 @@
+"""Ledger rows as OpenTelemetry spans. Only `exporter` needs the `otel` extra."""
