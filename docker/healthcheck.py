@@ -8,13 +8,11 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
 
 def readiness() -> int:
     described = Path(os.environ["FASTPROXY_DATA_DIR"], "gateway.json").read_bytes()
     url = urlsplit(json.loads(described)["url"])
-    host = LOOPBACK.get(url.hostname, url.hostname)
+    host = url.hostname
     if url.scheme == "https":
         # The certificate names the public host, and nothing secret is sent.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
