@@ -192,7 +192,7 @@ async def _ask_totals(control: Control, query: Callable[..., Answer], *arguments
         return await _ask(control, query, *arguments)
 
     def from_mirror() -> Answer:
-        member.totals.gather(member.standing != "unreachable")
+        member.totals.gather(member.is_sharing)
         with reading(control.data_dir.mirror) as mirror:
             return query(mirror, *arguments)
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fastproxy.gateway.dialogue import Dialogue
     from fastproxy.gateway.outgoing import Outgoing
     from fastproxy.gateway.relay import Relay
+    from fastproxy.gateway.shares import LeaseWait
     from fastproxy.gateway.watchdog import Watch
 
 ResponseHeaders = list[tuple[str, str]]
@@ -52,7 +53,7 @@ class Call:
         *("forwarded_headers", "headers", "hides_usage", "hold", "id", "is_ordinary", "is_read"),
         *("last_bytes", "last_heartbeat", "link", "payer", "proto", "queued_at", "relay"),
         *("runtime", "scope", "send", "started", "status", "streams", "task", "usage", "watch"),
-        *("cache", "cached_model", "dialogue", "lease_asked_at", "outgoing", "ticket"),
+        *("cache", "cached_model", "dialogue", "lease_wait", "outgoing", "ticket"),
     )
 
     # Each is set by its phase.
@@ -95,7 +96,8 @@ class Call:
         self.cache: str | None = None
         """`hit` or `semantic`, if the answer is from the cache."""
         self.hold = 0
-        self.queued_at = self.lease_asked_at = 0.0
+        self.queued_at = 0.0
+        self.lease_wait: LeaseWait | None = None
 
         self.attempts = 0
         self.failed_attempts: tuple[Attempt, ...] = ()

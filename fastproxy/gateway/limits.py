@@ -76,7 +76,7 @@ def _check_leases(call: Call, rates: list[Rate], amount: int, second: int) -> No
     for rate in rates:
         lease = rate.lease
         if lease and rate.window.count(second) + amount > lease.allowance(rate.limit, 0):
-            raise beyond_lease(call, lease, amount, f"the rate limit of {rate.owner}")
+            raise beyond_lease(call, lease, amount, amount, f"the rate limit of {rate.owner}")
 
 
 def _tightest(rates: list[Rate], second: int) -> tuple[int, int] | None:

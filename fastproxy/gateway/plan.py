@@ -1,7 +1,8 @@
 """What one request tries next. docs/failures.md has the table."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from time import monotonic
 
 from fastproxy.errors import Refusal
@@ -10,6 +11,7 @@ from fastproxy.gateway.call import Call
 from fastproxy.gateway.links import Key, Link
 from fastproxy.gateway.outgoing import prepare
 from fastproxy.gateway.purse import Purse
+from fastproxy.gateway.shares import LEASE_POLL_SECONDS, AwaitsLease
 from fastproxy.gateway.slots import Slots, Taking
 from fastproxy.routing.catalog import Backend, Model, Option
 from fastproxy.routing.chains import is_fit, order_backends
@@ -117,8 +119,12 @@ class Plan:
                         continue
                     if self.held is not link and not self._take(link, model, option, retries):
                         break
-                    if self._call.payer.caps and not self._hold_money(link):
-                        break
+                    try:
+                        if self._call.payer.caps and not self._hold_money(link):
+                            break
+                    except AwaitsLease:
+                        if not (yield from self._await_lease(link, model, option, retries)):
+                            break
                     yield link, key
                     fault = self.failures[-1].fault
                     if fault not in (Fault.KEY, Fault.RATE):
@@ -193,6 +199,16 @@ class Plan:
         if refusal is not None and (self.unaffordable is None or refusal.status == 429):
             self.unaffordable = refusal
         return refusal is None
+
+    def _await_lease(
+        self, link: Link, model: Model, option: Option[Backend], retries: int
+    ) -> Generator[Step, None, bool]:
+        """Within the plan, since a new one would try the backends that have failed again."""
+        while True:
+            self.release()
+            yield LEASE_POLL_SECONDS
+            with suppress(AwaitsLease):
+                return self._take(link, model, option, retries) and self._hold_money(link)
 
     def _remember(self, model: Model, option: Option[Backend]) -> None:
         """The engine is about to cache this conversation's prefix."""

@@ -50,7 +50,7 @@ class Purse:
                     if committed + expected > lease.allowance(budget.nanos, number):
                         if committed + expected + lease.elsewhere(number) > budget.nanos:
                             return _refusal(payer.caps, budget, periods, expected)
-                        return beyond_lease(call, lease, hold, budget.describe())
+                        return beyond_lease(call, lease, expected, hold, budget.describe())
             for account in payer.accounts:
                 account.committed[self._index] += hold
         call.hold = hold

@@ -77,6 +77,12 @@ class RateWindow:
             cells[second % _BUCKETS] += amount
             cells[_TOTAL] += amount
 
+    def oldest_first(self) -> list[int]:
+        """Each second's count."""
+        cells = self._cells
+        oldest = (cells[_NEWEST] + 1) % _BUCKETS
+        return [*cells[oldest:_BUCKETS], *cells[:oldest]]
+
     def seconds_until(self, at_most: int, now: float) -> float:
         """How long until the count has fallen to `at_most`."""
         count, newest = self._cells[_TOTAL], self._cells[_NEWEST]

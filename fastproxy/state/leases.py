@@ -10,9 +10,11 @@ UNLEASED_SHARE = 0.02
 """Of each limit, what all nodes together may use without asking first."""
 REACHABLE_SECONDS = 3.0
 _FRESH_MS = 1500
+_MOST_WANTED = 2**52
 
-LEASE_CELLS = 8
+LEASE_CELLS = 10
 _PERIOD, _GRANTED, _RESERVED, _ELSEWHERE, _REPORTED, _SYNCED_MS, _WANTED, _HEADROOM = range(8)
+_SMALLEST, _RENEWALS = 8, 9
 
 
 class Membership:
@@ -67,13 +69,18 @@ class Lease:
             return min(granted + (left - granted) // nodes, left)
         return -(-limit // nodes)
 
-    def ask_for(self, amount: int) -> bool:
-        """False if there is nobody to ask."""
-        if not self._membership.is_reachable():
-            return False
-        self._cells[_WANTED] += amount
+    def can_ask(self) -> bool:
+        return self._membership.is_reachable()
+
+    def renewals(self) -> int:
+        return self._cells[_RENEWALS]
+
+    def ask_for(self, least: int, amount: int) -> None:
+        """For a request that is let in if there is room for `least`, and then takes `amount`."""
+        cells = self._cells
+        cells[_SMALLEST] = min(cells[_SMALLEST] or least, least)
+        cells[_WANTED] = min(cells[_WANTED] + amount, _MOST_WANTED)
         self._membership.is_urgent[0] = 1
-        return True
 
     # For control.
 
@@ -88,12 +95,13 @@ class Lease:
         cells = self._cells
         return (cells[_REPORTED], cells[_ELSEWHERE]) if cells[_PERIOD] == period else (0, 0)
 
-    def begin_renewal(self, figure: int, headroom: int) -> int:
-        """Returns the figure that waiting requests need. Any more is given back here first."""
+    def begin_renewal(self, figure: int, headroom: int) -> tuple[int, int]:
+        """The figures that one and all waiting requests need. Any more is given back here first."""
         cells = self._cells
-        needed, cells[_WANTED] = figure + cells[_WANTED], 0
+        least, needed = figure + cells[_SMALLEST], figure + cells[_WANTED]
+        cells[_SMALLEST] = cells[_WANTED] = 0
         cells[_GRANTED] = min(cells[_GRANTED], needed + headroom)
-        return needed
+        return least, needed
 
     def renew(self, period: int, figure: int, used: int, grant: tuple[int, int, int]) -> None:
         """`grant` is this node's, what the others have claimed, and what they have used."""
@@ -102,3 +110,4 @@ class Lease:
         cells[_HEADROOM] = max(grant[0] - figure, 0)
         cells[_REPORTED], cells[_PERIOD] = used, period
         cells[_SYNCED_MS] = int(monotonic() * 1000)
+        cells[_RENEWALS] += 1

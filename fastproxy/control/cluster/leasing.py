@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastproxy.services.joining import Joining
 from fastproxy.services.payers import Cap, Rate
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.board import Board, FileLock
-from fastproxy.state.cluster.claims import Claim, Claims
+from fastproxy.state.cluster.claims import FADING_STEP_SECONDS, Claim, Claims
 from fastproxy.state.cluster.link import Link
 from fastproxy.state.leases import REACHABLE_SECONDS, Lease
 
@@ -19,6 +19,7 @@ _RENEWAL_SECONDS = 1.0
 _QUIET_ROUND_SECONDS = 0.25
 _HEADROOM_SECONDS = 3
 _BATCH = 500
+_KEPT_DAYS = {DAY: 2, MONTH: 33}
 
 
 @dataclass(slots=True, eq=False)
@@ -47,11 +48,22 @@ class Leasing:
         """Idle, but due for one report."""
         self._round_at = 0.0
 
-    def step(self, compiled: Compiled | None) -> None:
+    def follow(self, compiled: Compiled) -> None:
+        if compiled is self._compiled:
+            return
+        before, self._by_name, self._by_row = self._by_name, {}, {}
+        for name, row, limit in compiled.payers.leased():
+            held = before.get(name) or _Held(name, limit, self._board.lease(row))
+            if name not in before or _amount(held.limit) != _amount(limit):
+                self._backlog[name] = held
+            held.limit = limit
+            self._by_name[name] = self._by_row[row] = held
+        self._active.intersection_update(self._by_name.values())
+        self._compiled = compiled
+
+    def step(self) -> None:
         """One call to Redis, if anything is due."""
         membership, now = self._board.membership, time.monotonic()
-        if compiled is not None and compiled is not self._compiled:
-            self._follow(compiled)
         membership.is_urgent[0] = 0
         for row in np.flatnonzero(self._touched[: self._board.lease_count()]).tolist():
             if held := self._by_row.get(row):
@@ -61,11 +73,10 @@ class Leasing:
         due = [held for held in self._active if self._is_due(held, periods, now)]
         if not (due or self._backlog or now > self._round_at + _QUIET_ROUND_SECONDS):
             return
-        due = list(dict.fromkeys([*due, *islice(self._backlog.values(), _BATCH)]))
-        for start in range(0, len(due) or 1, _BATCH):
-            self._renew(due[start : start + _BATCH], periods)
+        is_last_batch = len(self._backlog) <= _BATCH  # News may never let it run empty.
+        self._renew(list(dict.fromkeys([*due, *islice(self._backlog.values(), _BATCH)])), periods)
         self._round_at = now
-        if not self._backlog:
+        if is_last_batch:
             membership.is_joining[0] = 0
 
     def report_all(self) -> None:
@@ -87,23 +98,12 @@ class Leasing:
         for name, held in self._by_name.items():
             if period := _period(held.limit, periods):
                 reported, elsewhere = held.lease.last_report(period)
-                if elsewhere:
+                if reported or elsewhere:
                     known[name] = period, reported, elsewhere
         return known
 
     def _periods(self) -> tuple[int, int]:
         return self._compiled.payers.calendar.periods(time.time()) if self._compiled else (0, 0)
-
-    def _follow(self, compiled: Compiled) -> None:
-        before, self._by_name, self._by_row = self._by_name, {}, {}
-        for name, row, limit in compiled.payers.leased():
-            held = before.get(name) or _Held(name, limit, self._board.lease(row))
-            if name not in before or _amount(held.limit) != _amount(limit):
-                self._backlog[name] = held
-            held.limit = limit
-            self._by_name[name] = self._by_row[row] = held
-        self._active.intersection_update(self._by_name.values())
-        self._compiled = compiled
 
     def _is_due(self, held: _Held, periods: tuple[int, int], now: float) -> bool:
         if now > held.renewed_at + _RENEWAL_SECONDS:
@@ -114,7 +114,11 @@ class Leasing:
             figure = _figures(held.limit, periods)[1]
             return held.lease.is_wanted() or (figure > held.figure and held.lease.is_short(figure))
 
-    def _renew(self, batch: list[_Held], periods: tuple[int, int]) -> None:
+    def _renew(self, due: list[_Held], periods: tuple[int, int]) -> None:
+        for start in range(0, len(due) or 1, _BATCH):
+            self._renew_batch(due[start : start + _BATCH], periods)
+
+    def _renew_batch(self, batch: list[_Held], periods: tuple[int, int]) -> None:
         membership, now = self._board.membership, time.monotonic()
         claims = [self._claim(held, periods, now) for held in batch]
         grants, news = self._claims.make(claims, membership.nodes[0])
@@ -144,12 +148,22 @@ class Leasing:
                 # A steady rate's count does not grow, and a steady budget's holds come and go.
                 steady = figure - used if period else figure / 60
                 headroom = int(max(pace, steady, 1) * _HEADROOM_SECONDS)
-            needed = held.lease.begin_renewal(figure, headroom)
-            last_report = held.lease.last_report(period)
+            least, needed = held.lease.begin_renewal(figure, headroom)
+            reported, known = held.lease.last_report(period)
+            seconds = limit.window.oldest_first() if used and isinstance(limit, Rate) else []
+        if not held.renewed_at:
+            reported = used  # What a killed node had saved is older than what the others heard.
         # A restart loses the node's counts, so its old ones stay in Redis until they run out.
         node = self._joining.node if period else self._joining.run
-        amounts = _amount(limit), used, figure, needed, headroom
-        return Claim(held.name, node, period, *amounts, *last_report)
+        kept_days = _KEPT_DAYS[limit.period] if isinstance(limit, Cap) else 0
+        amounts = _amount(limit), used, figure, least, needed, headroom, reported, known
+        return Claim(held.name, node, _fading(seconds), period, kept_days, *amounts)
+
+
+def _fading(seconds: list[int]) -> bytes:
+    total, step = max(sum(seconds), 1), FADING_STEP_SECONDS
+    expired = islice(accumulate(seconds), step - 1, None, step)
+    return bytes(255 - min(max(count, 0), total) * 255 // total for count in expired)
 
 
 def _amount(limit: Cap | Rate) -> int:

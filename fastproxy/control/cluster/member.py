@@ -50,7 +50,10 @@ class Member:
         self._roster = Roster(link, self.node)
         self._replica = Replica(link, self.node, control.store)
         self._leasing = Leasing(link, joining, control.board)
+        self.is_sharing = False
+        """Whether Redis takes this node's writes, and holds no other cluster."""
         self._serving = (0, 0)
+        self._nodes_saved = 0
         self._announce_at = self._save_at = self._lease_at = 0.0
         self._complain_at: dict[str, float] = {}
         # The most of late, since an emptied Redis hears of the nodes one by one.
@@ -75,11 +78,13 @@ class Member:
         self._stopping.set()
         for thread in self._threads:
             thread.join()
-        with suppress(OperatorError):
-            self._save()
-            self._leasing.give_back()
-            self.totals.share()
-            self._roster.leave()
+        self._save()  # First too, in case Redis is slow and the supervisor does not wait.
+        if self.standing not in ("joining", "foreign"):
+            with suppress(OperatorError):
+                self._leasing.give_back()
+                self._save()
+                self.totals.share()
+                self._roster.leave()
 
     def write(self, change: Callable[[Transaction], Answer], restores: bool) -> Answer:
         return self._replica.write(change, restores)
@@ -98,7 +103,7 @@ class Member:
     def others(self) -> dict[str, dict[str, Any]]:
         """What each other node last said of itself; nothing without Redis."""
         with suppress(Unreachable):
-            return self._roster.others() if self.standing != "unreachable" else {}
+            return self._roster.others() if self.is_sharing else {}
         return {}
 
     def _repeat(self, job: Callable[[], None], seconds: float) -> None:
@@ -117,10 +122,13 @@ class Member:
     def _follow_store(self) -> None:
         try:
             standing: str = self._replica.catch_up(self._seed)
-            self._announce(at_once=standing != self.standing)
+            if standing != "foreign":
+                self._announce(at_once=standing != self.standing)
             self._note(standing, TROUBLES.get(standing))
         except OperatorError as error:
             self._note("unreachable", f"{error}; serving the last snapshot, and a share of limits")
+        self.is_sharing = self.standing not in ("unreachable", "foreign")
+        if not self.is_sharing:
             membership = self._control.board.membership
             membership.reachable_until[0], membership.is_joining[0] = 0.0, 0
 
@@ -146,25 +154,29 @@ class Member:
             self._serving, self._announce_at = serving, time.monotonic() + _ANNOUNCE_SECONDS
 
     def _lease(self) -> None:
-        now = time.monotonic()
-        if self.standing == "joining":  # It does not know yet how many nodes there are.
-            return
-        if now < self._lease_at and not self._control.board.membership.is_urgent[0]:
+        now, membership = time.monotonic(), self._control.board.membership
+        if not self.is_sharing or (now < self._lease_at and not membership.is_urgent[0]):
             return
         self._lease_at = now + _LEASE_SECONDS
+        if (compiled := self._control.current) is not None:
+            self._leasing.follow(compiled)
         if self._recoveries_leased != self._recoveries:
             self._recoveries_leased = self._recoveries
             self._leasing.report_all()
-        self._leasing.step(self._control.current)
-        if now > self._save_at:
+        self._leasing.step()
+        if now > self._save_at or membership.nodes[0] != self._nodes_saved:
             self._save_at = now + _SAVE_SECONDS
             self._save()
 
     def _save(self) -> None:
-        nodes = self._control.board.membership.nodes[0]
-        save_knowledge(self._control.data_dir, nodes, self._leasing.known_spend())
+        if (compiled := self._control.current) is not None:
+            self._leasing.follow(compiled)
+        self._nodes_saved = self._control.board.membership.nodes[0]
+        save_knowledge(self._control.data_dir, self._nodes_saved, self._leasing.known_spend())
 
     def _share_totals(self) -> None:
+        if not self.is_sharing:
+            return
         recoveries = self._recoveries
         self.totals.share(is_thorough=recoveries != self._recoveries_shared)
         self._recoveries_shared = recoveries

@@ -5,49 +5,66 @@ from typing import NamedTuple
 
 from fastproxy.state.cluster.link import Link
 
+FADING_STEP_SECONDS = 3
 _BUDGET_CLAIM_MS = 10_000
 _RATE_CLAIM_MS = 61_000
-_BUDGET_KEPT_MS = 33 * 86_400_000
+_SCARCE_MS = 1500
 
-# A hash for each limit. A node's field is what it claims, what it has used, and until when the
-# claim counts. `lost` and `found` keep the spend of nodes that an emptied Redis has not heard from.
+# A hash for each limit. A node's field is what it claims, what it has used, until when the claim
+# counts, and `fading`. `unheard` is spend that Redis has lost and its node has not reported again.
+# Until `scarce`, a request is waiting for what others hold, so nobody is given any to spare.
 _CLAIM = f"""
 local nodes, grants = tonumber(ARGV[1]), {{}}
-for at = 3, #ARGV, 10 do
-    local name, node, period = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
+for at = 3, #ARGV, 13 do
+    local name, node, fading = ARGV[at], ARGV[at + 1], ARGV[at + 2]
     local function field(number) return tonumber(ARGV[at + number]) end
-    local limit, used, figure, needed, headroom = field(3), field(4), field(5), field(6), field(7)
-    local reported, known = field(8), field(9)
+    local period, kept_days, limit, used, figure = field(3), field(4), field(5), field(6), field(7)
+    local least, needed, headroom = field(8), field(9), field(10)
+    local reported, known = field(11), field(12)
     local key = prefix .. 'limit:' .. period .. ':' .. name
     local fields = redis.call('HGETALL', key)
-    local reserved, elsewhere, lost, found, own_used = 0, 0, 0, 0, nil
+    local reserved, elsewhere, unheard, scarce, own_used = 0, 0, 0, 0, nil
     for i = 1, #fields, 2 do
-        if fields[i] == 'lost' then lost = tonumber(fields[i + 1])
-        elseif fields[i] == 'found' then found = tonumber(fields[i + 1])
+        local value = fields[i + 1]
+        if fields[i] == 'unheard' then unheard = tonumber(value)
+        elseif fields[i] == 'scarce' then scarce = tonumber(value)
         else
-            local claim, theirs, ends = struct.unpack('ddd', fields[i + 1])
+            local claim, theirs, ends = struct.unpack('ddd', value)
             if fields[i] == node then
                 own_used = theirs
-            elseif now < ends or period > 0 then
+            elseif period > 0 then
                 reserved = reserved + (now < ends and claim or theirs)
                 elsewhere = elsewhere + theirs
+            elseif now < ends then
+                local steps = (now - ends + {_RATE_CLAIM_MS}) / {FADING_STEP_SECONDS * 1000}
+                local share = steps >= 1 and value:byte(24 + math.floor(steps)) or 255
+                local remaining = math.ceil(theirs * share / 255)
+                reserved, elsewhere = reserved + claim - theirs + remaining, elsewhere + remaining
             else
                 redis.call('HDEL', key, fields[i])
             end
         end
     end
-    if period > 0 and not own_used and reported + known > 0 then
-        lost, found = math.max(lost, reported + known), found + reported
-        redis.call('HSET', key, 'lost', whole(lost), 'found', whole(found))
+    if period > 0 then
+        local before = unheard
+        unheard = math.max(unheard - math.max(reported - (own_used or 0), 0), known - elsewhere, 0)
+        if unheard ~= before then redis.call('HSET', key, 'unheard', whole(unheard)) end
     end
-    local unheard = math.max(lost - found, 0)
     reserved, elsewhere = reserved + unheard, elsewhere + unheard
-    local free = limit - reserved
-    local spare = math.min(headroom, math.floor(math.max(free - needed, 0) / (2 * nodes)))
-    local grant = math.max(figure, math.min(needed + spare, free))
-    local lasts = period > 0 and {_BUDGET_CLAIM_MS} or {_RATE_CLAIM_MS}
-    redis.call('HSET', key, node, struct.pack('ddd', grant, used, now + lasts))
-    redis.call('PEXPIRE', key, period > 0 and {_BUDGET_KEPT_MS} or lasts)
+    local free, grant = limit - reserved, figure
+    if least <= free then
+        local spare = now < scarce and 0 or math.floor(math.max(free - needed, 0) / (2 * nodes))
+        grant = math.min(needed + math.min(headroom, spare), free)
+    elseif least > figure and least + elsewhere <= limit then
+        redis.call('HSET', key, 'scarce', whole(now + {_SCARCE_MS}))
+    end
+    if grant > 0 then
+        local ends = now + (period > 0 and {_BUDGET_CLAIM_MS} or {_RATE_CLAIM_MS})
+        redis.call('HSET', key, node, struct.pack('ddd', grant, used, ends) .. fading)
+    elseif own_used then
+        redis.call('HDEL', key, node)
+    end
+    redis.call('PEXPIRE', key, period > 0 and whole(kept_days * 86400000) or {_RATE_CLAIM_MS})
     local function percent(own) return math.floor((own + elsewhere) * 100 / math.max(limit, 1)) end
     if period > 0 and percent(used) > percent(own_used or 0) and percent(own_used or 0) < 100 then
         redis.call('ZADD', prefix .. 'news', now, name)
@@ -63,12 +80,17 @@ return {{grants, news, now}}
 class Claim(NamedTuple):
     name: str
     node: str
+    fading: bytes
+    """The 255ths of a rate's count that are left after each step, should the node fall silent."""
     period: int
     """0 for a rate."""
+    kept_days: int
     limit: int
     used: int
     figure: int
     """`used`, and what is held."""
+    least: int
+    """The figure that lets one waiting request in. Less would only keep it from other nodes."""
     needed: int
     headroom: int
     """Wanted on top, if there is plenty."""
