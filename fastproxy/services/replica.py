@@ -5,18 +5,19 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Literal, TypeVar
 
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.services.keys import revoke_where
 from fastproxy.state.cluster.journal import Journal, Position, Reading
-from fastproxy.state.cluster.link import Link, Unreachable
+from fastproxy.state.cluster.link import TIMEOUT_SECONDS, Link, Unreachable
 from fastproxy.state.cluster.roster import Roster
 from fastproxy.state.store import CLUSTER_POSITION, Store, Transaction
 
 Answer = TypeVar("Answer")
-Standing = Literal["joined", "empty", "lost", "foreign"]
+Standing = Literal["joining", "joined", "empty", "lost", "foreign"]
 """`empty`: nobody has seeded the cluster. `lost`: Redis lacks what this node or another has had."""
 
 TROUBLES: dict[str, str] = {
@@ -25,6 +26,7 @@ TROUBLES: dict[str, str] = {
     "data directory, or an empty Redis database",
 }
 _WRITE_SECONDS = 20
+_OTHERS_RETURN_SECONDS = TIMEOUT_SECONDS + 1
 _UNSHARED_KEYS = "unshared_keys"
 
 
@@ -41,6 +43,7 @@ class Replica:
         self._store = store
         self._lock = threading.RLock()
         self._head: Position | None = None
+        self._joins_after = 0.0
 
     def position(self) -> Position:
         with self._store.reading() as txn:
@@ -59,7 +62,8 @@ class Replica:
                     return self._pull()
                 return "joined"
             if standing == "joined" and has_unshared:
-                self.write(_share_keys)
+                with suppress(_Overtaken):  # The next call tries again.
+                    self._write_once(_share_keys, standing)
             return standing
 
     def write(self, change: Callable[[Transaction], Answer], restores: bool = False) -> Answer:
@@ -72,6 +76,8 @@ class Replica:
                 except Unreachable as error:
                     message = f"{error}, so nothing was changed; requests are still served"
                     raise Refusal(503, "cluster_unreachable", message) from None
+                if standing == "joining":
+                    raise Refusal(503, "cluster_busy", "the node is joining; try again")
                 if standing == "foreign" or (standing == "lost" and not restores):
                     raise Refusal(503, f"cluster_{standing}", TROUBLES[standing])
                 try:
@@ -85,7 +91,14 @@ class Replica:
 
     def _pull(self) -> Standing:
         own = self.position()
-        reading = self._journal.read_after(own)
+        try:
+            reading = self._journal.read_after(own)
+        except Unreachable:
+            self._joins_after = time.monotonic() + _OTHERS_RETURN_SECONDS
+            raise
+        # Redis may be back without its state, which only the older nodes can tell.
+        if not own.lineage and time.monotonic() < self._joins_after:
+            return "joining"
         self._head = reading.head if reading else None
         if reading is None:
             return "lost" if own.lineage or self._lineage_of_others() else "empty"
@@ -94,12 +107,15 @@ class Replica:
                 with self._store.writing() as txn:
                     txn.take(reading.records)
                     txn.set_meta(CLUSTER_POSITION, asdict(reading.head))
-            return "joined"
+            return "lost" if reading.is_disputed else "joined"
         with self._store.reading() as txn:
             is_blank = not txn.version()
         if own.lineage != reading.head.lineage and not is_blank:
             return "foreign"
         if own.lineage and reading.head.epoch <= own.epoch:
+            self._journal.dispute(reading.head)
+            return "lost"
+        if reading.is_disputed:
             return "lost"
         whole = self._journal.read_after(Position()) if own.lineage else reading
         if whole is None or not whole.follows:

@@ -52,7 +52,7 @@ class ClusterNode(StoredSnapshot):
             raise OperatorError(TROUBLES[standing])
         if standing == "empty":
             log.warning("the cluster has no configuration yet: publish a file, or start with -c")
-        elif self._file is not None and stored_document(data_dir) != config.document():
+        elif standing == "joined" and self._file and stored_document(data_dir) != config.document():
             log.warning(
                 "the cluster's configuration is served; %s only seeds an empty one", self._file
             )

@@ -9,6 +9,7 @@ from fastproxy.state.cluster.link import FORMAT, Link
 from fastproxy.state.store import Records
 
 _PAGE = 200
+_DISPUTE_MS = 5000
 
 # Each record has the revision at which it was last written, so a node reads only what it lacks.
 _READ = f"""
@@ -22,8 +23,10 @@ if tonumber(head[4]) > tonumber(ARGV[2]) then
 end
 local values = {{}}
 for at = 1, #page, 2 do values[#values + 1] = redis.call('HGET', prefix .. 'store', page[at]) end
-return {{head, redis.call('SISMEMBER', prefix .. 'commits', ARGV[1]), page, values}}
+local follows = redis.call('SISMEMBER', prefix .. 'commits', ARGV[1])
+return {{head, follows, redis.call('GET', prefix .. 'disputed') == head[3], page, values}}
 """
+_DISPUTE = f"redis.call('SET', prefix .. 'disputed', ARGV[1], 'PX', {_DISPUTE_MS})"
 _COMMIT = f"""
 if (redis.call('HGET', prefix .. 'head', 'commit') or '') ~= ARGV[1] then return false end
 local revision = tonumber(ARGV[5])
@@ -57,6 +60,8 @@ class Reading:
     head: Position
     follows: bool
     """Whether Redis's history holds the commit that was asked about."""
+    is_disputed: bool
+    """Whether a node that is up has had more than Redis holds."""
     records: Records
 
 
@@ -64,6 +69,7 @@ class Journal:
     def __init__(self, link: Link) -> None:
         self._read = link.script(_READ)
         self._commit = link.script(_COMMIT)
+        self._dispute = link.script(_DISPUTE)
 
     def read_after(self, position: Position) -> Reading | None:
         """None if Redis is empty. The records come only if they follow on `position`."""
@@ -73,7 +79,7 @@ class Journal:
             answer = self._read(commit, revision)
             if answer is None:
                 return None
-            (found, lineage, epoch, newest, last), follows, page, values = answer
+            (found, lineage, epoch, newest, last), follows, disputed, page, values = answer
             if int(found) > FORMAT:
                 raise OperatorError(
                     f"the cluster has format {int(found)}, and this release reads up to {FORMAT}; "
@@ -81,13 +87,17 @@ class Journal:
                 )
             head = Position(lineage.decode(), int(epoch), int(newest), last.decode())
             if commit and not follows:
-                return Reading(head, False, {})
+                return Reading(head, False, bool(disputed), {})
             for name, value in zip(page[::2], values, strict=True):
                 table, _, key = name.partition(b" ")
                 records[table.decode(), key] = value
             if len(values) < _PAGE:
-                return Reading(head, True, records)
+                return Reading(head, True, bool(disputed), records)
             commit, revision = head.commit, int(page[-1])
+
+    def dispute(self, head: Position) -> None:
+        """It lasts a few seconds, or until a restore."""
+        self._dispute(head.epoch)
 
     def commit(
         self, replaces: str, base: Position, records: Mapping[tuple[str, bytes], bytes]

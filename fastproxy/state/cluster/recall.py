@@ -6,6 +6,7 @@ or slow, they get what their own node remembers.
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -14,7 +15,7 @@ import redis.asyncio
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from fastproxy.state.cluster.link import PREFIX
+from fastproxy.state.cluster.link import PREFIX, is_from_replica
 from fastproxy.state.leases import Membership
 
 _PATIENCE_SECONDS = 0.25
@@ -52,6 +53,9 @@ class Recall:
             async with asyncio.timeout(_PATIENCE_SECONDS), self._redis.pipeline(False) as batch:
                 fill(batch)
                 return list(await batch.execute())
-        except (redis.RedisError, OSError):
+        except (redis.RedisError, OSError) as error:
             self._paused_until = monotonic() + _PAUSE_SECONDS
+            if is_from_replica(error):
+                with suppress(redis.RedisError, OSError):
+                    await self._redis.connection_pool.disconnect(inuse_connections=False)
             return []
