@@ -3,6 +3,7 @@
 python -m bench.install         put the peers in environments of their own
 python -m bench.compare         fastproxy beside its peers, on a mock upstream
 python -m bench.publishes       swap the configuration under full load
+python -m bench.cluster         the time a change takes, and what --cluster costs a node and Redis
 python -m bench.decision        the time and memory of one routing decision
 python -m bench.selection       what `auto` and the privacy scan add to it
 python -m bench.affinity        prefix cache hits on two real engines, by router

@@ -41,7 +41,7 @@ def _installed(names: list[str]) -> list[Contender]:
     return installed
 
 
-def _two_cores() -> tuple[int, int]:
+def two_cores() -> tuple[int, int]:
     cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
     if len(cores) < 2:
         raise BenchError("the comparison needs Linux and two cores; choose them with taskset")
@@ -62,7 +62,7 @@ def _take_turn(workload: Workload, name: str, server: Server, control: Control |
     return measured
 
 
-def _run_rounds(
+def run_rounds(
     workload: Workload, servers: Mapping[str, Server], controls: Mapping[str, Control], count: int
 ) -> dict[str, list[Round]]:
     rounds: dict[str, list[Round]] = {name: [] for name in servers}
@@ -98,7 +98,7 @@ def main(
     entrants = _installed(command.choose("contender", contenders, list(CONTENDERS)))
     wrk.check_installed()
     command.check_writable(json)
-    load_core, contender_core = _two_cores()
+    load_core, contender_core = two_cores()
     os.sched_setaffinity(0, {load_core})  # wrk and the mock inherit it
 
     saved = {}
@@ -125,7 +125,7 @@ def main(
 
         for workload in chosen:
             baseline = {report.DIRECT: mocks[0]} if workload.measures_latency else {}
-            measured = _run_rounds(workload, baseline | servers, controls, rounds)
+            measured = run_rounds(workload, baseline | servers, controls, rounds)
             figures = report.summarise(measured)
             command.results.print(report.table(workload, figures), "")
             saved[workload.name] = {"title": workload.title, "figures": figures, "rounds": measured}

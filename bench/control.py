@@ -30,12 +30,12 @@ class Control:
         self._http.close()
 
     def get(self, path: str) -> httpx.Response:
-        return self._request("GET", path, None)
+        return self.request("GET", path, None)
 
     def post(self, path: str, body: object) -> httpx.Response:
-        return self._request("POST", path, body)
+        return self.request("POST", path, body)
 
-    def _request(self, method: str, path: str, body: object) -> httpx.Response:
+    def request(self, method: str, path: str, body: object) -> httpx.Response:
         try:
             return self._http.request(method, path, json=body).raise_for_status()
         except httpx.HTTPError as error:
