@@ -88,7 +88,7 @@ class Lease:
         return self._cells[_WANTED] > 0
 
     def is_short(self, figure: int) -> bool:
-        return figure > self._cells[_GRANTED] - self._cells[_HEADROOM] // 2
+        return figure >= self._cells[_GRANTED] - self._cells[_HEADROOM] // 2
 
     def last_report(self, period: int) -> tuple[int, int]:
         """What this node had used, and what the others had."""

@@ -100,6 +100,14 @@ def test_a_waiting_request_asks_once_for_each_renewal(node):
     assert a.renew().allowance() == 10
 
 
+def test_a_lease_that_is_used_up_is_reported_at_once(node):
+    a = node("a").renew()
+    a.ask(100)
+    a.renew().spend(100)
+    a.leasing.step()
+    assert node("b").renew().total() == 100
+
+
 def test_a_later_wait_of_the_same_request_begins_afresh(node):
     a = node("a").renew()
     call = a.ask(10)

@@ -79,7 +79,7 @@ class Member:
         for thread in self._threads:
             thread.join()
         self._save()  # First too, in case Redis is slow and the supervisor does not wait.
-        if self.standing not in ("joining", "foreign"):
+        if self.is_sharing:
             with suppress(OperatorError):
                 self._leasing.give_back()
                 self._save()
@@ -175,8 +175,9 @@ class Member:
         save_knowledge(self._control.data_dir, self._nodes_saved, self._leasing.known_spend())
 
     def _share_totals(self) -> None:
-        if not self.is_sharing:
-            return
+        while not self.is_sharing:
+            if self._stopping.wait(_STORE_SECONDS):
+                return
         recoveries = self._recoveries
         self.totals.share(is_thorough=recoveries != self._recoveries_shared)
         self._recoveries_shared = recoveries
