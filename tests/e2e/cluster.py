@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from .gateway import Gateway
-from .waiting import wait_until
+from .waiting import in_parallel, wait_until
 
 SERVER = shutil.which("redis-server") or shutil.which("valkey-server")
 ENV = {"FASTPROXY_ADMIN_TOKEN": "the-same-on-every-node"}
@@ -59,9 +59,9 @@ class Cluster:
         return node
 
     def form(self, config, count=3):
-        """The first node seeds it, and the others begin with nothing."""
-        self.nodes = [self.start(config, workers=2).wait_until_ready()]
-        self.nodes += [n.wait_until_ready() for n in [self.start() for _ in range(count - 1)]]
+        """They start at the same moment, and any of them may be the one to seed it."""
+        started = [self.start(config, workers=1 if number else 2) for number in range(count)]
+        self.nodes = [node.wait_until_ready() for node in started]
         self.wait_for("joined")
         return self.nodes
 
@@ -79,8 +79,7 @@ class Cluster:
         return self.nodes[index]
 
     def close(self):
-        for node in self._started:
-            node.stop()
+        in_parallel(Gateway.stop, self._started)
         self.redis.kill()
         for node in self._started:
             node.check_log()

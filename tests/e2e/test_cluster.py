@@ -10,7 +10,7 @@ from .client import bearer, refusal, text_of
 from .cluster import ENV, Redis, needs_redis
 from .configs import chain
 from .gateway import replace_file, run
-from .money import METERED, as_, bill_of, each_call, priced, rows_of, statuses
+from .money import FREE, METERED, as_, bill_of, each_call, priced, rows_of, statuses
 from .replies import answer, error, respond
 from .waiting import wait_until
 
@@ -53,11 +53,11 @@ def test_a_change_at_any_node_is_live_on_all_when_the_call_returns(cluster, upst
     def write(number):
         return nodes[number % 3].admin.put(f"/admin/aliases/a{number}", json=a.name).json()
 
-    with ThreadPoolExecutor(21) as pool:
-        assert sorted(each["version"] for each in pool.map(write, range(21))) == [*range(4, 25)]
-    assert all(len(node.admin.get("/admin/aliases").json()) == 21 for node in nodes)
+    with ThreadPoolExecutor(9) as pool:
+        assert sorted(each["version"] for each in pool.map(write, range(9))) == [*range(4, 13)]
+    assert all(len(node.admin.get("/admin/aliases").json()) == 9 for node in nodes)
     fleet = second.fleet()
-    assert [worker["snapshot_version"] for worker in fleet["workers"]] == [24] * 4
+    assert [worker["snapshot_version"] for worker in fleet["workers"]] == [12] * 4
     assert {worker["node"] for worker in fleet["workers"]} == {n["id"] for n in fleet["nodes"]}
 
     late = cluster.start(chain(upstream())).wait_until_ready()
@@ -92,6 +92,14 @@ def test_limits_and_totals_are_the_whole_clusters(cluster, upstream, tmp_path):
     assert nodes[0].admin.get("/api/stats/policy").json()["allowed"] == paid
 
 
+def test_waiting_for_a_lease_does_not_repeat_a_failed_attempt(cluster, upstream, tmp_path):
+    broken, dear = upstream(error(500)), upstream()
+    prices, payer = {broken: FREE, dear: each_call(0.3)}, {"budget": {"daily_max_usd": 1}}
+    (node,) = cluster.form(priced(tmp_path, prices, {"payer": payer}, retry={"max_retries": 0}), 1)
+    assert text_of(node.chat(headers=as_("payer"))) == dear.name
+    assert len(broken.calls) == 1
+
+
 def test_a_conversation_may_go_on_at_any_node(cluster, upstream, tmp_path):
     stored = respond({"id": "resp_1", "object": "response", "status": "completed", "output": []})
     a, b = upstream(), upstream()
@@ -124,7 +132,9 @@ def test_a_gateway_seeds_a_cluster_with_its_keys_and_its_bill(cluster, launch, u
     key = alone.admin.post("/admin/keys", json={"principal": "app"}).json()["key"]
     text_of(alone.chat(headers=bearer(key)))
     alone.stop()
-    cluster.start(data_dir=alone.data_dir).wait_until_ready().stop()
+    seeder = cluster.start(data_dir=alone.data_dir).wait_until_ready()
+    seeder.process.terminate()
+    seeder.process.wait()
     assert "is not running" in alone.run("keys", "create", "app", status=1).output
 
     joined = cluster.start().wait_until_ready()

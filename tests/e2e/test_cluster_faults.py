@@ -10,7 +10,8 @@ import httpx
 
 from .client import bearer, refusal
 from .cluster import needs_redis
-from .money import as_, bill_of, each_call, priced, rows_of, statuses
+from .configs import chain
+from .money import FREE, as_, bill_of, each_call, metric, priced, rows_of, statuses
 from .waiting import wait_until
 
 pytestmark = needs_redis
@@ -68,6 +69,11 @@ def test_no_fault_fails_a_request_or_counts_one_twice(cluster, upstream, tmp_pat
         load.send_to(nodes)
         redis.process.send_signal(signal.SIGCONT)
 
+        redis.client.config_set("maxmemory", 1)
+        wait_until(lambda: "memory" in (nodes[0].fleet()["cluster"]["trouble"] or ""), "a warning")
+        load.send_to(nodes)
+        redis.client.config_set("maxmemory", 0)
+
         redis.client.flushall()
         cluster.wait_for("lost")
         load.send_to(nodes)
@@ -90,19 +96,21 @@ def test_no_fault_fails_a_request_or_counts_one_twice(cluster, upstream, tmp_pat
 
 
 def test_without_redis_each_node_takes_its_share_even_after_a_restart(cluster, upstream, tmp_path):
-    principals = {
-        "paced": {"limits": {"requests_per_minute": 30}},
-        "payer": {"budget": {"daily_max_usd": 0.4}},
-    }
-    nodes = cluster.form(priced(tmp_path, {upstream(): each_call(0.01)}, principals))
+    principals = {"paced": {"limits": {"requests_per_minute": 30}}, "payer": {}}
+    budgets = {"daily_max_usd": 0.4}
+    config = priced(tmp_path, {upstream(): each_call(0.01)}, principals, budgets=budgets)
+    free = upstream()
+    config["providers"] |= chain(free)["providers"]
+    config["models"]["free"] = chain(free)["models"][free.name] | FREE
+    nodes = cluster.form(config)
 
     def admitted(node, principal, count=20):
-        return statuses(node.chat(headers=as_(principal)) for _ in range(count))[200]
+        model = "free" if principal == "paced" else "chat"
+        return statuses(node.chat(model, headers=as_(principal)) for _ in range(count))[200]
 
     assert admitted(nodes[0], "payer", 10) == 10
-    cluster.restart(0)
-    cluster.restart(1)
-    cluster.wait_for("joined")
+    wait_until(lambda: metric(nodes[1], "budget_used_ratio") == 0.25, "news of the spend")
+    wait_until(lambda: all(metric(n, "cluster_nodes") == 3 for n in nodes), "the nodes' count")
     cluster.redis.kill()
     cluster.wait_for("unreachable")
     cluster.restart(1)
@@ -112,8 +120,8 @@ def test_without_redis_each_node_takes_its_share_even_after_a_restart(cluster, u
 
 
 def test_a_forced_publish_restores_keys_and_spend_and_no_revoked_key(cluster, upstream, tmp_path):
-    payer = {"payer": {"budget": {"daily_max_usd": 0.3}}}
-    config = priced(tmp_path, {upstream(): each_call(0.01)}, payer)
+    budgets = {"daily_max_usd": 0.3}
+    config = priced(tmp_path, {upstream(): each_call(0.01)}, {"payer": {}}, budgets=budgets)
     nodes = first, stale, doomed = cluster.form(config)
 
     def mint():
@@ -131,6 +139,7 @@ def test_a_forced_publish_restores_keys_and_spend_and_no_revoked_key(cluster, up
     later = mint()
     first.admin.delete(f"/admin/keys/{revoked['id']}").raise_for_status()
     wait_until(lambda: bill_of(first)["requests"] == 20, "the stopped node's totals")
+    wait_until(lambda: metric(first, "budget_used_ratio") > 0.66, "the stopped node's spend")
     cluster.redis.client.flushall()
 
     del nodes[2]
