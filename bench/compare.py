@@ -62,7 +62,7 @@ def _take_turn(workload: Workload, name: str, server: Server, control: Control |
     return measured
 
 
-def _run_rounds(
+def run_rounds(
     workload: Workload, servers: Mapping[str, Server], controls: Mapping[str, Control], count: int
 ) -> dict[str, list[Round]]:
     rounds: dict[str, list[Round]] = {name: [] for name in servers}
@@ -125,7 +125,7 @@ def main(
 
         for workload in chosen:
             baseline = {report.DIRECT: mocks[0]} if workload.measures_latency else {}
-            measured = _run_rounds(workload, baseline | servers, controls, rounds)
+            measured = run_rounds(workload, baseline | servers, controls, rounds)
             figures = report.summarise(measured)
             command.results.print(report.table(workload, figures), "")
             saved[workload.name] = {"title": workload.title, "figures": figures, "rounds": measured}
