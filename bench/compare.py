@@ -7,6 +7,7 @@ moving its rows into the ledger. Any error fails the run, and so does a row too 
 """
 
 import contextlib
+import itertools
 import os
 import platform
 import sys
@@ -84,16 +85,15 @@ def run_rounds(
 
 def main(
     profile: Annotated[
-        str, typer.Option(help=f"What fastproxy does: {', '.join(PROFILES)}.")
-    ] = "plain",
+        str, typer.Option(help=f"What fastproxy does: any of {', '.join(PROFILES)}.")
+    ] = "production",
     contenders: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(CONTENDERS),
     workloads: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(WORKLOADS),
     rounds: Annotated[int, typer.Option(min=1, help="Per workload, after one to warm up.")] = 15,
     json: Annotated[Path | None, typer.Option(help="Save the figures and every round.")] = None,
 ) -> None:
     """Compare the CPU cost, added latency and memory of fastproxy and its peers."""
-    if profile not in PROFILES:
-        raise BenchError(f"unknown profile {profile!r}; choose from {', '.join(PROFILES)}")
+    profiles = command.choose("profile", profile, list(PROFILES))
     chosen = [WORKLOADS[name] for name in command.choose("workload", workloads, list(WORKLOADS))]
     entrants = _installed(command.choose("contender", contenders, list(CONTENDERS)))
     wrk.check_installed()
@@ -106,20 +106,24 @@ def main(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         mocks = [
             stack.enter_context(serving(f"mock-{number}", launch_mock(), scratch))
-            for number in range(PROFILES[profile].backends)
+            for number in range(max(PROFILES[name].backends for name in profiles))
         ]
         upstreams = [mock.url for mock in mocks]
         servers, controls = {}, {}
-        for contender in entrants:
-            name, folder = contender.name, scratch / contender.name
+        for contender, each in itertools.product(entrants, profiles):
+            is_ours = contender.is_compiled is not None
+            name = f"{contender.name} {each}" if is_ours and len(profiles) > 1 else contender.name
+            if name in servers:
+                continue
+            folder = scratch / name
             folder.mkdir()
-            if name == "fastproxy":
-                launch = launch_profile(PROFILES[profile], upstreams, folder)
+            if is_ours:
+                launch = launch_profile(PROFILES[each], upstreams, folder, contender.is_compiled)
             else:
                 launch = contender.launch(upstreams, folder)
             servers[name] = stack.enter_context(serving(name, launch, folder, contender_core))
             check_answer(servers[name])
-            if name == "fastproxy":
+            if is_ours:
                 controls[name] = Control(DataDir(folder / "data"))
                 stack.callback(controls[name].close)
 
@@ -129,10 +133,8 @@ def main(
             figures = report.summarise(measured)
             command.results.print(report.table(workload, figures), "")
             saved[workload.name] = {"title": workload.title, "figures": figures, "rounds": measured}
-        for control in controls.values():
-            command.results.print(
-                f"The ledger kept up: {control.catch_up():,} rows, one a request."
-            )
+        rows = sum(control.catch_up() for control in controls.values())
+        command.results.print(f"The ledger kept up: {rows:,} rows, one a request.")
 
     setting = {
         "profile": profile,

@@ -34,6 +34,7 @@ class Contender:
     # For one so slow that the full load would finish nothing in a round.
     max_connections: int | None = None
     round_seconds: int = 1
+    is_compiled: bool | None = None  # None for a peer
 
 
 def launch_mock() -> Launch:
@@ -45,27 +46,35 @@ def fastproxy_config(upstream: str) -> dict[str, Any]:
     return profiles.plain([upstream])
 
 
-def fastproxy_command(action: str, folder: Path) -> list[str]:
-    return [sys.executable, "-m", "fastproxy", action, "--data-dir", str(folder / "data")]
+def fastproxy_command(action: str, folder: Path, compiled: bool | None = None) -> list[str]:
+    """Unless told, it runs this checkout, or with BENCH_COMPILED=1 what bench.install built."""
+    python = [sys.executable]
+    if os.environ.get("BENCH_COMPILED") == "1" if compiled is None else compiled:
+        python = [str(install.program(install.COMPILED).with_name("python")), "-I"]
+    return [*python, "-m", "fastproxy", action, "--data-dir", str(folder / "data")]
 
 
 def launch_fastproxy(upstream: str, folder: Path, workers: int = 1) -> Launch:
     return launch_fastproxy_with(fastproxy_config(upstream), folder, workers)
 
 
-def launch_fastproxy_with(document: dict[str, Any], folder: Path, workers: int = 1) -> Launch:
+def launch_fastproxy_with(
+    document: dict[str, Any], folder: Path, workers: int = 1, compiled: bool | None = None
+) -> Launch:
     port, config = free_port(), folder / "fastproxy.json"
     write_json(config, document)
-    argv = fastproxy_command("serve", folder)
+    argv = fastproxy_command("serve", folder, compiled)
     argv += ["-c", str(config), "--port", str(port), "--workers", str(workers)]
     return Launch(argv, port, "/readyz", {"FASTPROXY_ADMIN_PORT": "0", "BENCH_KEY": KEY})
 
 
-def launch_profile(profile: profiles.Profile, upstreams: list[str], folder: Path) -> Launch:
-    document = profile.config(upstreams)
+def launch_profile(
+    profile: profiles.Profile, upstreams: list[str], folder: Path, compiled: bool | None = None
+) -> Launch:
+    document = profile.config(upstreams[: profile.backends])
     if profile.minted_keys:
         profiles.mint_keys(folder / "data", profile.minted_keys, KEY)
-    return launch_fastproxy_with(document, folder)
+    return launch_fastproxy_with(document, folder, compiled=compiled)
 
 
 def _launch_vllm_router(policy: str, upstreams: list[str], folder: Path) -> Launch:
@@ -160,26 +169,33 @@ def _launch_litellm(upstreams: list[str], folder: Path) -> Launch:
     return Launch(argv, port, "/health/liveliness", env)
 
 
-def _from_pypi(peer: str) -> tuple[bool, str]:
+def _in_peers(peer: str) -> tuple[bool, str]:
     return install.program(peer).exists(), f"python -m bench.install --peers {peer}"
 
 
 _ALL = (
     Contender(
         "fastproxy",
-        partial(launch_profile, profiles.PROFILES["plain"]),
+        partial(launch_profile, profiles.PROFILES["production"], compiled=True),
+        *_in_peers(install.COMPILED),
+        is_compiled=True,
+    ),
+    Contender(
+        "fastproxy-python",
+        partial(launch_profile, profiles.PROFILES["production"], compiled=False),
         importlib.util.find_spec("fastproxy") is not None,
         "pip install -e .",
+        is_compiled=False,
     ),
-    Contender(REFERENCE, partial(_launch_vllm_router, "round_robin"), *_from_pypi("vllm-router")),
+    Contender(REFERENCE, partial(_launch_vllm_router, "round_robin"), *_in_peers("vllm-router")),
     Contender(
         CACHE_AWARE,
         partial(_launch_vllm_router, "cache_aware"),
-        *_from_pypi("vllm-router"),
+        *_in_peers("vllm-router"),
     ),
     Contender("nginx", _launch_nginx, _NGINX is not None, "apt-get install nginx"),
     Contender(
-        "litellm", _launch_litellm, *_from_pypi("litellm"), max_connections=8, round_seconds=4
+        "litellm", _launch_litellm, *_in_peers("litellm"), max_connections=8, round_seconds=4
     ),
 )
 CONTENDERS = {contender.name: contender for contender in _ALL}

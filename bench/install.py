@@ -1,5 +1,6 @@
-"""Installs the peers that come from PyPI, each in an environment of its own under bench/.peers."""
+"""Installs the peers from PyPI and a compiled fastproxy, each in its own environment in .peers."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,9 @@ from bench import command
 PEERS_FOLDER = Path(__file__).resolve().parent / ".peers"
 # Pinned, so that published figures can be reproduced.
 REQUIREMENTS = {"vllm-router": "vllm-router==0.1.17", "litellm": "litellm[proxy]==1.108.22"}
+COMPILED = "fastproxy"
+"""This checkout as a wheel, in which the request path is compiled."""
+_SOURCES = REQUIREMENTS | {COMPILED: f"{PEERS_FOLDER.parents[1]}[cluster]"}
 
 
 def program(peer: str) -> Path:
@@ -24,21 +28,22 @@ def _install(peer: str) -> None:
     python = str(folder / "bin" / "python")
     if shutil.which("uv"):
         create = ["uv", "venv", "--quiet", "--clear", "--python", sys.executable, str(folder)]
-        add = ["uv", "pip", "install", "--quiet", "--python", python, REQUIREMENTS[peer]]
+        add = ["uv", "pip", "install", "--quiet", "--python", python, "--refresh-package", COMPILED]
     else:
         create = [sys.executable, "-m", "venv", "--clear", str(folder)]
-        add = [python, "-m", "pip", "install", "--quiet", REQUIREMENTS[peer]]
-    for step in (create, add):
-        if subprocess.run(step, check=False).returncode:
-            raise command.BenchError(f"could not install {REQUIREMENTS[peer]}")
+        add = [python, "-m", "pip", "install", "--quiet"]
+    environment = os.environ | {"FASTPROXY_COMPILE": "1"}
+    for step in (create, [*add, _SOURCES[peer]]):
+        if subprocess.run(step, env=environment, check=False).returncode:
+            raise command.BenchError(f"could not install {_SOURCES[peer]}")
 
 
 def main(
-    peers: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(REQUIREMENTS),
+    peers: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(_SOURCES),
 ) -> None:
     """Install the peers that come from PyPI. For the rest: apt-get install wrk nginx"""
-    for peer in command.choose("peer", peers, list(REQUIREMENTS)):
-        command.remarks.print(f"installing {REQUIREMENTS[peer]} in {PEERS_FOLDER / peer}")
+    for peer in command.choose("peer", peers, list(_SOURCES)):
+        command.remarks.print(f"installing {_SOURCES[peer]} in {PEERS_FOLDER / peer}")
         _install(peer)
 
 

@@ -49,6 +49,22 @@ def production(upstreams: list[str]) -> dict[str, Any]:
     }
 
 
+def large(upstreams: list[str]) -> dict[str, Any]:
+    """The production profile among 1,000 models and 1,000 frontend models, of five rules each."""
+    document = production(upstreams)
+    for number in range(1000 - len(document["models"])):
+        document["models"][f"model-{number}"] = document["models"]["small"]
+    for number, name in enumerate(list(document["models"])[1:]):
+        rules = ruleset.passed_over(5, UNUSED_MODEL)
+        document["frontend_models"][f"front-{number}"] = {"rules": rules, "fallback": [name]}
+    return document
+
+
+def cached(upstreams: list[str]) -> dict[str, Any]:
+    """The production profile with the cache on, so that every request but the first is a hit."""
+    return production(upstreams) | {"cache": {"enabled": True, "max_conversation_messages": 99}}
+
+
 def mint_keys(data_dir: Path, count: int, ours: str) -> None:
     """In one transaction, where `keys create` would wait for the disk each time."""
     folder = DataDir(data_dir)
@@ -70,4 +86,6 @@ PROFILES = {
     "plain": Profile(plain),
     "metered": Profile(metered),
     "production": Profile(production, backends=2, minted_keys=10_000),
+    "large": Profile(large, backends=2, minted_keys=100_000),
+    "cached": Profile(cached, backends=2, minted_keys=10_000),
 }

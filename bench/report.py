@@ -81,7 +81,7 @@ def table(workload: Workload, figures: Mapping[str, Figures]) -> Table:
         columns += [f"{unit}s\n/s", "core\nbusy", "RSS MB\nlargest", "PSS MB\ntree"]
         notes = [f"Ratio: {unit}s per CPU-second over {REFERENCE}'s (quartiles); higher is better."]
     for name in figures:
-        limit = CONTENDERS[name].max_connections
+        limit = CONTENDERS[name].max_connections if name in CONTENDERS else None
         if limit and limit < workload.connections:
             notes.append(f"{name} can't carry this load, and got {limit} connections.")
 

@@ -3,6 +3,10 @@ FROM python:3.11-slim-bookworm AS build
 ARG EXTRAS=cluster,otel
 WORKDIR /src
 COPY . .
+# The compiler is for the request path. It stays in this stage.
+ENV FASTPROXY_COMPILE=1
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
 RUN python -m venv --without-pip /opt/fastproxy \
     && pip --python /opt/fastproxy/bin/python install --no-cache-dir \
         --constraint requirements-dev.txt ".[${EXTRAS}]"

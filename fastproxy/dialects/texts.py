@@ -46,7 +46,7 @@ def last_user_text(body: Body, count: int) -> str:
     if messages is None:
         return "\n".join(_said(body.get(field)) for field in _PROMPT_FIELDS).strip()
     said: list[str] = []
-    for message in reversed(messages):
+    for message in messages[::-1]:
         if type(message) is dict and message.get("role") == "user":
             content = message.get("content")
             if type(content) is str:
@@ -60,7 +60,7 @@ def last_user_text(body: Body, count: int) -> str:
 
 def needed_capabilities(body: Body) -> frozenset[str]:
     has_images = False
-    for turn in turns_of(body) or ():
+    for turn in turns_of(body) or []:
         if type(turn) is dict and type(parts := turn.get("content") or turn.get("output")) is list:
             has_images = has_images or not _IMAGE_PARTS.isdisjoint(_kinds(parts))
     names = body.names()

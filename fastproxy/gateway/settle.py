@@ -140,7 +140,10 @@ def _add_routing(row: Row, call: Call, facts: Facts) -> None:
         row.profile, row.max_cost = facts.profile, facts.max_cost
         row.pin, row.no_fallback = facts.pin and facts.pin[:MAX_NAME_LENGTH], facts.no_fallback
         given = ((name, facts.headers.get(name)) for name in call.runtime.rule_headers)
-        matched = {name: value for name, value in given if value in call.runtime.rule_headers[name]}
+        named = call.runtime.rule_headers
+        matched = {
+            name: value for name, value in given if value is not None and value in named[name]
+        }
         row.matched_headers = matched or None
         row.traceparent = valid_traceparent(facts.headers.get("traceparent"))
 

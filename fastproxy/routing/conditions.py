@@ -152,7 +152,7 @@ def _within(quantity: str, low: float, high: float, then: Test) -> Test:
 # The three usual quantities have closures of their own, which take a third less time.
 
 
-def _prompt_within(low: int, high: int, then: Test) -> Test:
+def _prompt_within(low: float, high: float, then: Test) -> Test:
     def within(facts: Facts, view: View) -> bool:
         value = facts.prompt_tokens
         return value is not None and low <= value <= high and then(facts, view)
@@ -160,7 +160,7 @@ def _prompt_within(low: int, high: int, then: Test) -> Test:
     return within
 
 
-def _cap_within(low: int, high: int, then: Test) -> Test:
+def _cap_within(low: float, high: float, then: Test) -> Test:
     def within(facts: Facts, view: View) -> bool:
         value = facts.max_tokens
         return value is not None and low <= value <= high and then(facts, view)
@@ -168,7 +168,7 @@ def _cap_within(low: int, high: int, then: Test) -> Test:
     return within
 
 
-def _cost_within(low: int, high: int, then: Test) -> Test:
+def _cost_within(low: float, high: float, then: Test) -> Test:
     def within(facts: Facts, view: View) -> bool:
         value = facts.request_cost_micros
         return value is not None and low <= value <= high and then(facts, view)
