@@ -216,12 +216,15 @@ async def listen(port: int, events_per_second: float = EVENTS_PER_SECOND) -> asy
     )
 
 
-def main(port: Annotated[int, typer.Option(min=1, max=65535)] = 8000) -> None:
+def main(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    events_per_second: Annotated[float, typer.Option(min=0.01)] = EVENTS_PER_SECOND,
+) -> None:
     """Serve the mock upstream on 127.0.0.1 until interrupted."""
 
     async def serve() -> None:
         try:
-            server = await listen(port)
+            server = await listen(port, events_per_second)
         except OSError as error:
             raise command.BenchError(f"can't listen on port {port}: {error.strerror}") from None
         await server.serve_forever()
