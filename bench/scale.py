@@ -64,7 +64,7 @@ def _idle_megabytes() -> float:
 
 async def _kilobytes_a_stream(server: Server, count: int) -> float:
     tree, body = ProcessTree(server.pid), chat.request_body(1024, stream=True, max_tokens=10**5)
-    before, flowing = tree.proportional_bytes(), set()
+    before, flowing = tree.proportional_bytes(), set[int]()
 
     async def read(number: int) -> None:
         await asyncio.sleep(number / _OPENED_A_SECOND)

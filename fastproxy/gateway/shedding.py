@@ -5,6 +5,7 @@ Only a lag that lasts is an overload, and then each tick admits as many as keep 
 """
 
 import logging
+from math import inf
 from typing import Final
 
 log = logging.getLogger(__name__)
@@ -22,17 +23,18 @@ class Shedder:
         self.room = _UNLIMITED
         """Each request takes one. Those that take it below zero are refused."""
         self._allowance = _UNLIMITED
-        self._ticked_at = self._on_time_at = self._refused_at = now
+        self._ticked_at = self._refused_at = now
+        self._late_since = inf
 
     def tick(self, now: float, max_lag: float) -> None:
         elapsed, self._ticked_at = max(now - self._ticked_at, TICK_SECONDS), now
         admitted = self._allowance - max(self.room, 0)
         fitting = admitted * (TICK_SECONDS + max_lag * _TARGET_SHARE_OF_LAG) / elapsed
-        if elapsed - TICK_SECONDS <= max_lag:
-            self._on_time_at = now
+        is_late = elapsed - TICK_SECONDS > max_lag
+        # The first late tick only starts the clock, since one long pause says nothing of the load.
+        self._late_since = min(self._late_since, now) if is_late else inf
         if self._allowance == _UNLIMITED:
-            # Late twice at least, since one long pause says nothing of the load.
-            if now - self._on_time_at > max(_ENDURED_SECONDS, 1.5 * elapsed):
+            if now - self._late_since > _ENDURED_SECONDS:
                 log.warning("a worker is out of CPU, and refuses the excess with 503")
                 self._allowance, self._refused_at = max(int(fitting), _FEWEST), now
         elif self.room < 0:

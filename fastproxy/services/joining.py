@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from fastproxy.errors import OperatorError
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, read_json, write_json
 from fastproxy.state.store import Store, Transaction
 
 log = logging.getLogger(__name__)
 
+FORMAT = 1
 _START_SECONDS = 30
 
 
@@ -38,7 +40,7 @@ def save_knowledge(
     data_dir: DataDir, nodes: int, spend: Mapping[str, tuple[int, int, int]]
 ) -> None:
     try:
-        write_json(data_dir.cluster, {"nodes": nodes, "spend": spend})
+        write_json(data_dir.cluster, {"format": FORMAT, "nodes": nodes, "spend": spend})
     except OSError as error:
         log.warning("can't write %s: %s", data_dir.cluster, error.strerror)
 
@@ -46,9 +48,15 @@ def save_knowledge(
 def restore_knowledge(data_dir: DataDir, board: Board) -> None:
     """So that a node which starts while Redis is down takes no more than its share."""
     try:
-        known = read_json(data_dir.cluster) or {"nodes": 1, "spend": {}}
+        known = read_json(data_dir.cluster)
     except ValueError:  # It is written without syncing, so a power cut can leave it empty.
-        known = {"nodes": 1, "spend": {}}
+        known = None
+    known = known or {"format": FORMAT, "nodes": 1, "spend": {}}
+    if known["format"] > FORMAT:
+        raise OperatorError(
+            f"{data_dir.cluster} has format {known['format']}, and this release reads up to "
+            f"{FORMAT}; upgrade fastproxy"
+        )
     membership = board.membership
     membership.nodes[0], membership.is_joining[0] = known["nodes"], 1
     # Requests that arrive before control has started wait for it, as for any lease.

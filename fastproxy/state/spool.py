@@ -21,7 +21,7 @@ from fastproxy.state.row import FORMAT, Row, decode_row, encode
 
 log = logging.getLogger(__name__)
 
-SEGMENT_BYTES: Final = 16 * 2**20
+SEGMENT_BYTES = 16 * 2**20
 _PAUSE_AFTER_FAILURE_SECONDS: Final = 1.0
 
 

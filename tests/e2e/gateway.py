@@ -30,7 +30,8 @@ def environment(extra=None):
         name: value
         for name, value in os.environ.items()
         if name != "PYTHONDONTWRITEBYTECODE"  # Or each of hundreds of starts compiles it all again.
-        and not name.startswith(("FASTPROXY_", "OTEL_")) and not name.upper().endswith("_PROXY")
+        and not name.startswith(("FASTPROXY_", "OTEL_"))
+        and not name.upper().endswith("_PROXY")
     }
     return inherited | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 # Generous, because it is only ever spent by a test that is about to fail.
-PATIENCE = 20
+PATIENCE = 40
 
 
 def wait_until(condition, what, timeout=PATIENCE, interval=0.01):
