@@ -10,9 +10,10 @@ from urllib.parse import quote
 
 import orjson
 
+from fastproxy.cli.options import data_dir_at
 from fastproxy.errors import OperatorError
 from fastproxy.services.publishing import local_user
-from fastproxy.state.datadir import DataDir, default_path, read_json
+from fastproxy.state.datadir import read_json
 
 
 class Admin:
@@ -23,21 +24,23 @@ class Admin:
             token = os.environ.get("FASTPROXY_ADMIN_TOKEN", "").strip()
             if not token or not token.isascii():
                 raise OperatorError("--url needs the admin token in FASTPROXY_ADMIN_TOKEN")
-            verify: ssl.SSLContext | bool = ssl.create_default_context()
+            self._url = url.rstrip("/")
+            # Loading the system's roots takes 40 ms, and plain HTTP has no use for them.
+            is_plain = url.lower().startswith("http://")
+            verify: ssl.SSLContext | bool = False if is_plain else ssl.create_default_context()
         else:
-            folder = DataDir(data_dir or default_path())
+            folder = data_dir_at(data_dir)
             gateway = read_json(folder.gateway) if folder.is_served() else None
             if gateway is None:
                 raise OperatorError(
                     f"no gateway is running in {folder.path}; check --data-dir, or use --url"
                 )
             # This host's own port, whose certificate is made out to its public name.
-            url, token, verify = gateway["admin_url"], gateway["local_token"], False
-        self._url = str(url).rstrip("/")
+            self._url, token, verify = gateway["admin_url"], gateway["local_token"], False
         self._http = httpx.Client(
             headers={"authorization": f"Bearer {token}", "x-fastproxy-author": quote(local_user())},
             verify=verify,
-            trust_env=bool(verify),
+            trust_env=bool(url),
             timeout=60,
         )
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import typer
 
-from fastproxy.cli.options import ConfigArgument, DataDirOption, JsonOption
+from fastproxy.cli.options import ConfigArgument, DataDirOption, JsonOption, data_dir_at
 from fastproxy.cli.output import print_json, warn
 from fastproxy.config.jsonschema import json_schema
 from fastproxy.config.loading import load_file
 from fastproxy.config.problems import InvalidConfig, Problem
 from fastproxy.errors import OperatorError
 from fastproxy.services import publishing
-from fastproxy.state.datadir import DataDir, default_path
 
 
 def init(file: ConfigArgument = Path("fastproxy.yaml")) -> None:
@@ -31,7 +30,7 @@ def init(file: ConfigArgument = Path("fastproxy.yaml")) -> None:
 def check(file: ConfigArgument, data_dir: DataDirOption = None, json: JsonOption = False) -> None:
     """Report a file's errors and warnings, without a server."""
     try:
-        loaded = load_file(file, publishing.stored_document(DataDir(data_dir or default_path())))
+        loaded = load_file(file, publishing.stored_document(data_dir_at(data_dir)))
     except InvalidConfig as invalid:
         if not json:
             raise

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fastproxy import __version__
-from fastproxy.cli import files, importing, keys, publishing, routing, serve, stats
+from fastproxy.cli import draining, dryrun, files, importing, keys, publishing, serve, stats
 from fastproxy.errors import OperatorError, Refusal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,9 +19,9 @@ for command in (
     publishing.history,
     publishing.rollback,
     publishing.export,
-    routing.dry_run,
-    routing.drain,
-    routing.undrain,
+    dryrun.dry_run,
+    draining.drain,
+    draining.undrain,
     stats.stats,
 ):
     app.command()(command)

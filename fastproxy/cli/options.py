@@ -38,8 +38,12 @@ UrlOption = Annotated[
 JsonOption = Annotated[bool, option("--json", "Print JSON.")]
 
 
+def data_dir_at(path: Path | None) -> DataDir:
+    return DataDir(path or default_path())
+
+
 def existing_data_dir(path: Path | None) -> DataDir:
-    data_dir = DataDir(path or default_path())
+    data_dir = data_dir_at(path)
     if not data_dir.store.exists():
         raise OperatorError(f"nothing has been published in {data_dir.path}; check --data-dir")
     return data_dir

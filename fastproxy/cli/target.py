@@ -8,14 +8,14 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from fastproxy.cli.admin import Admin, segment
-from fastproxy.cli.options import existing_data_dir
+from fastproxy.cli.options import data_dir_at, existing_data_dir
 from fastproxy.config.difference import changes
 from fastproxy.config.schema import Config, Document
 from fastproxy.errors import OperatorError
 from fastproxy.services import history, keys, publishing
 from fastproxy.services.joining import is_cluster_node
 from fastproxy.services.times import parse_range
-from fastproxy.state.datadir import DataDir, default_path, read_json
+from fastproxy.state.datadir import read_json
 from fastproxy.state.store import Store, Transaction
 
 Answer = dict[str, Any]
@@ -25,7 +25,7 @@ class Local:
     """Works whether or not the gateway runs. Its answers are those of the admin API."""
 
     def __init__(self, data_dir: Path | None) -> None:
-        self._folder = DataDir(data_dir or default_path())
+        self._folder = data_dir_at(data_dir)
 
     def __str__(self) -> str:
         return str(self._folder.path)
@@ -141,7 +141,7 @@ class Remote:
 
 
 def target(data_dir: Path | None, url: str | None) -> Local | Remote:
-    folder = DataDir(data_dir or default_path())
+    folder = data_dir_at(data_dir)
     # A cluster's writes go through Redis, which only the running gateway is connected to.
     if url or (folder.is_served() and is_cluster_node(folder)):
         return Remote(data_dir, url)

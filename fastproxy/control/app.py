@@ -7,6 +7,8 @@ from fastapi import FastAPI
 
 from fastproxy import __version__
 from fastproxy.control import (
+    cache,
+    classes,
     dashboard,
     dryrun,
     entries,
@@ -14,7 +16,6 @@ from fastproxy.control import (
     keys,
     metrics,
     replay,
-    selection,
     snapshots,
     stats,
 )
@@ -41,8 +42,9 @@ async def make_app(
     app.add_middleware(RequireToken, tokens=tokens, open_paths={"/metrics", *dashboard.FILES})
     explain_errors(app)
     # An entry's name may hold slashes, so the routes below such names go before the entries' own.
-    for module in (fleet, dryrun, replay, selection, entries, snapshots, keys, stats, metrics):
+    for module in (fleet, dryrun, replay, classes, entries):
         app.include_router(module.router)
-    app.include_router(dashboard.router)
+    for module in (snapshots, keys, cache, stats, metrics, dashboard):
+        app.include_router(module.router)
     app.openapi = partial(describe_api, app)  # type: ignore[method-assign]
     return app

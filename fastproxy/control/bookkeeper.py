@@ -11,6 +11,7 @@ from contextlib import suppress
 import orjson
 
 from fastproxy.config.schema import Ledger
+from fastproxy.services.complaints import Complaints
 from fastproxy.services.reports import describe_row
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.writer import LedgerWriter
@@ -21,7 +22,6 @@ log = logging.getLogger(__name__)
 _STANDARD_OUTPUT = 1
 _PAUSE_SECONDS = 1.0
 _TRIM_SECONDS = 10.0
-_COMPLAINT_SECONDS = 60.0
 _LONGEST_WAIT_SECONDS = 2.0
 
 
@@ -44,7 +44,7 @@ class Bookkeeper:
         self._thread = ThreadPoolExecutor(1)
         self._writer: LedgerWriter | None = None
         self._trim_at = 0.0
-        self._complain_at: dict[str, float] = {}
+        self._complaints = Complaints(log, logging.ERROR)
         self._task = asyncio.create_task(self._keep_up())
 
     async def catch_up(self) -> None:
@@ -83,7 +83,7 @@ class Bookkeeper:
             if self._writer is not None:
                 self._writer.connection.close()
                 self._writer = None
-            self._complain("can't write the ledger, so rows wait in the spool", error)
+            self._complaints.make("can't write the ledger, so rows wait in the spool", error)
             return False
 
     def _take_batch(self, writer: LedgerWriter) -> bool:
@@ -103,12 +103,7 @@ class Bookkeeper:
             while lines:
                 lines = lines[os.write(_STANDARD_OUTPUT, lines) :]
         except OSError as error:
-            self._complain("can't write the access log, so it is missing rows", error)
-
-    def _complain(self, problem: str, error: Exception) -> None:
-        if time.monotonic() >= self._complain_at.get(problem, 0):
-            self._complain_at[problem] = time.monotonic() + _COMPLAINT_SECONDS
-            log.error("%s: %s", problem, error)
+            self._complaints.make("can't write the access log, so it is missing rows", error)
 
     def _trim(self, writer: LedgerWriter) -> bool:
         if (settings := self._settings()) is None:

@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Config
 from fastproxy.control.bookkeeper import Bookkeeper
-from fastproxy.control.caching import Sweeper
+from fastproxy.control.sweeper import Sweeper
 from fastproxy.errors import Refusal
 from fastproxy.services.calendar import Calendar
 from fastproxy.services.embeddings import EmbedderClient

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fastproxy.embedder import minilm
-from fastproxy.embedder.trouble import Retried
+from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.vectors import Vector, Vectors, unit
 from fastproxy.services.errands import Errands
 from fastproxy.services.following import Compiled

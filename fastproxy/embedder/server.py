@@ -1,6 +1,7 @@
 """The embedder's socket: taking in messages, shedding what is too much, and answering."""
 
 import asyncio
+import logging
 import socket
 import time
 from contextlib import closing, suppress
@@ -10,7 +11,7 @@ import msgspec
 
 from fastproxy.embedder.models import Audience, NoEmbedding
 from fastproxy.embedder.space import Space, model_identity
-from fastproxy.embedder.trouble import Complaints
+from fastproxy.services.complaints import Complaints
 from fastproxy.services.embeddings import (
     Answer,
     ClassScores,
@@ -28,6 +29,8 @@ from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Store
 
+log = logging.getLogger(__name__)
+
 MAX_BACKLOG = 128
 _MAX_UNREAD_BYTES = 1 << 22
 _REMEMBER_SECONDS = 10
@@ -42,7 +45,7 @@ class Server(PlainFollower):
         super().__init__(board, Store(data_dir.store))
         self._space: Space | None = None
         self._errands = Errands()
-        self._complaints = Complaints()
+        self._complaints = Complaints(log)
         self._backlog: set[asyncio.Task[None]] = set()
 
     async def serve(self, listener: socket.socket) -> None:
@@ -74,7 +77,7 @@ class Server(PlainFollower):
                     if self._space is not None:
                         self._space.forget_all()
                 elif len(self._backlog) >= MAX_BACKLOG:
-                    self._complaints.make("is behind, and turns work away")
+                    self._complaints.make("the embedder is behind, and turns work away")
                     _answer(writer, message, None)
                 else:
                     task = asyncio.create_task(self._handle(message, writer))
@@ -91,12 +94,12 @@ class Server(PlainFollower):
             async with asyncio.timeout(left):
                 value = await self._work(job)
         except TimeoutError:
-            self._complaints.make("could not answer within its time limit")
+            self._complaints.make("the embedder could not answer within its time limit")
         except NoEmbedding as reason:
             if reason.args:
-                self._complaints.make(str(reason))
+                self._complaints.make(f"the embedder {reason}")
         except Exception as error:  # Its text might quote the prompt.
-            self._complaints.make(f"failed with {type(error).__name__}")
+            self._complaints.make(f"the embedder failed with {type(error).__name__}")
         _answer(writer, job, value)
 
     async def _work(self, job: Job) -> Any:

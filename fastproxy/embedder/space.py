@@ -15,7 +15,7 @@ from fastproxy.embedder.classes import Centroids
 from fastproxy.embedder.guards import traits_of
 from fastproxy.embedder.models import ANYONE, Audience, BuiltInModel, CatalogModel, NoEmbedding
 from fastproxy.embedder.prompts import CachedPrompts
-from fastproxy.embedder.trouble import Retried
+from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.vectors import Vector, Vectors
 from fastproxy.services.errands import Errands
 from fastproxy.services.following import Compiled

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from time import monotonic
 
 from fastproxy.config.selection import PRIVATE, TASKS
 from fastproxy.routing.facts import AwaitedFact
 from fastproxy.routing.screen import providers_within
+from fastproxy.services.complaints import Complaints
 from fastproxy.services.embeddings import EmbedderClient
 from fastproxy.services.errands import Errands
 from fastproxy.services.facts import RequestFacts
@@ -16,7 +16,6 @@ from fastproxy.upstream.errors import UpstreamError
 log = logging.getLogger(__name__)
 
 _LABELS = frozenset(TASKS) - {PRIVATE}
-_COMPLAINT_SECONDS = 60
 # A request is made at the start or the end of a message, around whatever was pasted into it.
 _CHARACTERS_FROM_EACH_END = 1000
 _INSTRUCTIONS = """Classify the user's request. Do not carry it out. Reply with one label alone:
@@ -36,7 +35,7 @@ class Judge:
     def __init__(self, embedder: EmbedderClient) -> None:
         self.embedder = embedder
         self._errands = Errands()
-        self._complain_at = 0.0
+        self._complaints = Complaints(log)
 
     async def supply(self, fact: AwaitedFact, facts: RequestFacts, compiled: Compiled) -> None:
         screen = compiled.table.screen
@@ -82,9 +81,7 @@ class Judge:
         return compiled.table.screen.keywords.classify(text)
 
     def _complain(self, trouble: str) -> None:
-        if monotonic() >= self._complain_at:
-            self._complain_at = monotonic() + _COMPLAINT_SECONDS
-            log.warning("the classifier's model %s, so keywords decide", trouble)
+        self._complaints.make(f"the classifier's model {trouble}, so keywords decide")
 
 
 def _conversation(text: str) -> list[dict[str, str]]:

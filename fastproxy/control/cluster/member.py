@@ -13,6 +13,7 @@ from fastproxy.control.cluster.leasing import Leasing
 from fastproxy.control.cluster.totals import Totals
 from fastproxy.control.nodes import describe_node
 from fastproxy.errors import OperatorError, Refusal
+from fastproxy.services.complaints import Complaints
 from fastproxy.services.joining import Joining, save_knowledge
 from fastproxy.services.replica import TROUBLES, Replica
 from fastproxy.state.cluster.link import Link, Unreachable
@@ -32,7 +33,6 @@ _URGENT_SECONDS = 0.01
 _ANNOUNCE_SECONDS = 1.0
 _TOTALS_SECONDS = 1.0
 _SAVE_SECONDS = 10.0
-_COMPLAINT_SECONDS = 60.0
 _LONGEST_WAIT_SECONDS = 3.0
 _COUNTS_KEPT = 10
 
@@ -55,7 +55,7 @@ class Member:
         self._serving = (0, 0)
         self._nodes_saved = 0
         self._announce_at = self._save_at = self._lease_at = 0.0
-        self._complain_at: dict[str, float] = {}
+        self._complaints = Complaints(log)
         # The most of late, since an emptied Redis hears of the nodes one by one.
         self._counts = deque([control.board.membership.nodes[0]], _COUNTS_KEPT)
         self._recoveries = self._recoveries_leased = self._recoveries_shared = 0
@@ -113,7 +113,7 @@ class Member:
             except Unreachable:
                 self._stopping.wait(_STORE_SECONDS)  # The store's thread says so.
             except (OperatorError, Refusal) as error:
-                self._complain(str(error))
+                self._complaints.make(str(error))
             except Exception:
                 log.exception("the cluster's work failed")
                 self._stopping.wait(1)
@@ -135,12 +135,12 @@ class Member:
     def _note(self, standing: str, trouble: str | None) -> None:
         if standing != self.standing:
             self._recoveries += 1
-            self._complain_at.clear()
+            self._complaints.forget()
             if standing == "joined":
                 log.info("node %s is in the cluster", self.node)
         self.standing, self.trouble = standing, trouble
         if trouble:
-            self._complain(trouble)
+            self._complaints.make(trouble)
 
     def _announce(self, at_once: bool) -> None:
         control, position = self._control, self._replica.position()
@@ -181,8 +181,3 @@ class Member:
         recoveries = self._recoveries
         self.totals.share(is_thorough=recoveries != self._recoveries_shared)
         self._recoveries_shared = recoveries
-
-    def _complain(self, problem: str) -> None:
-        if time.monotonic() >= self._complain_at.get(problem, 0):
-            self._complain_at[problem] = time.monotonic() + _COMPLAINT_SECONDS
-            log.warning("%s", problem)

@@ -16,13 +16,13 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from fastproxy import __version__
 from fastproxy.config.schema import Provider
 from fastproxy.control.traces.conventions import span_attributes, span_name
+from fastproxy.services.complaints import QUIET_SECONDS
 from fastproxy.state.row import Row
 
 log = logging.getLogger(__name__)
 
 MOST_WAITING_ROWS = 20_000
 _BATCH_SPANS = 512
-_COMPLAINT_SECONDS = 60.0
 _LAST_WAIT_SECONDS = 2.0
 
 
@@ -31,7 +31,7 @@ class _OnceAMinute(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         if is_due := time.monotonic() >= self._next:
-            self._next = time.monotonic() + _COMPLAINT_SECONDS
+            self._next = time.monotonic() + QUIET_SECONDS
         return is_due
 
 

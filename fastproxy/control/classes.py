@@ -1,4 +1,4 @@
-"""Trying the classifiers out, and emptying the cache."""
+"""Trying the classifiers out."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from fastproxy.control.context import CurrentControl
 from fastproxy.errors import Refusal
 from fastproxy.routing.screen import providers_within
 
-router = APIRouter(prefix="/admin", tags=["selection"])
+router = APIRouter(prefix="/admin", tags=["routing"])
 
 _PATIENCE_SECONDS = 60  # An operator can wait for the embedder to load.
 
@@ -44,11 +44,3 @@ async def evaluate(control: CurrentControl, question: Evaluation | None = None) 
         providers = providers_within(fence)
         scores = await judge.embedder.class_scores(version, prompt, providers, _PATIENCE_SECONDS)
     return {"task_type": task.name, "class": screen.nearest_class(scores), "scores": scores}
-
-
-@router.delete("/cache")
-async def empty_cache(control: CurrentControl) -> dict[str, int]:
-    """From the answer on, no worker serves anything that was stored before."""
-    if control.config.needs_embedder:
-        control.judge.embedder.forget_all()
-    return {"removed": await control.sweeper.empty()}
