@@ -2,16 +2,20 @@
 
 import copy
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fastproxy.config.advice import find_warnings
+from fastproxy.config.importers.draft import Imported
 from fastproxy.config.importers.litellm import import_litellm
 from fastproxy.config.importers.llmux import import_llmux
 from fastproxy.config.loading import load_text, parse_bytes
 from fastproxy.config.problems import InvalidConfig
+from fastproxy.config.validation import validate
 
 LITELLM = b"""
 include: [other.yaml]
@@ -63,14 +67,23 @@ def places(value):
             yield from places(value[step])
 
 
+@cache
+def unspoilt(run, text):
+    """The file's values, and their import."""
+    result = run(text.decode())
+    load_text(result.as_text(), Path())
+    return parse_bytes(text), result
+
+
 @pytest.mark.parametrize(
-    ("run", "sound"),
-    [(litellm, parse_bytes(LITELLM)), (import_llmux, parse_bytes(LLMUX))],
+    ("run", "text"),
+    [(litellm, LITELLM), (import_llmux, LLMUX)],
     ids=["litellm", "llmux"],
 )
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150)
 @given(data=st.data())
-def test_any_value_in_any_place(run, sound, data):
+def test_any_value_in_any_place(run, text, data):
+    sound, usual = unspoilt(run, text)
     source = copy.deepcopy(sound)
     everywhere = list(places(source))
     for at in data.draw(st.lists(st.integers(0, len(everywhere) - 1), min_size=1, max_size=3)):
@@ -81,7 +94,13 @@ def test_any_value_in_any_place(run, sound, data):
     except InvalidConfig as invalid:
         assert str(invalid)
     else:
-        load_text(result.as_text(), Path())
+        config = validate(result.document, Path())
+        find_warnings(config)
+        # YAML is slow, so only what differs from the usual import is written and read back.
+        sections = {k: v for k, v in result.document.items() if v != usual.document.get(k)}
+        notes = [note for note in result.notes if note not in usual.notes]
+        read_back = parse_bytes(Imported(sections, notes).as_text().encode())
+        assert validate(result.document | read_back, Path()) == config
 
 
 @pytest.mark.parametrize("run", [litellm, import_llmux])

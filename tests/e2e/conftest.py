@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-pytest.register_assert_rewrite(f"{__package__}.client", f"{__package__}.gateway")
+pytest.register_assert_rewrite(*(f"{__package__}.{m}" for m in ("client", "commands", "gateway")))
 
 from .cluster import Cluster  # noqa: E402
+from .commands import invoke_on  # noqa: E402
 from .gateway import Gateway, replace_file  # noqa: E402
 from .money import as_, priced, unused_name  # noqa: E402
 from .upstream import Upstream  # noqa: E402
@@ -69,7 +70,7 @@ def serve(shared_gateway):
         if config.get("anonymous"):
             shared_gateway.reload(config)
         else:
-            shared_gateway.publish(config)
+            invoke_on(shared_gateway, "publish", replace_file(shared_gateway.config_file, config))
         return shared_gateway
 
     yield configure

@@ -10,8 +10,9 @@ import pytest
 from tests.malformed import MALFORMED_RULES
 
 from .client import bearer, refusal, text_of
+from .commands import invoke, invoke_on
 from .configs import callers, chain, key_of
-from .gateway import ENOUGH_FOR_BOTH_WORKERS, Gateway, replace_file, run
+from .gateway import ENOUGH_FOR_BOTH_WORKERS, Gateway, replace_file
 
 NOWHERE = {"base_url": "http://127.0.0.1:9/v1", "enabled": False}
 BASE = {
@@ -55,7 +56,7 @@ def test_a_malformed_rule_is_refused_by_its_field_in_the_api_and_in_a_file(gatew
     frontends = {f"f{n}": {"rules": [{"targets": ["m"]} | r]} for n, (r, _) in enumerate(plain)}
     frontends["chat"] = {"fallback": ["m"]}
     file = replace_file(tmp_path / "bad.json", BASE | {"frontend_models": frontends})
-    errors = json.loads(gateway.run("check", file, "--json", status=1).stdout)["errors"]
+    errors = json.loads(invoke_on(gateway, "check", file, "--json", status=1).stdout)["errors"]
     assert {error["path"] for error in errors} == {
         f"frontend_models.f{number}.rules[0].{field}" for number, (_, field) in enumerate(plain)
     }
@@ -154,17 +155,17 @@ def test_a_typed_data_dir_outranks_the_url_in_the_environment(gateway, tmp_path)
     before, folder = version_of(gateway), tmp_path / "other"
     env = {"FASTPROXY_URL": gateway.info["admin_url"], "FASTPROXY_ADMIN_TOKEN": gateway.admin_token}
     publish = ("publish", replace_file(tmp_path / "empty.json", {}), "--data-dir", folder)
-    assert "would become version 1" in run(*publish, "--dry-run", env=env).stdout
+    assert "would become version 1" in invoke(*publish, "--dry-run", env=env).stdout
     assert not folder.exists()
-    assert "Version 1 is stored" in run(*publish, "--force", env=env).stdout
-    shown = run("history", "--json", env=env | {"FASTPROXY_DATA_DIR": str(folder)})
+    assert "Version 1 is stored" in invoke(*publish, "--force", env=env).stdout
+    shown = invoke("history", "--json", env=env | {"FASTPROXY_DATA_DIR": str(folder)})
     assert json.loads(shown.stdout)["current"] == before
 
 
 def test_removing_a_principal_says_which_keys_go_with_it(gateway, tmp_path):
     gateway.admin.put("/admin/principals/temp", json={}).raise_for_status()
     key = gateway.admin.post("/admin/keys", json={"principal": "temp"}).json()
-    preview = gateway.run("publish", replace_file(tmp_path / "base.json", BASE), "--dry-run")
+    preview = invoke_on(gateway, "publish", replace_file(tmp_path / "base.json", BASE), "--dry-run")
     assert "principal temp would revoke its key" in preview.stderr
     answer = gateway.admin.post("/admin/snapshots/previous/rollback").json()
     assert answer["revoked_keys"] == {key["id"]: "temp"}
@@ -186,9 +187,9 @@ def test_what_is_in_use_stays_but_a_jumps_destination_may_go(gateway):
 def test_the_commands_guard_edits_and_keep_a_history(gateway, tmp_path, by_url):
     def command(*args, **options):
         if not by_url:
-            return gateway.run(*args, **options)
+            return invoke_on(gateway, *args, **options)
         env = {"FASTPROXY_ADMIN_TOKEN": gateway.admin_token}
-        return run(*args, "--url", gateway.info["admin_url"], env=env, **options)
+        return invoke(*args, "--url", gateway.info["admin_url"], env=env, **options)
 
     rule = {"after": "22:00", "headers": {"x-no": "no"}, "targets": ["m"], "tag": "1e3"}
     author = {"x-fastproxy-author": "the%20pipeline"}
@@ -263,7 +264,7 @@ def test_a_reload_of_the_file_never_overwrites_an_admin_edit(launch, upstream, t
 
 
 def test_the_json_schema_agrees_with_the_validator():
-    validator = jsonschema_rs.validator_for(json.loads(run("schema").stdout))
+    validator = jsonschema_rs.validator_for(json.loads(invoke("schema").stdout))
     assert validator.is_valid(BASE)
     assert not validator.is_valid(BASE | {"modles": {}})
     assert not validator.is_valid({"models": {"m": {"backends": ["p"], "tier": 9}}})

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from .client import bearer, chat_body, refusal, text_of
+from .commands import invoke, invoke_on
 from .configs import callers, chain, key_of, spilling
-from .gateway import run
 from .replies import error, held
 
 MODELS = [f"m{number}" for number in range(6)]
@@ -136,11 +136,11 @@ def test_the_command_explains_live_load_unless_told_to_ignore_it(launch, upstrea
     assert f"Chain:  {cloud.name}" in trace
 
     remote = ("dry-run", "chat", "--idle", "--json", "--url", gateway.info["admin_url"])
-    idle = json.loads(run(*remote, env={"FASTPROXY_ADMIN_TOKEN": gateway.admin_token}).stdout)
+    idle = json.loads(invoke(*remote, env={"FASTPROXY_ADMIN_TOKEN": gateway.admin_token}).stdout)
     assert (idle["route"], idle["rule_index"], idle["chain"]) == ("rule:0", 0, [local.name])
     assert idle == gateway.dry_run(live=False)
-    assert "FASTPROXY_ADMIN_TOKEN" in run(*remote, status=1).output
-    assert "wrong" in run(*remote, env={"FASTPROXY_ADMIN_TOKEN": "guess"}, status=1).output
+    assert "FASTPROXY_ADMIN_TOKEN" in invoke(*remote, status=1).output
+    assert "wrong" in invoke(*remote, env={"FASTPROXY_ADMIN_TOKEN": "guess"}, status=1).output
 
 
 def test_a_dry_run_can_be_set_at_another_time(serve, upstream):
@@ -181,12 +181,13 @@ def test_bad_questions_are_refused_by_field(serve, upstream):
         (["--principal", "nobody"], "`nobody` is not configured"),
     ],
 )
-def test_the_command_refuses_bad_input(serve, upstream, tmp_path, flags, complaint):
+def test_the_command_refuses_bad_input(serve, upstream, tmp_path, monkeypatch, flags, complaint):
+    monkeypatch.chdir(tmp_path)
     gateway = serve(chain(upstream()))
-    assert complaint in gateway.run("dry-run", "chat", *flags, cwd=tmp_path, status=1).output
+    assert complaint in invoke_on(gateway, "dry-run", "chat", *flags, status=1).output
 
 
 def test_the_command_says_when_there_is_no_gateway(upstream, tmp_path):
-    assert "no gateway" in run("dry-run", "chat", "--data-dir", tmp_path, status=1).output
+    assert "no gateway" in invoke("dry-run", "chat", "--data-dir", tmp_path, status=1).output
     remote = ("dry-run", "chat", "--url", upstream(down=True).origin)
-    assert "can't reach" in run(*remote, env={"FASTPROXY_ADMIN_TOKEN": "any"}, status=1).output
+    assert "can't reach" in invoke(*remote, env={"FASTPROXY_ADMIN_TOKEN": "any"}, status=1).output

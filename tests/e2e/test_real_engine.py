@@ -40,12 +40,12 @@ COUNTING = {
 
 
 class Engine:
-    def __init__(self, log_file):
+    def __init__(self, log_file, slots=2):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.origin = f"http://127.0.0.1:{port}"
         self.log_file = log_file
-        flags = f"--host 127.0.0.1 --port {port} --alias smol --metrics -np 2 -c 1024 -t 1"
+        flags = f"--host 127.0.0.1 --port {port} --alias smol --metrics -np {slots} -c 1024 -t 1"
         with log_file.open("wb") as log:
             self.process = subprocess.Popen(
                 [LLAMA_SERVER, "-m", MODEL, *flags.split()], stdout=log, stderr=log
@@ -62,8 +62,8 @@ class Engine:
 
 
 @pytest.fixture
-def engine(tmp_path):
-    started = Engine(tmp_path / "engine.log")
+def engine(tmp_path, request):
+    started = Engine(tmp_path / "engine.log", slots=getattr(request, "param", 2))
     try:
         wait_until(started.ready, "llama-server to load", timeout=120, interval=0.1)
         yield started

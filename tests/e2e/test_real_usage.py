@@ -4,13 +4,16 @@ import random
 import re
 
 import httpx
+import pytest
 
-from .client import chat_body
 from .money import bill_of, statuses
 from .test_real_engine import engine, pytestmark  # noqa: F401
 from .waiting import in_parallel
 
+AT_ONCE = 8  # The engine computes its slots in one batch, for little more than one would cost.
 
+
+@pytest.mark.parametrize("engine", [AT_ONCE], indirect=True)
 def test_token_totals_equal_the_engines_own(engine, launch):  # noqa: F811
     config = {
         "anonymous": True,
@@ -24,13 +27,15 @@ def test_token_totals_equal_the_engines_own(engine, launch):  # noqa: F811
         fields = {"max_tokens": chance.randint(1, 2), "stream": chance.random() < 0.5}
         if fields["stream"] and chance.random() < 0.5:
             fields["stream_options"] = {"include_usage": True}
-        text = "Count" + " on" * chance.randint(0, 2)
         # Like follows like, so that the engine's prompt cache saves it most of the work.
+        text = "Count" + " on" * (number % 100 // 50)
         if number < 100:
-            return gateway.post("/v1/chat/completions", json=chat_body(prompt=text, **fields))
+            # Without a system turn, the model's template adds a long one.
+            turns = [{"role": "system", "content": "Go"}, {"role": "user", "content": text}]
+            return gateway.chat(messages=turns, **fields)
         return gateway.post("/v1/completions", json={"model": "chat", "prompt": text, **fields})
 
-    assert statuses(in_parallel(ask, range(200), threads=2)) == {200: 200}
+    assert statuses(in_parallel(ask, range(200), threads=AT_ONCE)) == {200: 200}
 
     page = httpx.get(f"{engine.origin}/metrics", trust_env=False, verify=False).text
     own = {name: float(value) for name, value in re.findall(r"(?m)^llamacpp:(\w+) (\S+)$", page)}
