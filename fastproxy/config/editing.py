@@ -4,6 +4,7 @@ from typing import Any
 
 from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Document
+from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import Refusal
 
 SECTIONS = (
@@ -18,7 +19,8 @@ Rules = list[dict[str, Any]]
 def find_entry(document: Document, section: str, name: str) -> Any:
     entries = document.get(section, {})
     if name not in entries:
-        message = f"`{name[:200]}` is not in {section}{suggestion(name[:200], entries)}"
+        shown = name[:MAX_NAME_LENGTH]
+        message = f"`{shown}` is not in {section}{suggestion(shown, entries)}"
         raise Refusal(404, "not_found", message)
     return entries[name]
 
@@ -28,9 +30,8 @@ def put_entry(document: Document, section: str, name: str, entry: Any) -> None:
         raise Refusal(400, "invalid_field", "body: must not be null; {} is an empty entry")
     is_stray = name.endswith("/") or (section == "frontend_models" and name.endswith("/rules"))
     if is_stray and name not in document.get(section, ()):
-        message = (
-            f"`{name[:200]}` looks like a mistaken path; PUT takes an entry's name and no more"
-        )
+        shown = name[:MAX_NAME_LENGTH]
+        message = f"`{shown}` looks like a mistaken path; PUT takes an entry's name and no more"
         raise Refusal(400, "invalid_field", message, param="id")
     if section == "aliases" and isinstance(entry, dict) and list(entry) == ["model"]:
         entry = entry["model"]
@@ -60,7 +61,7 @@ def replace_rule(document: Document, frontend: str, position: int, rule: dict[st
     """A different `position` in the rule moves it."""
     rules, is_numbered = _numbered_rules(document, frontend)
     del rules[_place(rules, frontend, position)]
-    document["frontend_models"][frontend]["rules"] = rules if is_numbered else _unnumbered(rules)
+    _store(document, frontend, rules, is_numbered)
     return insert_rule(document, frontend, rule | {"position": _position_of(rule, position)})
 
 

@@ -107,6 +107,10 @@ def models_in(targets: Targets) -> tuple[Model, ...]:
     return tuple(dict.fromkeys(models))
 
 
+def models_beside_auto(targets: Targets) -> tuple[Model, ...]:
+    return models_in(tuple(target for target in targets if not isinstance(target, Auto)))
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A rule, or what stands in for one: a fallback, or a name asked for directly."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Auto, Backend, Model, Option, Pool, Rule, models_in
+from fastproxy.routing.catalog import Auto, Backend, Model, Option, Pool, Rule, models_beside_auto
 from fastproxy.routing.conditions import has_room
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fences import bar_on, open_backends
@@ -96,7 +96,7 @@ def is_fit(model: Model, facts: Facts, view: View) -> bool:
 
 
 def why_empty(name: str, rule: Rule, shortlist: Shortlist | None, facts: Facts) -> Refusal:
-    models = models_in(tuple(target for target in rule.targets if not isinstance(target, Auto)))
+    models = models_beside_auto(rule.targets)
     models += tuple(shortlist.models if shortlist else ())
     granted = [model for model in models if model.name in facts.caller.grants.models]
     bars = [(bar, m) for m in granted for b in m.backends if (bar := bar_on(b, facts))]

@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 
 from fastproxy.config.rules import MINUTES_A_DAY, RANGES, Rule
 from fastproxy.config.selection import TASKS
-from fastproxy.routing.catalog import Auto, Backend, Targets, Test, models_in
+from fastproxy.routing.catalog import Auto, Backend, Targets, Test, models_beside_auto
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fences import open_backends
 from fastproxy.routing.selector import select
@@ -196,7 +196,7 @@ def _hours(clock: Callable[[float], int], start: int, end: int, then: Test) -> T
 
 
 def _room(targets: Targets, ceiling: int, then: Test) -> Test:
-    named = models_in(tuple(target for target in targets if not isinstance(target, Auto)))
+    named = models_beside_auto(targets)
     has_auto = any(isinstance(target, Auto) for target in targets)
 
     def room(facts: Facts, view: View) -> bool:
