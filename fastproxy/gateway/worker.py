@@ -84,7 +84,10 @@ class Worker:
         shedder.room -= 1
         if shedder.room < 0:  # Before all else, since refusing must cost far less than serving.
             self._settler.count_shed()
-            proto.response_bytes(503, _SHED_HEADERS, _SHED_BODIES[endpoint.dialect])
+            told = [("x-request-id", next(self._request_ids)), *_SHED_HEADERS]
+            if runtime.origins:
+                told += cors_headers(runtime.origins, scope.headers)
+            proto.response_bytes(503, told, _SHED_BODIES[endpoint.dialect])
             return
 
         call = Call(scope, proto, endpoint, runtime, next(self._request_ids))

@@ -144,8 +144,11 @@ class Gateway:
         assert "Traceback" not in fresh, fresh
 
     def files_holding(self, secret):
-        files = [self.log_file, *(each for each in self.data_dir.rglob("*") if each.is_file())]
-        return [each.name for each in files if secret.encode() in each.read_bytes()]
+        def holds(file):
+            with contextlib.suppress(FileNotFoundError):  # Journals and spool files come and go.
+                return file.is_file() and secret.encode() in file.read_bytes()
+
+        return [each.name for each in [self.log_file, *self.data_dir.rglob("*")] if holds(each)]
 
     def stop(self):
         """Without waiting for open requests: a second stop signal cuts the drain short."""

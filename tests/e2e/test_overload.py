@@ -38,12 +38,12 @@ def burst(gateway):
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(gateway.connect()) for _ in range(BURST)]
         for sock in sockets:
-            sock.sendall(chat_request(model="unknown"))
+            sock.sendall(chat_request({"origin": "https://app.example"}, model="unknown"))
         return [sock.recv(4096) for sock in sockets]
 
 
 def test_the_excess_is_refused_and_counted_until_the_worker_catches_up(launch, upstream):
-    gateway = launch(chain(upstream()), workers=1)
+    gateway = launch(chain(upstream(), cors={"origins": ["*"]}), workers=1)
     answers = []
 
     def refused():
@@ -53,7 +53,8 @@ def test_the_excess_is_refused_and_counted_until_the_worker_catches_up(launch, u
         wait_until(lambda: answers.extend(burst(gateway)) or refused(), "a refusal")
         assert gateway.get("/healthz").status_code == 200
 
-    assert all(b"\r\nretry-after: 1\r\n" in each for each in refused())
+    for header in (b"retry-after: 1\r\n", b"x-request-id: ", b"access-control-allow-origin: "):
+        assert all(header in each for each in refused())
     assert {each[9:12] for each in answers} == {b"404", b"503"}
     assert Page(gateway)("shed_total") == len(refused())
     wait_until(lambda: {each[9:12] for each in burst(gateway)} == {b"404"}, "the end of refusals")
