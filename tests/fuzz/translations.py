@@ -1,0 +1,84 @@
+"""Translating requests, plain answers and streams."""
+
+from contextlib import suppress
+
+import msgspec
+
+from fastproxy.dialects.events import MESSAGES_EVENTS, TEXT_EVENTS
+from fastproxy.dialects.jsonbody import JsonBody
+from fastproxy.dialects.sse import EventSplitter
+from fastproxy.dialects.translation import StreamTranslator, translate
+from fastproxy.dialects.translation.fields import Target
+from fastproxy.dialects.translation.turn import Untranslatable
+from fastproxy.dialects.usage import Usage
+from fastproxy.errors import Refusal
+from tests.fuzz.mutation import cut_up
+from tests.fuzz.reference import are_equal, parsed, room_to_recurse
+from tests.fuzz.wellformed import check_answer, check_request, check_stream, steady
+
+_WAYS = [
+    ("chat", "messages"),
+    ("messages", "chat"),
+    ("responses", "chat"),
+    ("responses", "messages"),
+]
+_GRAMMARS = {"chat": TEXT_EVENTS, "messages": MESSAGES_EVENTS}
+_USAGE = Usage(9, 4, 3, 1)
+
+
+def _translation(caller, upstream):
+    request = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi"}
+    if caller == "responses":
+        request["tools"] = [{"type": "custom", "name": "f"}]
+    return translate(request, caller, upstream, Target(), with_usage=True)
+
+
+def requests(data):
+    seen = []
+    for caller, upstream in _WAYS:
+        with suppress(Refusal):
+            body = JsonBody(data)
+            request = {name: body.get(name) for name in body.names()}
+            target = Target(is_local=len(data) % 3 == 0, is_openai=len(data) % 3 == 1)
+            translation = translate(request, caller, upstream, target, with_usage=True)
+            with room_to_recurse():
+                sent = msgspec.json.encode(translation.request)
+                fresh = {name: msgspec.json.decode(raw) for name, raw in body.fields.items()}
+            assert are_equal(request, fresh), "the next backend would get another request"
+            check_request(upstream, parsed(sent))
+            seen.append((sent, translation.dropped))
+    return seen
+
+
+def answers(data):
+    seen = []
+    for caller, upstream in _WAYS:
+        with suppress(Untranslatable):
+            told = _translation(caller, upstream).whole_answer(data, _USAGE)
+            check_answer(caller, parsed(told))
+            seen.append(steady(told))
+    return seen
+
+
+def streams(data):
+    seen = []
+    for caller, upstream in _WAYS:
+        told, ending = _streamed(caller, upstream, [data])
+        again, its_ending = _streamed(caller, upstream, cut_up(data))
+        assert (steady(told), ending) == (steady(again), its_ending)
+        check_stream(caller, told, is_whole=ending == "whole")
+        seen.append((steady(told), ending))
+    return seen
+
+
+def _streamed(caller, upstream, pieces):
+    translator = StreamTranslator(_translation(caller, upstream), _GRAMMARS[upstream])
+    splitter = EventSplitter()
+    try:
+        for piece in pieces:
+            if translator.feed(splitter.feed(piece)) is not None:
+                return translator.take(), "error"
+    except Untranslatable:
+        return translator.take(), "untranslatable"
+    translator.end(_USAGE)  # The relay expects no error here.
+    return translator.take(), "whole"
