@@ -11,6 +11,8 @@ from pathlib import Path
 # Last, so that an installed build is the one under test.
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 
+CORPUS = Path(tempfile.gettempdir(), "fastproxy-fuzz")
+
 
 def fuzz(name: str, corpus: Path, seconds: int) -> None:
     import atheris
@@ -43,11 +45,12 @@ def replay(name: str, corpus: Path, mutants: int) -> None:
     target, inputs = TARGETS[name]
     for data in [*inputs, *map(Path.read_bytes, sorted(corpus.iterdir()))]:
         for number in range(mutants + 1):
-            given = (
-                mutation.mutate(data, random.Random(b"%d%b" % (number, data))) if number else data
-            )
+            rng = random.Random(b"%d%b" % (number, data))
+            given = mutation.mutate(data, rng) if number else data
             try:
                 seen = hashlib.sha1(ascii(target(given)).encode()).hexdigest()
+                if mutation.is_deep(given):
+                    seen = "deep"  # Compiled calls use no Python stack, so the limit is higher.
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 seen = f"FAILED {type(error).__name__} {Path(place.filename).name}:{place.lineno}"
@@ -58,9 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", help="a name from tests/fuzz/__init__.py")
     parser.add_argument("--seconds", type=int, default=60)
-    parser.add_argument(
-        "--corpus", type=Path, default=Path(tempfile.gettempdir(), "fastproxy-fuzz")
-    )
+    parser.add_argument("--corpus", type=Path, default=CORPUS)
     parser.add_argument(
         "--replay", type=int, metavar="N", help="print a digest for each input and N mutants of it"
     )

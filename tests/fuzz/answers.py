@@ -2,18 +2,24 @@
 
 import json
 
-from fastproxy.dialects.events import MEDIA_EVENTS, MESSAGES_EVENTS, RESPONSES_EVENTS, TEXT_EVENTS
+from fastproxy.dialects.events import (
+    MEDIA_EVENTS,
+    MESSAGES_EVENTS,
+    RESPONSES_EVENTS,
+    TEXT_EVENTS,
+    Meaning,
+)
+from fastproxy.dialects.failures import error_event, nested_error, status_of, translated_error
 from fastproxy.dialects.reported import MAX_COST_USD, find_usage
 from fastproxy.dialects.sse import EventSplitter, read_event, split_events
 from fastproxy.dialects.usage import Usage
 from tests.fuzz.mutation import cut_up
-from tests.fuzz.reference import events_of, is_count, parsed
+from tests.fuzz.reference import events_of, further_down, is_count, parsed
 
 GRAMMARS = (TEXT_EVENTS, MEDIA_EVENTS, MESSAGES_EVENTS, RESPONSES_EVENTS)
 
 
 def sse(data):
-    expected = events_of(data)
     for pieces in ([data], cut_up(data), [data[at : at + 1] for at in range(len(data[:300]))]):
         splitter = EventSplitter()
         blocks = [splitter.feed(piece) for piece in pieces]
@@ -21,8 +27,10 @@ def sse(data):
         assert b"".join(blocks) + splitter.pending == sent
         found = [event for block in blocks for event in split_events(block)]
         lines = [list(filter(None, event.splitlines())) for event in found]
-        assert list(filter(None, lines)) == events_of(sent)
-    return [read_event(b"\n".join(lines)) for lines in expected]
+        # The splitter waits to see whether a line feed belongs to that last carriage return.
+        whole = sent[:-1] if sent.endswith(b"\n\r") else sent
+        assert list(filter(None, lines)) == events_of(whole)
+    return [read_event(b"\n".join(lines)) for lines in events_of(data)]
 
 
 def events(data):
@@ -33,8 +41,10 @@ def events(data):
             meaning, chunk = grammar.interpret(event)
             counts = grammar.finishes(chunk), grammar.tokens_said(chunk)
             assert all(map(is_count, counts))
-            is_counted = grammar.note_event(event, chunk, used)
+            is_counted = further_down(grammar.note_event, event, chunk, used)
             assert type(is_counted) is bool
+            if meaning is Meaning.ERROR:
+                seen.append(_retold(read_event(event)[1]))
             seen.append((meaning.name, counts, is_counted))
         seen.append(_figures(used))
     return seen
@@ -58,10 +68,21 @@ def usage(data):
     return seen
 
 
+def _retold(error):
+    status = status_of(nested_error(error))
+    assert 400 <= status < 600
+    told = []
+    for dialect, grammar in (("chat", TEXT_EVENTS), ("messages", MESSAGES_EVENTS)):
+        assert parsed(translated_error(status, error, dialect))["error"]["message"]
+        told.append(error_event(error, dialect, b""))
+        assert [grammar.interpret(event)[0] for event in split_events(told[-1])] == [Meaning.ERROR]
+    return told
+
+
 def _figures(used):
     whole = used.completed(5)
     counts = [whole.prompt, whole.completion, whole.cached, whole.cache_write, whole.reasoning]
     assert all(map(is_count, counts))
     assert used.cost_usd is None or 0 <= used.cost_usd <= MAX_COST_USD
-    figures = [*counts, used.cost_usd, used.stop_reason, used.response_id, *used.seals]
-    return json.dumps(figures, ensure_ascii=False).encode()  # They are hashed and stored as UTF-8.
+    figures = [*counts, used.cost_usd, used.stop_reason, used.response_id]
+    return json.dumps(figures, ensure_ascii=False).encode()  # They are stored as UTF-8.

@@ -9,7 +9,7 @@ from fastproxy.dialects.formbody import FormBody, Part
 from fastproxy.dialects.jsonbody import JsonBody, raw_json
 from fastproxy.dialects.seals import find_seals, without_seals
 from fastproxy.errors import Refusal
-from tests.fuzz.reference import are_equal, is_count, parsed
+from tests.fuzz.reference import are_equal, further_down, is_count, parsed
 
 EDITS = Edits("up", raw_json("up"), frozenset({"models", "top_p"}), {"top_p": 1})
 
@@ -19,11 +19,14 @@ def json_body(data):
         body = JsonBody(data)
     except Refusal as refusal:
         return refusal.code
-    seen = _facts(body)
+    with suppress(Refusal):
+        prompt.turns_of(body)
+    seen = further_down(_facts, body)
     for dialect in ("chat", "messages", "responses"):
         with suppress(Refusal):
-            if find_seals(body, dialect)[0]:
-                assert not find_seals(without_seals(body, dialect, lambda _: True), dialect)[0]
+            if further_down(find_seals, body, dialect)[0]:
+                bare = further_down(without_seals, body, dialect, lambda _: True)
+                assert not find_seals(bare, dialect)[0]
     expected = parsed(data)
     assert (body.model, body.stream) == (expected.get("model"), expected.get("stream") is True)
     with suppress(Refusal):

@@ -37,6 +37,10 @@ def mutate(data, rng):
     return separator.join(pieces)
 
 
+def is_deep(data):
+    return data.count(b"[") + data.count(b"{") > 900
+
+
 def cut_up(data):
     """The same pieces for the same bytes, so that a failure can be repeated."""
     rng = random.Random(data)

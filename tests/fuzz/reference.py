@@ -17,6 +17,11 @@ def room_to_recurse():
         sys.setrecursionlimit(limit)
 
 
+def further_down(function, *arguments, frames=20):
+    """What was just shallow enough to be read is often used from deeper in the stack."""
+    return further_down(function, *arguments, frames=frames - 1) if frames else function(*arguments)
+
+
 def parsed(data):
     """Numbers stay as they were written, unless they are small and whole."""
     with room_to_recurse():

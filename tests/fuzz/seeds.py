@@ -9,9 +9,7 @@ def _json(*documents):
 
 
 def _events(*documents):
-    names = (
-        b"event: %b\n" % each["type"].encode() if "type" in each else b"" for each in documents
-    )
+    names = (b"event: %b\n" % d["type"].encode() if "type" in d else b"" for d in documents)
     return b"".join(b"%bdata: %b\n\n" % pair for pair in zip(names, _json(*documents), strict=True))
 
 
@@ -149,6 +147,7 @@ STREAMS = [
         _of("response.completed", response=_RESPONSE),
     ),
     b'\xef\xbb\xbfdata: {"choices":\r\ndata: []}\r\n\r\n: hi\r\rerror: {"code":500}\n\n',
+    _events(_chunk(content="a"), _of("error", error={"message": "no", "code": 429, "param": "a"})),
 ]
 FORMS = [
     b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nm\r\n'

@@ -13,7 +13,7 @@ from fastproxy.dialects.translation.turn import Untranslatable
 from fastproxy.dialects.usage import Usage
 from fastproxy.errors import Refusal
 from tests.fuzz.mutation import cut_up
-from tests.fuzz.reference import are_equal, parsed, room_to_recurse
+from tests.fuzz.reference import are_equal, further_down, parsed, room_to_recurse
 from tests.fuzz.wellformed import check_answer, check_request, check_stream, steady
 
 _WAYS = [
@@ -46,7 +46,9 @@ def requests(data):
                 fresh = {name: msgspec.json.decode(raw) for name, raw in body.fields.items()}
             assert are_equal(request, fresh), "the next backend would get another request"
             check_request(upstream, parsed(sent))
-            seen.append((sent, translation.dropped))
+            translator = StreamTranslator(translation, _GRAMMARS[upstream])
+            further_down(translator.end, _USAGE)  # A Response repeats parts of its request.
+            seen.append((sent, translation.dropped, steady(translator.take())))
     return seen
 
 

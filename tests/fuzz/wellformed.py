@@ -1,6 +1,7 @@
 """What each dialect's readers may count on in whatever a translation writes."""
 
 import re
+from itertools import pairwise
 
 from tests.fuzz.reference import parsed
 
@@ -19,7 +20,7 @@ def check_request(dialect, request):
         assert set(roles) <= {"system", "user", "assistant", "tool"}
         return
     assert roles and set(roles) <= {"user", "assistant"}
-    assert all(one != other for one, other in zip(roles, roles[1:], strict=False))
+    assert all(one != other for one, other in pairwise(roles))
     for message in request["messages"]:
         assert message["content"]
         for block in message["content"]:
