@@ -27,9 +27,12 @@ class EventSplitter:
         start = max(len(pending) - 3, 0)
         pending += data
         end = 0
-        for ending in (b"\n\n", b"\n\r\n", b"\r\r"):
+        for ending in (b"\n\n", b"\r\r"):
             if (found := pending.rfind(ending, start)) >= 0:
-                end = max(end, found + len(ending))
+                end = max(end, found + 2)
+        # Not at the very end, where a line feed may yet belong to the carriage return.
+        if (found := pending.rfind(b"\n\r", start, -1)) >= 0:
+            end = max(end, found + (3 if pending.startswith(b"\n", found + 2) else 2))
         block = bytes(pending[:end])
         del pending[:end]
         return block
