@@ -69,7 +69,7 @@ class FormBody(Body):
         return None
 
     def names(self) -> Collection[str]:
-        return {part.name for part in self.parts}
+        return dict.fromkeys(part.name for part in self.parts)  # In one order in every process.
 
     def in_full(self, field: str) -> Any:
         """Of an uploaded file, only its name."""
