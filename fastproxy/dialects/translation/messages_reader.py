@@ -9,7 +9,9 @@ from fastproxy.dialects.translation.turn import (
     Thinking,
     ToolCall,
     Turn,
+    Untranslatable,
     Writer,
+    new_id,
 )
 
 _STOPS: dict[str | None, Stop] = {
@@ -38,6 +40,9 @@ class _Block(msgspec.Struct, gc=False):
     stop_reason: str | None = None
     stop_sequence: str | None = None
 
+    def as_call(self) -> ToolCall:
+        return ToolCall(self.id or new_id("call_"), self.name, bytes(self.input).decode())
+
 
 class _Message(msgspec.Struct, gc=False):
     content: list[_Block]
@@ -63,7 +68,7 @@ class MessagesReader:
         self.turn = Turn()
         self._writer = writer
         self._has_begun = False
-        self._call: _Block | None = None
+        self._call: ToolCall | None = None
         self._has_arguments = False
 
     def read(self, data: bytes) -> bool:
@@ -72,6 +77,8 @@ class MessagesReader:
         if not self._has_begun:
             self._begin(event.message or _Message([]))
         if (delta := event.delta) is not None:
+            if self._call is not None and (delta.text or delta.thinking or delta.signature):
+                raise Untranslatable  # The rest of the call's arguments would have nowhere to go.
             if delta.text:
                 writer.text(delta.text)
             elif delta.partial_json and self._call is not None:
@@ -103,8 +110,8 @@ class MessagesReader:
 
     def _open_block(self, block: _Block) -> None:
         if block.type == "tool_use":
-            self._call, self._has_arguments = block, False
-            self._writer.call(block.id, block.name)
+            self._call, self._has_arguments = block.as_call(), False
+            self._writer.call(self._call.id, self._call.name)
         elif block.type == "redacted_thinking":
             self._writer.redacted(block.data)
         elif block.text:
@@ -120,7 +127,7 @@ class MessagesReader:
 
     def _end_call(self) -> None:
         if self._call is not None and not self._has_arguments:
-            self._writer.arguments(bytes(self._call.input).decode())
+            self._writer.arguments(self._call.arguments)
         self._call = None
 
     @staticmethod
@@ -129,7 +136,7 @@ class MessagesReader:
         turn = Turn(message.id, message.model)
         for block in message.content:
             if block.type == "tool_use":
-                turn.parts.append(ToolCall(block.id, block.name, bytes(block.input).decode()))
+                turn.parts.append(block.as_call())
             elif block.type == "redacted_thinking":
                 turn.parts.append(Redacted(block.data))
             elif block.text:
