@@ -8,7 +8,7 @@ import re
 from enum import Enum, auto
 from typing import Any, Final
 
-from fastproxy.dialects.prompt import tokens_in
+from fastproxy.dialects.prompt import string_at, tokens_in
 from fastproxy.dialects.seals import seals_among
 from fastproxy.dialects.sse import read_event, typed_event
 from fastproxy.dialects.usage import Usage, guess_completion_tokens
@@ -72,7 +72,7 @@ class Grammar:
 
     def finishes(self, chunk: Chunk) -> int:
         """How many answers a finish ends."""
-        if str(chunk.get("type")).endswith((".done", ".completed")):
+        if string_at(chunk, "type").endswith((".done", ".completed")):
             return 1
         return sum(1 for choice in _choices(chunk) if choice.get("finish_reason"))
 
@@ -148,7 +148,7 @@ class ResponsesGrammar(Grammar):
     done_means = Meaning.NOTHING
 
     def _meaning(self, chunk: Chunk) -> Meaning:
-        kind = str(chunk.get("type"))
+        kind = string_at(chunk, "type")
         if kind in ("response.completed", "response.incomplete"):
             return Meaning.LAST
         if kind == "response.failed":
@@ -173,7 +173,8 @@ class ResponsesGrammar(Grammar):
             usage.guessed_completion = tokens_in(response.get("output"))
 
     def _note(self, response: Chunk, usage: Usage) -> bool:
-        if isinstance(name := response.get("id"), str):
+        # No other id can be asked for later, and half a surrogate pair could not even be stored.
+        if (name := string_at(response, "id")) and name.isascii():
             usage.response_id = name
         usage.seals += tuple(filter(None, seals_among(response.get("output"))))
         status = response.get("status")
@@ -208,7 +209,10 @@ def _inner(chunk: Chunk, field: str) -> Chunk:
 
 
 def _only_usage(holder: Chunk) -> bytes:
-    return json.dumps({"usage": holder.get("usage")}).encode()
+    try:
+        return json.dumps({"usage": holder.get("usage")}).encode()
+    except RecursionError:
+        return b""
 
 
 def _choices(chunk: Chunk) -> list[Chunk]:

@@ -100,7 +100,8 @@ def nested_error(body: bytes) -> dict[str, Any]:
     """Any upstream's error body as `{"error": {...}}`, the only form SDKs raise on in a stream."""
     try:
         document = orjson.loads(body)
-    except orjson.JSONDecodeError:
+        orjson.dumps([document])  # It reads four times as deep as it writes.
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         document = None
     if isinstance(document, list) and document:  # Gemini.
         document = document[0]

@@ -85,14 +85,18 @@ class JsonBody(Body):
     def in_full(self, field: str) -> Any:
         try:
             value = self.get(field)
-        except Refusal:
+            is_partial = type(value) in (list, dict) and _repeats_a_key(self.fields[field], value)
+        except (Refusal, RecursionError):
             return msgspec.UNSET
-        is_nested = type(value) in (list, dict)
-        return msgspec.UNSET if is_nested and _repeats_a_key(self.fields[field], value) else value
+        return msgspec.UNSET if is_partial else value
 
     def canonical(self, without: Collection[str]) -> list[bytes]:
         kept = {name: self.fields[name] for name in sorted(self.fields) if name not in without}
-        return [msgspec.json.format(_join(kept), indent=-1)]
+        joined = _join(kept)
+        try:
+            return [msgspec.json.format(joined, indent=-1)]
+        except RecursionError:
+            return [joined]  # Its layout then counts, which at worst misses the cache.
 
     def size_of(self, field: str) -> int:
         return len(self.fields.get(field, b""))

@@ -54,6 +54,12 @@ def turns_of(body: Body) -> list[Any] | None:
     return turns if is_items and ("role" in turns[0] or "text" not in turns[0]) else None
 
 
+def string_at(holder: dict[str, Any], field: str) -> str:
+    """Empty for anything but a string. `str()` would run out of stack on what is deeply nested."""
+    value = holder.get(field)
+    return value if type(value) is str else ""
+
+
 def tokens_in(value: Any) -> int:
     return -(-_size(value) // BYTES_PER_TOKEN)
 
@@ -101,7 +107,10 @@ def conversation_hash(body: Body) -> int | None:
             continue
         for part in content if type(content) is list else [content]:
             # The text alone, as clients move cache markers from turn to turn.
-            text = str(part.get("text", part) if type(part) is dict else part)
+            try:
+                text = str(part.get("text", part) if type(part) is dict else part)
+            except RecursionError:
+                continue
             if text.startswith(ATTRIBUTION):
                 text = text.partition("\n")[2]
             if text:
@@ -116,13 +125,14 @@ def _size(value: Any) -> int:
     while pending:
         item = pending.pop()
         if type(item) is str:
-            size += len(item) if item.isascii() else len(item.encode())
+            # An upstream's event may hold half of a surrogate pair.
+            size += len(item) if item.isascii() else len(item.encode("utf-8", "replace"))
         elif type(item) is int:
             size += BYTES_PER_TOKEN
         elif type(item) is list:
             pending += item
         elif type(item) is dict:
-            if str(item.get("type")) in _FLAT_PARTS:
+            if string_at(item, "type") in _FLAT_PARTS:
                 size += TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
             else:
                 pending += (inner for field, inner in item.items() if field not in _NOT_TEXT)

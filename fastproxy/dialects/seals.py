@@ -10,7 +10,9 @@ from typing import Any
 import msgspec
 
 from fastproxy.config.schema import Dialect
+from fastproxy.dialects.body import wrong_type
 from fastproxy.dialects.jsonbody import JsonBody
+from fastproxy.dialects.prompt import string_at
 
 # How a thinking block travels in a bridged reasoning item's `encrypted_content`.
 SIGNED_PREFIX = "fastproxy-signed:"
@@ -36,11 +38,11 @@ def seal_of(block: Any) -> str | None:
         return None
     kind = block.get("type")
     if kind == "reasoning":
-        thought = thought_in(str(block.get("encrypted_content")), "")
-        name = str(block.get("id") or block.get("encrypted_content") or UNSIGNED)
+        encrypted = string_at(block, "encrypted_content")
+        thought, name = thought_in(encrypted, ""), string_at(block, "id") or encrypted or UNSIGNED
         return seal_of(thought) if thought else UNSIGNED if "_bridged_" in name else name
     field = _SEAL_FIELDS.get(kind) if type(kind) is str else None
-    return field and str(block.get(field) or UNSIGNED)
+    return field and (string_at(block, field) or UNSIGNED)
 
 
 def thought_in(encrypted_content: str, text: str) -> dict[str, Any] | None:
@@ -78,7 +80,13 @@ def find_seals(body: JsonBody, dialect: Dialect) -> tuple[list[str], str | None]
 
 def without_seals(body: JsonBody, dialect: Dialect, goes: Callable[[str], bool]) -> JsonBody:
     """A copy of a request less some of its reasoning. Its other turns stay byte for byte."""
+    try:
+        return _without_seals(body, dialect, goes)
+    except RecursionError:
+        raise wrong_type(_TURNS[dialect], "less deeply nested") from None
 
+
+def _without_seals(body: JsonBody, dialect: Dialect, goes: Callable[[str], bool]) -> JsonBody:
     def is_kept(block: Any) -> bool:
         return (seal := seal_of(block)) is None or not goes(seal)
 

@@ -9,7 +9,7 @@ import msgspec
 import orjson
 
 from fastproxy.dialects.body import SYSTEM_FIELDS, Body
-from fastproxy.dialects.prompt import MEDIA_PARTS, turns_of
+from fastproxy.dialects.prompt import MEDIA_PARTS, string_at, turns_of
 
 _IMAGE_PARTS = frozenset({"image_url", "input_image", "image", "video_url"})
 _DOCUMENT_PARTS = frozenset({"file", "input_file", "document"})
@@ -111,8 +111,10 @@ def _kinds(content: Any) -> set[str]:
     """Of its parts, and of those in its tool results."""
     parts = [part for part in content if type(part) is dict] if type(content) is list else []
     results = [part.get("content") for part in parts if part.get("type") == "tool_result"]
-    parts += [part for result in results if type(result) is list for part in result]
-    return {str(part.get("type")) for part in parts if type(part) is dict}
+    for result in results:
+        if type(result) is list:
+            parts += [part for part in result if type(part) is dict]
+    return {string_at(part, "type") for part in parts}
 
 
 def _asks_for_a_schema(body: Body) -> bool:
@@ -145,7 +147,7 @@ def _add_messages(messages: list[Any], with_system: bool, texts: list[str]) -> N
             parts = [message, *(content if type(content) is list else ())]
             for part in parts:
                 if type(part) is dict:
-                    skipped = () if str(part.get("type")).endswith("_result") else _SPOKEN_KEYS
+                    skipped = () if string_at(part, "type").endswith("_result") else _SPOKEN_KEYS
                     _add_strings({k: v for k, v in part.items() if k not in skipped}, texts)
 
 

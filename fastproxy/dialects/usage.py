@@ -18,7 +18,13 @@ _NO_CHOICES: Final = (*UNREADABLE, AttributeError, LookupError, TypeError)
 class Usage:
     """Cached and cache-written tokens are parts of `prompt`. None is "not reported"."""
 
-    def __init__(self, prompt: int | None = None, completion: int | None = None, cached: int = 0, cache_write: int = 0) -> None:
+    def __init__(
+        self,
+        prompt: int | None = None,
+        completion: int | None = None,
+        cached: int = 0,
+        cache_write: int = 0,
+    ) -> None:
         self.prompt = prompt
         self.completion = completion
         self.cached = cached

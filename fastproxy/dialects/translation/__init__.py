@@ -21,7 +21,7 @@ from fastproxy.dialects.translation.messages_reader import MessagesReader
 from fastproxy.dialects.translation.messages_to_chat import messages_to_chat
 from fastproxy.dialects.translation.messages_writer import MessagesWriter
 from fastproxy.dialects.translation.responses_to_chat import Tool, responses_to_chat
-from fastproxy.dialects.translation.responses_writer import ResponsesWriter
+from fastproxy.dialects.translation.responses_writer import ResponsesWriter, echo_of
 from fastproxy.dialects.translation.turn import Untranslatable, Writer
 from fastproxy.dialects.usage import Usage
 
@@ -57,7 +57,7 @@ def translate(
         elif source == "responses":
             tools: dict[str, Tool] = {}
             chat = responses_to_chat(request, notes, tools, signed=destination == "messages")
-            new_writer = partial(ResponsesWriter, request, tools)
+            new_writer = partial(ResponsesWriter, echo_of(request), tools)
         translated = chat_to_messages(chat, notes) if destination == "messages" else chat
     except RecursionError:
         raise inexpressible("what is nested so deeply", "messages") from None

@@ -8,7 +8,7 @@ from msgspec.json import encode
 
 from fastproxy.dialects.seals import REDACTED_PREFIX, SIGNED_PREFIX
 from fastproxy.dialects.sse import typed_event
-from fastproxy.dialects.translation.fields import Json
+from fastproxy.dialects.translation.fields import Json, copied
 from fastproxy.dialects.translation.responses_to_chat import Tool
 from fastproxy.dialects.translation.turn import (
     Redacted,
@@ -40,8 +40,13 @@ _DELTAS = {
 }
 
 
+def echo_of(request: Json) -> Json:
+    """What a Response repeats. Encoded now, so that no nesting can fail an answer half written."""
+    return {name: msgspec.Raw(encode(value)) for name, value in copied(request, *_ECHOED).items()}
+
+
 class ResponsesWriter(Writer):
-    def __init__(self, request: Json, tools: Mapping[str, Tool]) -> None:
+    def __init__(self, echo: Json, tools: Mapping[str, Tool]) -> None:
         super().__init__()
         self._tools = tools
         self._response: Json = {
@@ -52,9 +57,9 @@ class ResponsesWriter(Writer):
             **dict.fromkeys(("error", "incomplete_details", "previous_response_id", "usage")),
             "store": False,
             "output": [],
+            **_ECHOED,
+            **echo,
         }
-        for name, default in _ECHOED.items():
-            self._response[name] = default if request.get(name) is None else request[name]
         self._sequence = 0
         self._open = ""
         self._item: Json = {}
