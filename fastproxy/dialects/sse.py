@@ -50,7 +50,8 @@ def read_event(event: bytes) -> tuple[bytes, bytes]:
     """An event's name and its data. Both are empty for a comment."""
     name = b""
     data = []
-    for line in event.removeprefix(b"\xef\xbb\xbf").splitlines():
+    # Spare line endings lead an event or not, depending on where the stream was cut.
+    for line in event.lstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf").splitlines():
         field, _, value = line.partition(b":")
         if field == b"data":
             data.append(value.removeprefix(b" "))

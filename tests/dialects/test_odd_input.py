@@ -13,7 +13,7 @@ from fastproxy.dialects.formbody import FormBody
 from fastproxy.dialects.jsonbody import JsonBody
 from fastproxy.dialects.prompt import conversation_hash, estimate_prompt_tokens
 from fastproxy.dialects.seals import UNSIGNED, find_seals, without_seals
-from fastproxy.dialects.sse import EventSplitter
+from fastproxy.dialects.sse import EventSplitter, read_event
 from fastproxy.dialects.texts import last_user_text, needed_capabilities
 from fastproxy.dialects.translation import StreamTranslator, translate
 from fastproxy.dialects.translation.fields import Target
@@ -65,6 +65,11 @@ def test_an_event_may_end_in_mixed_line_endings():
     splitter = EventSplitter()
     assert splitter.feed(b"data: 1\n\rdata: 2\r\n\r") == b"data: 1\n\r"
     assert splitter.feed(b"\n") == b"data: 2\r\n\r\n"
+
+
+@pytest.mark.parametrize("lead", [b"", b"\n", b"\r\n"])
+def test_a_byte_order_mark_is_skipped_wherever_the_stream_was_cut(lead):
+    assert read_event(lead + b"\xef\xbb\xbfdata: 1\n\n") == (b"", b"1")
 
 
 def test_a_forms_names_keep_their_order():
