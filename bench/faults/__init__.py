@@ -1,0 +1,1 @@
+"""A seeded run of faults under mixed load, and the checks that nothing went wrong or leaked."""

@@ -1,0 +1,96 @@
+"""The one right answer to each token, and what a client makes of what it was sent."""
+
+from enum import StrEnum
+from hashlib import shake_128
+from typing import Any
+
+import orjson
+
+PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
+
+
+class Outcome(StrEnum):
+    WHOLE = "whole"
+    REFUSED = "error status"
+    BROKEN = "error event"
+    GARBLED = "unreadable event"
+    """Passed on from the upstream. SDKs raise on it."""
+    CUT = "connection cut"
+    LEFT = "client left"
+    WRONG = "wrong"
+    TRUNCATED = "truncated but looks whole"
+
+
+def words_for(token: str) -> list[str]:
+    digest = shake_128(token.encode()).hexdigest(96)
+    return [f"{digest[at * 8 : at * 8 + 8]} " for at in range(4 + int(digest[:2], 16) % 20)]
+
+
+def usage_for(token: str) -> tuple[int, int]:
+    """Prompt and completion tokens, by which a row is known to be this request's."""
+    return 1 + int(token[:3], 16), len(words_for(token))
+
+
+def request_body(dialect: str, model: str, token: str, stream: bool) -> bytes:
+    prompt = f"token={token}"
+    body: dict[str, Any] = {"model": model, "stream": stream}
+    if dialect == "responses":
+        return orjson.dumps(body | {"input": prompt, "store": False})
+    messages = [{"role": "user", "content": prompt}]
+    return orjson.dumps(body | {"messages": messages, "max_tokens": 100})
+
+
+def judge(
+    dialect: str, stream: bool, expected: str, status: int, body: bytes, is_complete: bool
+) -> Outcome:
+    """`is_complete` says whether the HTTP message ended as it should."""
+    if stream and status == 200:
+        return _judge_stream(dialect, expected, body, is_complete)
+    if not is_complete:
+        return Outcome.CUT
+    if status != 200:
+        return Outcome.REFUSED
+    try:
+        text = _whole_text(dialect, orjson.loads(body))
+    except (ValueError, LookupError, TypeError):
+        return Outcome.WRONG
+    return Outcome.WHOLE if text == expected else Outcome.WRONG
+
+
+def _judge_stream(dialect: str, expected: str, body: bytes, is_complete: bool) -> Outcome:
+    """Reads as an SDK does: up to the first event that ends the stream or makes it raise."""
+    said, ending = [], None
+    *lines, _ = body.split(b"\n")
+    for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+        try:
+            event = {"type": "message_stop"} if data == b"[DONE]" else orjson.loads(data)
+        except ValueError:
+            ending = Outcome.GARBLED
+            break
+        if "error" in event or event.get("type") in ("error", "response.failed"):
+            ending = Outcome.BROKEN
+            break
+        if event.get("type") in ("message_stop", "response.completed", "response.incomplete"):
+            ending = Outcome.WHOLE
+            break
+        said.append(_delta_text(dialect, event))
+    text = "".join(said)
+    if not expected.startswith(text):
+        return Outcome.WRONG
+    if ending is None:
+        return Outcome.TRUNCATED if is_complete else Outcome.CUT
+    return Outcome.TRUNCATED if ending is Outcome.WHOLE and text != expected else ending
+
+
+def _whole_text(dialect: str, answer: Any) -> Any:
+    if dialect == "chat":
+        return answer["choices"][0]["message"]["content"]
+    return (answer if dialect == "messages" else answer["output"][0])["content"][0]["text"]
+
+
+def _delta_text(dialect: str, event: dict[str, Any]) -> str:
+    if dialect == "chat":
+        return "".join(each["delta"].get("content") or "" for each in event["choices"])
+    if event["type"] == "content_block_delta":
+        return str(event["delta"]["text"])
+    return str(event["delta"]) if event["type"] == "response.output_text.delta" else ""

@@ -1,0 +1,82 @@
+"""What a gateway still holds when nobody is calling it."""
+
+import asyncio
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+from bench.faults.gateway import BUDGET_NANOS, PROBE_MODEL, PROBE_NANOS, Gateway, at_rest
+from bench.faults.load import Ask, Load
+
+_GAUGES = ("open_requests", "queued_requests", "provider_inflight")
+_SETTLING_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Holdings:
+    pid: int
+    descriptors: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Census:
+    processes: dict[str, Holdings]
+    gauges: dict[str, float]
+    enforced_nanos: int
+    billed_nanos: int
+    probes: list[int]
+    """The statuses of two requests, with room for exactly one in the budget and one at a time."""
+
+
+def memory_of(pid: int) -> int:
+    """Anonymous memory. Mapped files, such as the cache's, are the kernel's to drop."""
+    fields = dict(
+        line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+    )
+    return sum(int(fields[name].split()[0]) for name in ("RssAnon", "VmSwap")) * 1024
+
+
+async def settled_metrics(gateway: Gateway) -> dict[str, float]:
+    """Once no request is open, or when one should no longer be."""
+    deadline = monotonic() + _SETTLING_SECONDS
+    while True:
+        metrics = await gateway.metrics()
+        if not any(map(metrics.get, _GAUGES)) or monotonic() > deadline:
+            return metrics
+        await asyncio.sleep(0.1)
+
+
+async def take_census(gateway: Gateway, load: Load, urls: list[str]) -> Census:
+    load.hang_up()
+    metrics = await settled_metrics(gateway)
+    enforced = round(metrics["budget_used_ratio"] * BUDGET_NANOS)
+    billed = sum(int(line["cost_nanos"]) for line in await gateway.bill())
+
+    # No metric shows holds or a principal's open requests, but one of either refuses the probe.
+    tight = at_rest(urls)
+    tight["budgets"] = {"monthly_max_usd": (enforced + PROBE_NANOS) / 1e9}
+    tight["principals"]["busy"]["limits"]["concurrent"] = 1
+    tight["providers"]["a"]["base_url"] = urls[0]
+    await gateway.publish(tight)
+    probes = [(await load.ask(Ask(secrets.token_hex(8), model=PROBE_MODEL))).status for _ in "12"]
+    load.hang_up()
+
+    await gateway.publish(at_rest(urls))
+    gauges = {name: metrics[name] for name in _GAUGES}
+    return Census(await _holdings(gateway.pids()), gauges, enforced, billed, probes)
+
+
+async def _holdings(pids: dict[str, int]) -> dict[str, Holdings]:
+    """The least of several looks, since a probe or a write of the ledger may be under way."""
+    looks: dict[str, list[tuple[int, int]]] = {name: [] for name in pids}
+    for _ in range(20):
+        await asyncio.sleep(0.13)
+        for name, pid in pids.items():
+            looks[name].append((len(os.listdir(f"/proc/{pid}/fd")), memory_of(pid)))
+    return {
+        name: Holdings(pids[name], *map(min, zip(*seen, strict=True)))
+        for name, seen in looks.items()
+    }

@@ -1,0 +1,175 @@
+"""The gateway under test: its configurations, its processes and its admin port."""
+
+import asyncio
+import contextlib
+import csv
+import os
+import secrets
+import signal
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import httpx
+import orjson
+
+from bench.command import BenchError
+from bench.contenders import launch_fastproxy_with
+from bench.processes import serving
+
+MODEL, BULK_MODEL, PROBE_MODEL = "chat", "bulk", "probe"
+KEYS = {name: f"sk-{secrets.token_hex(24)}" for name in ("busy", "limited")}
+UPSTREAM_PORTS = 4
+MAX_RESPONSE_BYTES = 16 * 2**20
+BUDGET_NANOS = 10**12
+PROBE_NANOS = 1000
+
+_PATIENCE_SECONDS = 30
+
+
+def configuration(urls: list[str], edition: int) -> dict[str, Any]:
+    """Each edition has an alias of its own. Every fifth moves a provider, which retires a pool."""
+    slots = 9 + edition % 3
+    budget = {"monthly_max_usd": BUDGET_NANOS / 1e9}
+    prices = {"input_per_mtok": 0.4 + edition % 2, "output_per_mtok": 1.6}
+    patient = {"first_token_ms": 30_000, "idle_ms": 30_000, "total_ms": 30_000}
+    return {
+        "providers": {
+            "a": {"base_url": urls[0], "max_inflight": slots},
+            "b": {"base_url": urls[1 + edition // 5 % 2], "max_inflight": slots},
+            "bulk": {"base_url": urls[0], "timeouts": patient},
+        },
+        "models": {
+            MODEL: {"backends": ["a", "b"], **prices},
+            BULK_MODEL: {"backends": ["bulk"], **prices},
+        },
+        "aliases": {f"edition-{edition}": MODEL},
+        "roles": {"user": {"models": ["*"]}},
+        "principals": {
+            name: {
+                "roles": ["user"],
+                "key_env": f"KEY_{name.upper()}",
+                "budget": budget,
+                "limits": {"requests_per_minute": rate, "concurrent": 2000},
+            }
+            for name, rate in (("busy", 10**6), ("limited", 200))
+        },
+        "budgets": budget,
+        # Small, so that it is full, and evicting, long before memory is compared.
+        "cache": {"enabled": True, "max_entries": 3000},
+        "timeouts": {
+            "first_token_ms": 2000,
+            "idle_ms": 2000,
+            "total_ms": 4000,
+            "heartbeat_ms": 900,
+        },
+        "limits": {"max_response_bytes": MAX_RESPONSE_BYTES},
+    }
+
+
+def at_rest(urls: list[str]) -> dict[str, Any]:
+    """It has none of the others' addresses, so every kept-alive connection must close."""
+    document = configuration([urls[-1]] * len(urls), 0)
+    document["models"][PROBE_MODEL] = {"backends": ["a"], "per_request_usd": PROBE_NANOS / 1e9}
+    return document
+
+
+class Gateway:
+    def __init__(self, urls: list[str], folder: Path) -> None:
+        launch = launch_fastproxy_with(configuration(urls, 0), folder, workers=2)
+        keys = {f"KEY_{name.upper()}": key for name, key in KEYS.items()}
+        self._launch = replace(launch, env={**launch.env, **keys})
+        self.port = launch.port
+        self._folder = folder
+        self._running = contextlib.ExitStack()
+        self._starts = 0
+        self._http = httpx.AsyncClient(
+            trust_env=False,
+            verify=False,  # Plain HTTP, which is spared the loading of root certificates.
+            timeout=_PATIENCE_SECONDS,
+            limits=httpx.Limits(max_keepalive_connections=0),
+        )
+
+    async def start(self) -> None:
+        self._starts += 1
+        server = serving(f"fastproxy-{self._starts}", self._launch, self._folder)
+        pid = (await asyncio.to_thread(self._running.enter_context, server)).pid
+        await until(lambda: self.pids().get("supervisor") == pid, "the gateway to describe itself")
+
+    def stop(self) -> None:
+        self._running.close()
+
+    def pids(self) -> dict[str, int]:
+        info = self._info()
+        return {"supervisor": info["pid"], **info["children"]} if info else {}
+
+    async def kill(self, name: str) -> None:
+        """Returns once it has a successor."""
+        before = self.pids()
+        if not before[name]:  # To `os.kill`, 0 is our own process group.
+            raise BenchError(f"{name} had died by itself")
+        os.kill(before[name], signal.SIGKILL)
+        if name == "supervisor":
+            await until(lambda: not any(map(_is_alive, before.values())), "its children to die")
+            self.stop()
+            await self.start()
+        else:
+            await until(lambda: self.pids()[name] not in (0, before[name]), f"a new {name}")
+
+    def log(self) -> str:
+        logs = sorted(self._folder.glob("fastproxy-*.log"))
+        return "".join(log.read_text(errors="replace") for log in logs)
+
+    async def publish(self, document: dict[str, Any]) -> None:
+        await self._admin("POST", "/admin/snapshots", json=document)
+
+    async def metrics(self) -> dict[str, float]:
+        """Each family's sum."""
+        sums: dict[str, float] = {}
+        for line in (await self._admin("GET", "/metrics")).text.splitlines():
+            if line.startswith("fastproxy_"):
+                series, _, value = line.removeprefix("fastproxy_").rpartition(" ")
+                family = series.partition("{")[0]
+                sums[family] = sums.get(family, 0) + float(value)
+        return sums
+
+    async def bill(self) -> list[dict[str, str]]:
+        return await self._table("usage", group_by="principal")
+
+    async def rows(self) -> list[dict[str, str]]:
+        return await self._table("requests")
+
+    async def _table(self, route: str, **query: str) -> list[dict[str, str]]:
+        reply = await self._admin("GET", f"/api/stats/{route}", params={"format": "csv", **query})
+        return list(csv.DictReader(reply.text.splitlines()))
+
+    async def _admin(self, method: str, path: str, **options: Any) -> httpx.Response:
+        info = self._info()
+        headers = {"authorization": f"Bearer {info['local_token']}"}
+        reply = await self._http.request(
+            method, info["admin_url"] + path, headers=headers, **options
+        )
+        if reply.is_error:
+            raise BenchError(f"{method} {path} answered {reply.status_code}: {reply.text}")
+        return reply
+
+    def _info(self) -> Any:
+        with contextlib.suppress(FileNotFoundError):
+            return orjson.loads((self._folder / "data" / "gateway.json").read_bytes())
+
+
+async def until(condition: Callable[[], bool], what: str) -> None:
+    deadline = monotonic() + _PATIENCE_SECONDS
+    while not condition():
+        if monotonic() > deadline:
+            raise BenchError(f"waited {_PATIENCE_SECONDS} s for {what}")
+        await asyncio.sleep(0.02)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False

@@ -1,0 +1,128 @@
+"""The run from start to end: kills, a warm-up, a census, a stretch without kills, a census."""
+
+import asyncio
+import itertools
+from collections import Counter
+from random import Random
+from time import monotonic
+from typing import Any
+
+import httpx
+
+from bench.command import BenchError, remarks
+from bench.faults import verdicts
+from bench.faults.answers import Outcome
+from bench.faults.census import Census, settled_metrics, take_census
+from bench.faults.gateway import Gateway, configuration
+from bench.faults.load import Ask, Load
+from bench.faults.stalling import Stall, stall_readers
+from bench.faults.upstream import Upstream
+from bench.faults.verdicts import Kill
+
+# Shares of the run. In ten minutes, the warm-up is long enough for stalled readers to be dropped.
+_KILLING, _WARMING, _STEADY = 0.5, 0.15, 0.35
+_SECONDS_PER_KILL = 6.0
+_SECONDS_PER_PUBLISH = 2.0
+
+
+class Trial:
+    def __init__(self, gateway: Gateway, upstream: Upstream, seed: int) -> None:
+        self._gateway = gateway
+        self._upstream = upstream
+        self._load = Load(gateway.port, upstream, seed)
+        self._random = Random(f"kills {seed}")
+        self._kills: list[Kill] = []
+        self._stalls: list[Stall] = []
+        self._editions = itertools.count(1)
+        self._publishes = Counter[str]()
+        self._most_queued = 0.0
+
+    async def run(self, seconds: float) -> dict[str, Any]:
+        remarks.print(f"{seconds * _KILLING:.0f} s with kills")
+        await asyncio.gather(
+            self._traffic(seconds * _KILLING, amid_kills=True),
+            self._kill_in_turn(seconds * _KILLING),
+        )
+        remarks.print(f"{seconds * _WARMING:.0f} s of warm-up")
+        before = await self._without_kills(seconds * _WARMING)
+        remarks.print(f"{seconds * _STEADY:.0f} s with every other fault")
+        after = await self._without_kills(seconds * _STEADY)
+        return await self._findings(before, after)
+
+    async def _without_kills(self, seconds: float) -> Census:
+        await self._gateway.publish(configuration(self._upstream.urls, next(self._editions)))
+        await settled_metrics(self._gateway)
+        readers = await stall_readers(self._gateway, self._load, self._upstream)
+        self._stalls += [reader.stall for reader in readers]
+        await asyncio.gather(
+            self._traffic(seconds, amid_kills=False),
+            *(reader.wait_for_drop(seconds) for reader in readers),
+        )
+        return await take_census(self._gateway, self._load, self._upstream.urls)
+
+    async def _traffic(self, seconds: float, amid_kills: bool) -> None:
+        await asyncio.gather(self._load.run(seconds), self._keep_publishing(seconds, amid_kills))
+
+    async def _keep_publishing(self, seconds: float, amid_kills: bool) -> None:
+        deadline = monotonic() + seconds - _SECONDS_PER_PUBLISH
+        while monotonic() < deadline:
+            await asyncio.sleep(_SECONDS_PER_PUBLISH)
+            edition = next(self._editions)
+            try:
+                await self._gateway.publish(configuration(self._upstream.urls, edition))
+                queued = (await self._gateway.metrics())["queued_requests"]
+            except httpx.TransportError as error:
+                if not amid_kills:
+                    raise BenchError(f"a publish failed: {error!r}") from None
+                self._publishes["cut by a kill"] += 1
+                continue
+            self._publishes["done"] += 1
+            self._most_queued = max(self._most_queued, queued)
+            # Only this edition has the alias, so a publish that did nothing fails a request.
+            await self._load.ask(Ask(f"{edition:016x}", model=f"edition-{edition}"))
+
+    async def _kill_in_turn(self, seconds: float) -> None:
+        """The supervisor goes once, early: its restart would wipe out what kills had leaked."""
+        children = [name for name in self._gateway.pids() if name != "supervisor"]
+        rounds = max(int(seconds / _SECONDS_PER_KILL / len(children)) - 1, 1)
+        victims = [*children, "supervisor", *children * rounds]
+        began, interval = monotonic(), seconds / (len(victims) + 1)
+        for number, name in enumerate(victims):
+            due = began + (number + 0.5 + self._random.random()) * interval
+            await asyncio.sleep(due - monotonic())
+            killed_at = monotonic()
+            await self._gateway.kill(name)
+            self._load.hang_up()  # Or a later request would find its idle connection dead.
+            self._kills.append(Kill(name, killed_at, monotonic()))
+
+    async def _findings(self, before: Census, after: Census) -> dict[str, Any]:
+        exchanges, kills = self._load.exchanges, self._kills
+        rows = await self._gateway.rows()
+        billed_requests = sum(int(line["requests"]) for line in await self._gateway.bill())
+        workers_killed = sum(kill.name.startswith("worker") for kill in kills)
+        return {
+            "requests": len(exchanges),
+            "kinds": Counter(
+                f"{each.ask.dialect} {'stream' if each.ask.stream else 'plain'}"
+                for each in exchanges
+            ),
+            "outcomes": Counter(each.outcome.value for each in exchanges),
+            "statuses": Counter(str(each.status) for each in exchanges if each.status),
+            "cache_hits": sum(each.is_cached for each in exchanges),
+            "most_queued": int(self._most_queued),
+            "upstream_faults": self._upstream.faults,
+            "departures": Counter(e.ask.leaves for e in exchanges if e.outcome is Outcome.LEFT),
+            "kills": Counter(kill.name for kill in kills),
+            "publishes": self._publishes,
+            "rows": len(rows),
+            "stalls": self._stalls,
+            "before": before,
+            "after": after,
+            "broken": [
+                *verdicts.of_answers(exchanges, kills),
+                *verdicts.of_rows(exchanges, rows, billed_requests, kills[-1].ended),
+                *verdicts.of_leaks(before, after, workers_killed),
+                *verdicts.of_stalls(self._stalls),
+                *verdicts.of_log(self._gateway.log(), len(kills) - 1),
+            ],
+        }
