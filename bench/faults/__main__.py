@@ -51,16 +51,16 @@ def _print(found: dict[str, Any]) -> None:
 
 
 def main(
-    seconds: Annotated[int, typer.Option(min=20, help="Under 200, no drop is waited for.")] = 600,
+    seconds: Annotated[int, typer.Option(min=45, help="Of load. Drops need 250.")] = 600,
     seed: Annotated[int, typer.Option(help="Fixes the requests, faults and times of kills.")] = 1,
     json: Annotated[Path | None, typer.Option(help="Also write the results here.")] = None,
 ) -> None:
-    """Kill, stall, reset and publish under mixed load. Fails if anything is wrong, lost or leaked."""
+    """Inject faults under mixed load. Fails if anything is wrong, lost or leaked."""
     command.check_writable(json)
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-        found = {"seconds": seconds, "seed": seed} | asyncio.run(_run(seconds, seed, Path(folder)))
+        found = asyncio.run(_run(seconds, seed, Path(folder)))
     _print(found)
-    command.write_json(json, found)
+    command.write_json(json, {"seconds": seconds, "seed": seed} | found)
     if found["broken"]:
         raise BenchError("\n- ".join(["the gateway broke its promises:", *found["broken"]]))
     command.results.print("nothing broke")

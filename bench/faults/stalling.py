@@ -15,6 +15,7 @@ from bench.faults.gateway import BULK_MODEL, KEYS, MAX_RESPONSE_BYTES, Gateway, 
 from bench.faults.load import Ask, Load
 from bench.faults.upstream import FLOOD_WORD, Upstream
 from bench.faults.wire import Line, Reply, request_bytes
+from fastproxy.gateway.heap import TRIM_SECONDS
 from fastproxy.supervisor.host import STALLED_CLIENT_MS
 
 # The kernel looks at its timeout only when it probes the closed window.
@@ -36,6 +37,8 @@ class Stall:
     """How much the workers had grown once the answer was waiting for it."""
     waited: float = 0.0
     was_dropped: bool = False
+    untrimmed: int = 0
+    """As `memory`, before the workers gave back what making the answer had used."""
 
 
 class StalledReader:
@@ -60,12 +63,16 @@ class StalledReader:
         await until(lambda: any(select.select([self._line.socket], [], [], 0)), "a huge answer")
         self._began = monotonic()
         await settled_metrics(gateway)
+        self.stall.untrimmed = sum(map(memory_of, workers)) - before
+        await asyncio.sleep(TRIM_SECONDS + 0.5)
         self.stall.memory = sum(map(memory_of, workers)) - before
 
     async def wait_for_drop(self, seconds: float) -> None:
         deadline = monotonic() + min(seconds, DROP_SECONDS)
-        while self._is_held() and monotonic() < deadline:
+        while monotonic() < deadline:
             await asyncio.sleep(1)
+            if not self._is_held():
+                break
         self.stall.waited, self.stall.was_dropped = monotonic() - self._began, not self._is_held()
         reply = Reply()
         if self.stall.was_dropped:  # What it finds when it wakes must not pass for an answer.

@@ -23,6 +23,8 @@ from bench.faults.verdicts import Kill
 _KILLING, _WARMING, _STEADY = 0.5, 0.15, 0.35
 _SECONDS_PER_KILL = 6.0
 _SECONDS_PER_PUBLISH = 2.0
+# Granian's allocator gives memory back over ten seconds, and only while there is traffic.
+_DECAY_SECONDS = 15
 
 
 class Trial:
@@ -56,7 +58,7 @@ class Trial:
         self._stalls += [reader.stall for reader in readers]
         await asyncio.gather(
             self._traffic(seconds, amid_kills=False),
-            *(reader.wait_for_drop(seconds) for reader in readers),
+            *(reader.wait_for_drop(seconds - _DECAY_SECONDS) for reader in readers),
         )
         return await take_census(self._gateway, self._load, self._upstream.urls)
 

@@ -54,8 +54,7 @@ class Upstream:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writers.add(writer)
-        # uvloop raises RuntimeError for a write to a closed connection.
-        with contextlib.suppress(OSError, EOFError, RuntimeError, asyncio.CancelledError):
+        with contextlib.suppress(OSError, EOFError, asyncio.CancelledError):
             while not writer.is_closing():
                 head = await reader.readuntil(b"\r\n\r\n")
                 if length := re.search(rb"content-length: (\d+)", head):
@@ -129,6 +128,8 @@ async def _send_parts(
     elif fault:
         del parts[half:]
     for part in parts:
+        if writer.is_closing():
+            return
         writer.write(b"%x\r\n%b\r\n" % (len(part), part))
         if stream:
             await asyncio.sleep(_EVENT_SECONDS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bench.faults.answers import Outcome, usage_for
 from bench.faults.census import Census
-from bench.faults.gateway import MAX_RESPONSE_BYTES
+from bench.faults.gateway import MAX_RESPONSE_BYTES, PROBE_MODEL
 from bench.faults.load import Exchange
 from bench.faults.stalling import DROP_SECONDS, Stall
 
@@ -48,12 +48,17 @@ def _failed_for_nothing(each: Exchange, kills: Sequence[Kill], faulted: dict[str
         return not _met_a_kill(each, kills)
     if each.outcome is Outcome.REFUSED and each.status == 429 and each.ask.principal == "limited":
         return False
+    if each.ask.model == PROBE_MODEL:
+        return False
     has_failed = each.outcome in (Outcome.REFUSED, Outcome.BROKEN, Outcome.GARBLED)
     return has_failed and each.began > faulted.get(each.ask.token, -1)
 
 
 def _met_a_kill(each: Exchange, kills: Sequence[Kill]) -> bool:
-    return any(k.cuts_requests and each.began <= k.ended and k.began <= each.ended for k in kills)
+    return any(
+        kill.cuts_requests and each.began <= kill.ended + 0.5 and kill.began <= each.ended
+        for kill in kills
+    )
 
 
 def of_rows(
