@@ -13,6 +13,8 @@ from granian.constants import Interfaces, Loops, RuntimeModes, SSLProtocols
 from granian.log import LogLevels
 from granian.server.mp import MPServer
 
+from fastproxy.gateway.heap import keep_trimming
+
 BACKLOG = 4096
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Granian leaves connections past this number hanging. `max_open_requests` refuses them instead.
@@ -59,6 +61,7 @@ def serve_app(
         loop = asyncio.get_event_loop()
         app = loop.run_until_complete(make_app())
         loop.call_soon(take_signals)
+        loop.call_soon(keep_trimming)
         return app
 
     server = _InThisProcess(
