@@ -14,7 +14,7 @@ from fastproxy.dialects.usage import Usage, holds_usage
 from fastproxy.gateway.call import EVENT_STREAM, Call
 from fastproxy.gateway.sever import sever
 from fastproxy.upstream.connection import Headers, Sink
-from fastproxy.upstream.errors import UpstreamError
+from fastproxy.upstream.errors import TooLarge, UpstreamError
 
 # The end of the HTTP body nearly always follows [DONE] at once, and saves the connection.
 _GRACE_AFTER_DONE: Final = 0.25
@@ -232,7 +232,10 @@ class EventRelay(Relay):
         assert call.link is not None
         if error is None:
             self._usage.is_partial = False
-            call.last_bytes = self._ending()
+            try:
+                call.last_bytes = self._ending()
+            except TooLarge as raised:
+                call.refuse(raised.as_refusal(call.link.backend.provider), self._sent_last())
         elif isinstance(error, _AlreadyTold):
             call.status, call.error = error.status, error.code
         elif isinstance(error, ErrorEvent):

@@ -11,22 +11,26 @@ from fastproxy.dialects.translation.turn import Untranslatable
 from fastproxy.dialects.usage import Usage
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.relay import ErrorEvent, EventRelay
-from fastproxy.upstream.errors import UpstreamError
+from fastproxy.upstream.errors import TooLarge, UpstreamError
 
 _UNTRANSLATABLE: Final = "gave an answer that is broken, or can't be translated"
+_TOO_LARGE: Final = "gave an answer that passes limits.max_response_bytes once it is translated"
 
 
 def translated_answer(call: Call, translation: Translation, body: bytes, usage: Usage) -> bytes:
     try:
-        return translation.whole_answer(body, usage.completed(call.facts.prompt_tokens or 0))
+        answer = translation.whole_answer(body, usage.completed(call.facts.prompt_tokens or 0))
     except Untranslatable:
         raise UpstreamError(_UNTRANSLATABLE) from None
+    if len(answer) > call.runtime.max_response_bytes:
+        raise TooLarge(_TOO_LARGE)
+    return answer
 
 
 class TranslatingRelay(EventRelay):
     """The stream is judged in the upstream's dialect, and translated as it leaves."""
 
-    __slots__ = ("_is_spoilt", "_last_told", "_send_to_client", "_told", "_translator")
+    __slots__ = ("_is_spoilt", "_last_told", "_room", "_send_to_client", "_told", "_translator")
 
     def __init__(self, call: Call, grammar: Grammar, translation: Translation) -> None:
         super().__init__(call, grammar)
@@ -35,6 +39,8 @@ class TranslatingRelay(EventRelay):
         self._send_to_client: Callable[[bytes], object] | None = None
         self._told = b""
         self._last_told = 0.0
+        self._room = call.runtime.max_response_bytes
+        """A translation can be several times its original, and waits here for a slow client."""
 
     @property
     def last_told(self) -> float:
@@ -51,20 +57,29 @@ class TranslatingRelay(EventRelay):
             self._is_spoilt = True
             raise UpstreamError(_UNTRANSLATABLE) from None
         finally:
-            if (told := self._translator.take()) and self._send_to_client is not None:
+            told = self._translator.take()
+            self._room -= len(told)
+            if told and self._room >= 0 and self._send_to_client is not None:
                 self._send_to_client(told)
                 self._told, self._last_told = told, monotonic()
+        if self._room < 0:
+            raise TooLarge(_TOO_LARGE)
         if error is not None:
             raise ErrorEvent(json.dumps(error).encode())
 
     def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
         judged = super().verdict(error)
         # A finish that came with or after what was lost does not make the answer whole.
+        if self._room < 0:
+            return TooLarge(_TOO_LARGE)
         return UpstreamError(_UNTRANSLATABLE) if self._is_spoilt else judged
 
     def _ending(self) -> bytes:
         self._translator.end(self.usage().completed(self._call.facts.prompt_tokens or 0))
-        return self._translator.take()
+        ending = self._translator.take()
+        if len(ending) > self._room:  # A Response ends by saying all of its text four times more.
+            raise TooLarge(_TOO_LARGE)
+        return ending
 
     def _sent_last(self) -> bytes:
         return self._told
