@@ -23,6 +23,7 @@ from fastproxy.gateway.call import JSON, Call
 from fastproxy.gateway.links import Key, Link
 from fastproxy.gateway.outgoing import prepare
 from fastproxy.gateway.relay import AudioRelay, ErrorEvent, EventRelay, Relay, content_type_of
+from fastproxy.gateway.soundness import is_json
 from fastproxy.gateway.translating import TranslatingRelay, translated_answer
 from fastproxy.upstream.connection import Answer
 from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
@@ -155,15 +156,25 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
             endpoint.grammar.note_answer(content, usage)
         else:
             usage.read(content)
+        # Usage is read from an answer's end, so one that has it is whole, and needs no parsing.
+        if usage.prompt is None and _is_rubbish(endpoint, content_type, content):
+            return Failure(Fault.BACKEND, link, UpstreamError("gave an answer that is not JSON"))
         if translation is not None:
             try:
                 content, content_type = translated_answer(call, translation, content, usage), JSON
             except UpstreamError as raised:
-                return Failure(Fault.BACKEND, link, raised.with_traceback(None))
+                return _failure_without_status(call, link, raised.with_traceback(None))
         call.usage = usage
         call.note_latency()
     call.status, call.content_type, call.last_bytes = status, content_type, content
     return None
+
+
+def _is_rubbish(endpoint: Endpoint, content_type: str, content: bytes) -> bool:
+    """Such as a proxy's sign-in page, or a body that was cut where its connection ended."""
+    if endpoint.path.startswith("/audio/") and not content_type.startswith(JSON):
+        return content_type.startswith("text/html")
+    return not is_json(content)
 
 
 def _relay_for(call: Call, upstream: Endpoint, translation: Translation | None) -> Relay | None:

@@ -4,6 +4,7 @@ from fastproxy.dialects.endpoints import RESPONSES
 from fastproxy.dialects.prompt import turns_of
 from fastproxy.gateway.call import EVENT_STREAM, Call
 from fastproxy.gateway.links import served_model_header
+from fastproxy.gateway.soundness import is_sound_stream
 from fastproxy.gateway.tickets import Ticket
 from fastproxy.routing.catalog import Model
 from fastproxy.routing.decide import Decision
@@ -70,6 +71,9 @@ class Cacher:
             return
         if ticket.streamed is not None:
             content_type, answer = ticket.content_type, bytes(ticket.streamed + call.last_bytes)
+            grammar = call.endpoint.grammar
+            if grammar and "event-stream" in content_type and not is_sound_stream(answer, grammar):
+                return
         elif call.send is None and _is_whole(call):
             content_type, answer = call.content_type, call.last_bytes
         else:
