@@ -1,0 +1,107 @@
+"""Each of the fault run's checks passes what is sound and names what is not."""
+
+from dataclasses import replace
+
+import pytest
+
+from bench.faults import verdicts
+from bench.faults.answers import Outcome, judge, usage_for
+from bench.faults.census import Census, Holdings
+from bench.faults.gateway import MAX_RESPONSE_BYTES
+from bench.faults.load import Ask, Exchange
+from bench.faults.stalling import Stall
+from bench.faults.verdicts import MIB, Kill
+
+ONE, TWO = (b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n' % each for each in (b"1", b"2"))
+DONE, ERROR = b"data: [DONE]\n\n", b'data: {"error":{}}\n\n'
+GOOD = Exchange(Ask("abc"), Outcome.WHOLE, id="r1", began=10, ended=11)
+PROMPT, COMPLETION = usage_for("abc")
+ROW = {"id": "r1", "prompt_tokens": PROMPT, "completion_tokens": COMPLETION}
+CALM = Census({"worker-0": Holdings(7, 30, 40 * MIB)}, {"provider_inflight": 0}, 5, 5, [200, 402])
+
+
+def only(breaches):
+    [breach] = breaches
+    return breach
+
+
+@pytest.mark.parametrize(
+    ("body", "is_complete", "outcome"),
+    [
+        (ONE + TWO + DONE, True, Outcome.WHOLE),
+        (ONE + ERROR, True, Outcome.BROKEN),
+        (ONE + TWO[:9], False, Outcome.CUT),
+        (ONE + b"data: {\n\n" + DONE, True, Outcome.GARBLED),
+        (ONE + DONE, True, Outcome.TRUNCATED),
+        (ONE, True, Outcome.TRUNCATED),
+        (TWO + ERROR, True, Outcome.WRONG),
+        (ONE + TWO + TWO + DONE, True, Outcome.WRONG),
+    ],
+)
+def test_streams(body, is_complete, outcome):
+    assert judge("chat", True, "12", 200, body, is_complete) is outcome
+
+
+def test_plain_answers():
+    body = b'{"content":[{"text":"12"}]}'
+    assert judge("messages", False, "12", 200, body, True) is Outcome.WHOLE
+    assert judge("messages", False, "13", 200, body, True) is Outcome.WRONG
+    assert judge("messages", False, "12", 200, body[:-1], True) is Outcome.WRONG
+
+
+def test_a_failure_needs_an_excuse():
+    def found(outcome, kills=(), **ask):
+        exchange = replace(GOOD, outcome=outcome, ask=Ask("abc", **ask))
+        return list(verdicts.of_answers([exchange], kills))
+
+    assert not found(Outcome.WHOLE)
+    assert not found(Outcome.BROKEN, faults=("reset midway",))
+    assert not found(Outcome.CUT, [Kill("worker-1", 10.5, 10.6)])
+    assert "nothing was done" in only(found(Outcome.BROKEN))
+    assert "nothing was done" in only(found(Outcome.CUT, [Kill("control", 10.5, 10.6)]))
+    assert "nothing was done" in only(found(Outcome.CUT, [Kill("worker-1", 3, 4)]))
+    assert "mixed-up" in only(found(Outcome.WRONG, faults=("a second answer",)))
+    assert "look whole" in only(found(Outcome.TRUNCATED, faults=("end early",)))
+
+
+def test_rows():
+    left = replace(GOOD, outcome=Outcome.LEFT, id="r2")
+
+    def found(rows, last_kill=20):
+        return list(verdicts.of_rows([GOOD, left], rows, len(rows), last_kill))
+
+    assert not found([ROW])
+    assert "lost rows" in only(found([]))
+    assert "lost rows" in only(found([ROW], last_kill=5))
+    assert "doubled rows" in only(found([ROW, ROW]))
+    assert "another usage" in only(found([ROW | {"prompt_tokens": 1}]))
+    assert "the bill" in only(verdicts.of_rows([GOOD], [ROW], 2, 0))
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"gauges": {"provider_inflight": 1}}, "leaked slots"),
+        ({"probes": [429, 429]}, "leaked hold"),
+        ({"enforced_nanos": 6}, "enforced spend"),
+        ({"processes": {"worker-0": Holdings(7, 31, 40 * MIB)}}, "leaked descriptors"),
+        ({"processes": {"worker-0": Holdings(7, 30, 45 * MIB)}}, "leaked memory"),
+        ({"processes": {"worker-0": Holdings(8, 30, 40 * MIB)}}, "died by itself"),
+    ],
+)
+def test_leaks(change, named):
+    assert not list(verdicts.of_leaks(CALM, CALM, 3))
+    assert named in only(verdicts.of_leaks(CALM, replace(CALM, **change), 3))
+
+
+def test_stalled_readers():
+    sound = Stall("chat", MAX_RESPONSE_BYTES, 61, was_dropped=True)
+    assert not list(verdicts.of_stalls([sound]))
+    assert "not dropped" in only(verdicts.of_stalls([Stall("chat", 0, 75)]))
+    assert "past max" in only(verdicts.of_stalls([replace(sound, memory=2 * MAX_RESPONSE_BYTES)]))
+
+
+def test_the_log():
+    assert not list(verdicts.of_log("control ended; restarting it", 1))
+    assert "died" in only(verdicts.of_log("control ended; restarting it", 0))
+    assert "traceback" in only(verdicts.of_log("Traceback (most recent call last)", 0))
