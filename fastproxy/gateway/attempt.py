@@ -9,6 +9,7 @@ from typing import Final
 import orjson
 
 from fastproxy.dialects.endpoints import Endpoint
+from fastproxy.dialects.events import DONE_EVENT
 from fastproxy.dialects.failures import (
     names_unknown_model,
     nested_error,
@@ -172,9 +173,10 @@ async def attempt(call: Call, link: Link, key: Key) -> Failure | None:
 
 def _is_rubbish(endpoint: Endpoint, content_type: str, content: bytes) -> bool:
     """Such as a proxy's sign-in page, or a body that was cut where its connection ended."""
-    if endpoint.path.startswith("/audio/") and not content_type.startswith(JSON):
+    if not (endpoint.generates_text or content_type.startswith(JSON)):
         return content_type.startswith("text/html")
-    return not is_json(content)
+    # A whole stream under the wrong type is still of use to its client.
+    return not (is_json(content) or content.endswith(DONE_EVENT))
 
 
 def _relay_for(call: Call, upstream: Endpoint, translation: Translation | None) -> Relay | None:

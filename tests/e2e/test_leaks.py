@@ -55,6 +55,11 @@ def test_an_answer_with_neither_usage_nor_strict_json_passes(serve, upstream):
     assert serve(chain(upstream(respond(body)))).chat().content == body
 
 
+def test_a_whole_stream_under_the_wrong_type_passes(serve, upstream):
+    body = delta("x") + FINISH + DONE
+    assert serve(chain(upstream(respond(body)))).chat(stream=True).content == body
+
+
 @pytest.mark.parametrize("bad", [b'data: {"choices":[{"del\n\n', ERROR_EVENT])
 def test_a_stream_with_a_bad_event_in_its_middle_is_not_cached(serve, upstream, gate, bad):
     a = upstream(stream(ROLE, delta("one"), gate, bad, 0.05, FINISH, DONE), answer("sound"))
