@@ -6,6 +6,7 @@ import csv
 import os
 import secrets
 import signal
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ import orjson
 
 from bench.command import BenchError
 from bench.contenders import launch_fastproxy_with
-from bench.processes import serving
+from bench.processes import Server, serving
 
 MODEL, BULK_MODEL, PROBE_MODEL = "chat", "bulk", "probe"
 KEYS = {name: f"sk-{secrets.token_hex(24)}" for name in ("busy", "limited")}
@@ -85,6 +86,7 @@ class Gateway:
         self._folder = folder
         self._running = contextlib.ExitStack()
         self._starts = 0
+        self._starting = threading.Lock()
         self._http = httpx.AsyncClient(
             trust_env=False,
             verify=False,  # Plain HTTP, which is spared the loading of root certificates.
@@ -95,11 +97,16 @@ class Gateway:
     async def start(self) -> None:
         self._starts += 1
         server = serving(f"fastproxy-{self._starts}", self._launch, self._folder)
-        pid = (await asyncio.to_thread(self._running.enter_context, server)).pid
+        pid = (await asyncio.to_thread(self._enter, server)).pid
         await until(lambda: self.pids().get("supervisor") == pid, "the gateway to describe itself")
 
+    def _enter(self, server: contextlib.AbstractContextManager[Server]) -> Server:
+        with self._starting:
+            return self._running.enter_context(server)
+
     def stop(self) -> None:
-        self._running.close()
+        with self._starting:  # Or a start that was interrupted would outlive the run.
+            self._running.close()
 
     def pids(self) -> dict[str, int]:
         info = self._info()
@@ -147,6 +154,8 @@ class Gateway:
 
     async def _admin(self, method: str, path: str, **options: Any) -> httpx.Response:
         info = self._info()
+        if info is None:
+            raise httpx.ConnectError("the gateway is starting")
         headers = {"authorization": f"Bearer {info['local_token']}"}
         reply = await self._http.request(
             method, info["admin_url"] + path, headers=headers, **options
