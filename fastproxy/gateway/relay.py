@@ -24,10 +24,13 @@ _FINISHES: Final = (Meaning.FINISH, Meaning.LAST)
 class ErrorEvent(UpstreamError):
     """The upstream reported a failure inside its stream."""
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, error: object) -> None:
         super().__init__("sent an error event")
-        self.body = body
-        self.status = status_of(nested_error(body))
+        try:
+            self.body = json.dumps(error).encode()
+        except RecursionError:
+            self.body = b"an error that is nested too deeply to pass on"
+        self.status = status_of(nested_error(self.body))
 
 
 class Relay:
@@ -115,6 +118,7 @@ class EventRelay(Relay):
             and data.endswith(JSON_EVENT_ENDINGS)
             and not self._may_finish(data)
             and not (b"usage" in data and holds_usage(data))
+            and b"error" not in data
         ):
             send(data)
             self.last_sent = monotonic()
@@ -132,7 +136,9 @@ class EventRelay(Relay):
 
     def _pass_on(self, block: bytes) -> None:
         is_ending = self._finishes or self._terminator or b"[DONE]" in block or holds_usage(block)
-        if self.send is not None and not is_ending and not self._may_finish(block):
+        # An error is read, since it may quote the provider's key.
+        is_notable = is_ending or b"error" in block or self._may_finish(block)
+        if self.send is not None and not is_notable:
             self.send(block)
             self._latest = block
             if events := block.count(b"data:"):  # Keep-alive comments are not output.
@@ -154,7 +160,7 @@ class EventRelay(Relay):
         grammar = self._grammar
         meaning, chunk = grammar.interpret(event)
         if meaning is Meaning.ERROR:
-            raise ErrorEvent(json.dumps(chunk).encode())
+            raise ErrorEvent(chunk)
         if meaning is Meaning.OUTPUT:
             self._events += 1
             self._bytes += len(event)
@@ -212,8 +218,6 @@ class EventRelay(Relay):
             self._terminator = self._terminator or self._grammar.terminator
             return None
         tail = dict(map(self._grammar.interpret, split_events(self._latest)))
-        if Meaning.ERROR in tail:
-            return _AlreadyTold(json.dumps(tail[Meaning.ERROR]).encode())
         if self._terminator or Meaning.DONE in tail:
             return None
         return error or UpstreamError("ended its stream before it was finished")
@@ -236,8 +240,6 @@ class EventRelay(Relay):
                 call.last_bytes = self._ending()
             except TooLarge as raised:
                 call.refuse(raised.as_refusal(call.link.backend.provider), self._sent_last())
-        elif isinstance(error, _AlreadyTold):
-            call.status, call.error = error.status, error.code
         elif isinstance(error, ErrorEvent):
             call.relay_error(error.status, error.code, "", error.body, self._sent_last())
         else:
@@ -262,10 +264,6 @@ class EventRelay(Relay):
         self.send = self._flowing = None
         if self._grace is not None:
             self._grace.cancel()
-
-
-class _AlreadyTold(ErrorEvent):
-    """The upstream's own error event has reached the client."""
 
 
 class AudioRelay(Relay):

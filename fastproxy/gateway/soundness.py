@@ -24,13 +24,11 @@ def is_json(document: bytes) -> bool:
 
 
 def is_sound_stream(stream: bytes, grammar: Grammar) -> bool:
-    """False if any event is unreadable or an error. The relay passes the middle on unread."""
-    if b'"error":{' not in stream and b'"error": {' not in stream:
-        # Nearly every stream reads as one JSON array once its framing is replaced.
-        data = [line[5:] for line in stream.splitlines() if line.startswith(b"data:")]
-        if data and data[-1].strip() == b"[DONE]":
-            data.pop()
-        if is_json(b"[%b]" % b",".join(data)):
-            return True
-    meanings = (grammar.interpret(event)[0] for event in split_events(stream))
-    return {Meaning.RUBBISH, Meaning.ERROR}.isdisjoint(meanings)
+    """False if any event is unreadable. The relay passes the middle on unread."""
+    # Nearly every stream reads as one JSON array once its framing is replaced.
+    data = [line[5:] for line in stream.splitlines() if line.startswith(b"data:")]
+    if data and data[-1].strip() == b"[DONE]":
+        data.pop()
+    return is_json(b"[%b]" % b",".join(data)) or all(
+        grammar.interpret(event)[0] is not Meaning.RUBBISH for event in split_events(stream)
+    )

@@ -1,6 +1,5 @@
 """Passing on an answer that is in another dialect than its request."""
 
-import json
 from collections.abc import Callable
 from time import monotonic
 from typing import Final
@@ -65,7 +64,7 @@ class TranslatingRelay(EventRelay):
         if self._room < 0:
             raise TooLarge(_TOO_LARGE)
         if error is not None:
-            raise ErrorEvent(json.dumps(error).encode())
+            raise ErrorEvent(error)
 
     def verdict(self, error: UpstreamError | None) -> UpstreamError | None:
         judged = super().verdict(error)

@@ -44,6 +44,8 @@ def start_logging(as_json: bool) -> None:
     )
     logging.basicConfig(handlers=[handler])
     logging.getLogger("fastproxy").setLevel(logging.INFO)
+    # It quotes from every malformed form, which is the client's to hear of.
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
 
 
 def log_from_a_thread() -> None:

@@ -251,3 +251,17 @@ def test_a_plain_call_gets_no_heartbeat(serve, upstream):
     response = serve(chain(a, timeouts={"heartbeat_ms": 100})).chat()
     assert response.status_code == 400
     assert response.content.startswith(b"{")
+
+
+@pytest.mark.parametrize("frame", [b'data: {"error":{"message":"%b"}}', b"event: error\ndata: %b"])
+def test_an_error_in_the_middle_does_not_show_the_providers_key(serve, upstream, tmp_path, frame):
+    key, delivered = b"sk-provider-0123456789", threading.Event()
+    (tmp_path / "key").write_bytes(key)
+    reply = stream(delta("begun"), delivered, frame % (b"revoked: " + key) + b"\n\n", hang)
+    with serve(chain(upstream(reply, api_key_file=str(tmp_path / "key")))).open_stream() as opened:
+        opened.read_until(b"begun")
+        delivered.set()
+        events = opened.finish()
+    assert events.broken
+    assert key not in events.raw
+    assert "revoked: [redacted]" in events.errors[0]["message"]
