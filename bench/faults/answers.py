@@ -45,7 +45,10 @@ def judge(
 ) -> Outcome:
     """`is_complete` says whether the HTTP message ended as it should."""
     if stream and status == 200:
-        return _judge_stream(dialect, expected, body, is_complete)
+        try:
+            return _judge_stream(dialect, expected, body, is_complete)
+        except (LookupError, TypeError, AttributeError):  # Such as another dialect's events.
+            return Outcome.WRONG
     if not is_complete:
         return Outcome.CUT
     if status != 200:

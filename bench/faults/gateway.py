@@ -31,7 +31,7 @@ _PATIENCE_SECONDS = 30
 
 
 def configuration(urls: list[str], edition: int) -> dict[str, Any]:
-    """Each edition has an alias of its own. Every fifth moves a provider, which retires a pool."""
+    """Each edition has an alias of its own. Every tenth moves a provider, which retires a pool."""
     slots = 9 + edition % 3
     budget = {"monthly_max_usd": BUDGET_NANOS / 1e9}
     prices = {"input_per_mtok": 0.4 + edition % 2, "output_per_mtok": 1.6}
@@ -39,7 +39,7 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
     return {
         "providers": {
             "a": {"base_url": urls[0], "max_inflight": slots},
-            "b": {"base_url": urls[1 + edition // 5 % 2], "max_inflight": slots},
+            "b": {"base_url": urls[1 + edition // 10 % 2], "max_inflight": slots},
             "bulk": {"base_url": urls[0], "timeouts": patient},
         },
         "models": {

@@ -49,7 +49,7 @@ class Load:
         self._port = port
         self._upstream = upstream
         self._random = Random(seed)
-        self._earlier: deque[Ask] = deque(maxlen=8 * RATE)
+        self._earlier: deque[Ask] = deque(maxlen=3 * RATE)
         self._idle: deque[Line] = deque()
 
     async def run(self, seconds: float) -> None:

@@ -34,6 +34,7 @@ def only(breaches):
         (ONE + b"data: {\n\n" + DONE, True, Outcome.GARBLED),
         (ONE + DONE, True, Outcome.TRUNCATED),
         (ONE, True, Outcome.TRUNCATED),
+        (b'data: {"type":"message_start"}\n\n', True, Outcome.WRONG),
         (TWO + ERROR, True, Outcome.WRONG),
         (ONE + TWO + TWO + DONE, True, Outcome.WRONG),
     ],
