@@ -6,8 +6,8 @@ and is stored through a typed memoryview, which never tears. Times are `time.mon
 one clock for all processes on Linux.
 """
 
+import ctypes
 import mmap
-import os
 from array import array
 from functools import cached_property
 from pathlib import Path
@@ -170,7 +170,8 @@ class Board:
             generations = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")[1:]
         measure = _Layout(None)
         cls(path, generations, measure)
-        with open(os.memfd_create("fastproxy-board"), "r+b") as memory:
+        # From libc, since conda's Python is built without `os.memfd_create`.
+        with open(ctypes.CDLL(None).memfd_create(b"fastproxy-board", 0), "r+b") as memory:
             memory.truncate(measure.size)
             return cls(path, generations, _Layout(mmap.mmap(memory.fileno(), 0)))
 

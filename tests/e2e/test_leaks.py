@@ -67,7 +67,7 @@ def test_a_stream_with_a_bad_event_in_its_middle_is_not_cached(serve, upstream, 
     with gateway.open_stream() as opened:
         opened.read_until(b"one")
         gate.set()
-        opened.finish()
+        opened.read_until(b"fell over" if bad is ERROR_EVENT else DONE)
     assert events_of(gateway.chat(stream=True)).text == "sound"
 
 
