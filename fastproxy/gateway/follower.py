@@ -1,7 +1,9 @@
 """A worker's side of publishing."""
 
+import gc
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from fastproxy.gateway.authenticate import Authenticator
 from fastproxy.gateway.runtime import Runtime
@@ -12,6 +14,21 @@ from fastproxy.state.datadir import DataDir, write_json
 from fastproxy.state.store import Snapshot, Store
 
 log = logging.getLogger(__name__)
+
+_MANY_OBJECTS = 20_000
+
+
+@contextmanager
+def _kept_from_the_collector() -> Iterator[None]:
+    """A runtime has no cycles, and walking one of 1,000 models would stall every stream 45 ms."""
+    gc.disable()
+    before = gc.get_count()[0]
+    try:
+        yield
+    finally:
+        if gc.get_count()[0] - before > _MANY_OBJECTS:
+            gc.freeze()
+        gc.enable()
 
 
 class WorkerFollower(Follower[Runtime]):
@@ -31,7 +48,8 @@ class WorkerFollower(Follower[Runtime]):
 
     def compile(self, snapshot: Snapshot) -> Runtime:
         old_pools = self.current.pools if self.current else {}
-        runtime = Runtime(self._index, snapshot, self.board, self.drained, old_pools)
+        with _kept_from_the_collector():
+            runtime = Runtime(self._index, snapshot, self.board, self.drained, old_pools)
         if self._index == 0:  # All workers find the same, so one speaks for them.
             for problem in runtime.secrets.problems:
                 log.warning("%s", problem)

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from fastproxy.config.schema import Config
@@ -38,6 +41,9 @@ Current = TypeVar("Current", bound=Compiled)
 
 
 class Follower(Generic[Current]):
+    niceness = 0
+    """Of the thread that compiles."""
+
     def __init__(self, board: Board, store: Store) -> None:
         self.board = board
         self.store = store
@@ -47,6 +53,7 @@ class Follower(Generic[Current]):
         self.generation = 0
         self._edition = (0, 0)
         self._catching_up = asyncio.Lock()
+        self._compiler = ThreadPoolExecutor(1, initializer=self._be_nice)
 
     def compile(self, snapshot: Snapshot) -> Current:
         """Runs in a thread."""
@@ -69,11 +76,16 @@ class Follower(Generic[Current]):
             with self.store.reading() as txn:
                 edition, drained = txn.edition(), txn.drained()
             if edition[0] and (recompile or edition != self._edition):
-                self.current = await asyncio.to_thread(self._compile_newest)
+                compiling = self._compiler.submit(self._compile_newest)
+                self.current = await asyncio.wrap_future(compiling)
                 self._edition = edition
             self.drained &= drained
             self.drained |= drained
             self.caught_up(previous)
+
+    def _be_nice(self) -> None:
+        with suppress(OSError):  # Some sandboxes forbid it.
+            os.nice(self.niceness)
 
     def _compile_newest(self) -> Current:
         with self.store.reading() as txn:
@@ -100,5 +112,7 @@ class Follower(Generic[Current]):
 
 
 class PlainFollower(Follower[Compiled]):
+    niceness = 5  # All processes compile at once, and those that carry streams come first.
+
     def compile(self, snapshot: Snapshot) -> Compiled:
         return Compiled(snapshot, self.board, self.drained)
