@@ -18,8 +18,8 @@ MODULES = {
     "config": "prices",
     "dialects": "body endpoints events formbody jsonbody prompt texts usage",
     "gateway": """
-        attempt authenticate call dispatch limits links plan purse reading relay settle shedding
-        slots translating worker
+        attempt authenticate call dispatch intake limits links plan purse reading relay settle
+        shedding slots translating worker
     """,
     "routing": """
         catalog chains classifier conditions costs decide fences orders policies privacy screen

@@ -7,7 +7,6 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from time import monotonic
 
 from fastproxy.gateway.follower import WorkerFollower
 from fastproxy.gateway.memory import Memory
@@ -66,12 +65,7 @@ async def _start(
         for pool in follower.current.pools.values() if follower.current else ():
             pool.sweep()
 
-    def tick() -> None:
-        worker.watchdog.tick()
-        if follower.current is not None:
-            worker.shedder.tick(monotonic(), follower.current.config.limits.max_lag_ms / 1000)
-
-    _every(TICK_SECONDS, tick)
+    _every(TICK_SECONDS, worker.tick)
     _every(_QUEUE_SECONDS, slots.serve_waiters)
     _every(_POOL_SWEEP_SECONDS, sweep_pools)
     _every(_POOL_SWEEP_SECONDS, cache.let_go)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from granian._granian import SocketHolder
+from granian._granian import CallbackScheduler, SocketHolder
 from granian.constants import Interfaces, Loops, RuntimeModes, SSLProtocols
 from granian.log import LogLevels
-from granian.server.mp import MPServer
+from granian.server import mp
 
 from fastproxy.gateway.heap import keep_trimming
+from fastproxy.gateway.intake import Intake
 
 BACKLOG = 4096
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -27,8 +28,8 @@ class Tls:
     key: Path
 
 
-class _InThisProcess(MPServer):
-    """Everything private to Granian that fastproxy touches is in this class."""
+class _InThisProcess(mp.MPServer):
+    """Everything private to Granian that fastproxy touches is in this file, or in `Intake`."""
 
     listener: socket.socket
 
@@ -36,6 +37,16 @@ class _InThisProcess(MPServer):
         holder: Any = SocketHolder
         self._shd, self._sso = holder(self.listener.detach(), False, BACKLOG), None
         self._spawn_worker(0, spawn_target, target_loader).inner.run()
+
+
+def _use_intake(intake: Intake) -> None:
+    def scheduler_for(loop: Any, cb: Any, impl_asyncio: Any = True) -> Any:
+        kind: Any = CallbackScheduler
+        scheduler = kind(loop, cb, None, None, None)
+        scheduler._schedule_fn = intake.receive
+        return scheduler
+
+    mp._new_cbscheduler = scheduler_for
 
 
 def serve_app(
@@ -60,6 +71,8 @@ def serve_app(
         nonlocal app
         loop = asyncio.get_event_loop()
         app = loop.run_until_complete(make_app())
+        if hasattr(app, "shed"):
+            _use_intake(Intake(loop, app.__rsgi__, app.shed))
         loop.call_soon(take_signals)
         loop.call_soon(keep_trimming)
         return app

@@ -31,16 +31,18 @@ class Settler:
         self._limiter = limiter
         self._counts = board.worker_counters[index]
         self._unserved_counts = board.unserved_counters[index]
+        self._shed = 0
 
     def count_unauthenticated(self, call: Call) -> None:
         """These leave no row, or anybody could fill the disk."""
         self._counts[counters.UNAUTHENTICATED] += 1
         self._counts[call.status] += 1
 
-    def count_shed(self) -> None:
+    def count_shed(self, so_far: int) -> None:
         """Nobody has looked at their keys, so these leave no row either."""
-        self._counts[counters.SHED] += 1
-        self._counts[503] += 1
+        more, self._shed = so_far - self._shed, so_far
+        self._counts[counters.SHED] += more
+        self._counts[503] += more
 
     def settle(self, call: Call) -> None:
         now, payer = time(), call.payer

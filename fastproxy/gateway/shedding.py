@@ -22,9 +22,14 @@ class Shedder:
     def __init__(self, now: float) -> None:
         self.room = _UNLIMITED
         """Each request takes one. Those that take it below zero are refused."""
+        self.refused = 0
         self._allowance = _UNLIMITED
         self._ticked_at = self._refused_at = now
         self._late_since = inf
+
+    def admits(self) -> bool:
+        self.room -= 1
+        return self.room >= 0
 
     def tick(self, now: float, max_lag: float) -> None:
         elapsed, self._ticked_at = max(now - self._ticked_at, TICK_SECONDS), now

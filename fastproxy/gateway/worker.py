@@ -57,8 +57,8 @@ class Worker:
     ) -> None:
         board = follower.board
         purse = Purse(index, board)
-        self.watchdog = Watchdog()
-        self.shedder = Shedder(monotonic())
+        self._watchdog = Watchdog()
+        self._shedder = Shedder(monotonic())
         self._judge = Judge(follower.embedder)
         self._cacher = Cacher(cache, follower.embedder)
         self.dispatcher = Dispatcher(board, slots, purse, self._cacher, memory)
@@ -70,6 +70,26 @@ class Worker:
         self._open_requests = board.open_requests
         self._request_ids = map(f"req_{secrets.token_hex(8)}%08x".__mod__, itertools.count())
 
+    def shed(self, scope: Scope, proto: HTTPProtocol) -> bool:
+        """Runs on Granian's thread, since refusing must cost far less than serving."""
+        if self._shedder.admits():
+            return False
+        endpoint, runtime = ENDPOINTS.get(scope.path), self._follower.current
+        if endpoint is None or runtime is None or scope.method != "POST":
+            return False
+        self._shedder.refused += 1
+        told = [("x-request-id", next(self._request_ids)), *_SHED_HEADERS]
+        if runtime.origins:
+            told += cors_headers(runtime.origins, scope.headers)
+        proto.response_bytes(503, told, _SHED_BODIES[endpoint.dialect])
+        return True
+
+    def tick(self) -> None:
+        self._watchdog.tick()
+        if (runtime := self._follower.current) is not None:
+            self._shedder.tick(monotonic(), runtime.config.limits.max_lag_ms / 1000)
+        self._settler.count_shed(self._shedder.refused)
+
     async def __rsgi__(self, scope: Scope, proto: HTTPProtocol) -> None:
         follower = self._follower
         runtime = follower.current
@@ -79,16 +99,6 @@ class Worker:
             if endpoint is None or runtime is None:
                 serve_page(scope, proto, follower, next(self._request_ids))
                 return
-
-        shedder = self.shedder
-        shedder.room -= 1
-        if shedder.room < 0:  # Before all else, since refusing must cost far less than serving.
-            self._settler.count_shed()
-            told = [("x-request-id", next(self._request_ids)), *_SHED_HEADERS]
-            if runtime.origins:
-                told += cors_headers(runtime.origins, scope.headers)
-            proto.response_bytes(503, told, _SHED_BODIES[endpoint.dialect])
-            return
 
         call = Call(scope, proto, endpoint, runtime, next(self._request_ids))
         headers = scope.headers
@@ -107,7 +117,7 @@ class Worker:
 
         open_requests = self._open_requests
         open_requests[self._index] += 1
-        unwatched = self.watchdog.young
+        unwatched = self._watchdog.young
         unwatched.add(call)
         try:
             if sum(open_requests) > runtime.max_open_requests:

@@ -56,6 +56,6 @@ def test_the_excess_is_refused_and_counted_until_the_worker_catches_up(launch, u
     for header in (b"retry-after: 1\r\n", b"x-request-id: ", b"access-control-allow-origin: "):
         assert all(header in each for each in refused())
     assert {each[9:12] for each in answers} == {b"404", b"503"}
-    assert Page(gateway)("shed_total") == len(refused())
+    wait_until(lambda: Page(gateway)("shed_total") == len(refused()), "the count")
     wait_until(lambda: {each[9:12] for each in burst(gateway)} == {b"404"}, "the end of refusals")
     assert gateway.chat().status_code == 200
