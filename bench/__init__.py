@@ -2,6 +2,10 @@
 
 python -m bench.install         put the peers in environments of their own
 python -m bench.compare         fastproxy beside its peers, on a mock upstream
+python -m bench.chart           draw the README's chart from that
+python -m bench.scale           memory when idle and per stream, and the stall in a large publish
+python -m bench.overload        one worker, offered twice its capacity
+python -m bench.faults          ten minutes of kills and broken peers, and an audit
 python -m bench.dialects        the CPU of a streamed event, passed through and translated
 python -m bench.publishes       swap the configuration under full load
 python -m bench.cluster         the time a change takes, and what --cluster costs a node and Redis
@@ -14,4 +18,6 @@ python -m bench.ledger          the Stats API on ten million rows, and the intak
 python -m bench.publish_replay  `publish --replay` on a million rows
 python -m bench.loadtest        an open-loop load test for your own gateway
 python -m bench.mock            the mock upstream alone
+
+With BENCH_COMPILED=1, those that start a gateway use the compiled one from bench.install.
 """

@@ -1,7 +1,8 @@
 """One worker, offered twice what it can serve.
 
 Requests leave on schedule, on as many connections as it takes. Rounds of overload alternate with
-rounds that measure the capacity, and each is compared with the one before it.
+rounds that measure the capacity. The verdict compares their totals, since a shared machine's speed
+drifts from one round to the next.
 """
 
 import asyncio
@@ -29,6 +30,7 @@ TARGET_SHARE = 0.8
 _CONNECTIONS = 8000
 _SETTLE_SECONDS = 4
 _MEASURED_SECONDS = 4
+_CAPACITY, _SERVED = "capacity, requests a second", "served, requests a second"
 _HEALTH = b"GET /healthz HTTP/1.1\r\nhost: bench\r\n\r\n"
 
 
@@ -110,9 +112,9 @@ async def _round(server: Server, capacity: float) -> dict[str, float]:
         if len(tally.refused) < 2:
             raise server.error("nothing was refused")
         return {
-            "capacity, requests a second": capacity,
+            _CAPACITY: capacity,
             "offered, as a share of it": tally.offered / _MEASURED_SECONDS / capacity,
-            "served, as a share of it": len(tally.served) / _MEASURED_SECONDS / capacity,
+            _SERVED: len(tally.served) / _MEASURED_SECONDS,
             "median ms of an answer": median(tally.served) * 1000,
             "median ms of a refusal": median(tally.refused) * 1000,
             "p99 ms of a refusal": quantiles(tally.refused, n=100)[-1] * 1000,
@@ -125,7 +127,7 @@ async def _round(server: Server, capacity: float) -> dict[str, float]:
 
 
 def main(
-    rounds: Annotated[int, typer.Option(min=1)] = 5,
+    rounds: Annotated[int, typer.Option(min=1)] = 15,
     json: Annotated[Path | None, typer.Option(help="Save the figures.")] = None,
 ) -> None:
     """Offer the production profile twice its capacity."""
@@ -151,7 +153,9 @@ def main(
         each = " ".join(f"{value:,.2f}" for value in values)
         command.results.print(f"{median(values):>10,.2f} {name} ({each})")
     command.write_json(json, measured)
-    if median(figures["served, as a share of it"] for figures in measured) < TARGET_SHARE:
+    share = sum(each[_SERVED] for each in measured) / sum(each[_CAPACITY] for each in measured)
+    command.results.print(f"In all, it served {share:.0%} of its capacity.")
+    if share < TARGET_SHARE:
         raise BenchError(f"the target is to serve {TARGET_SHARE:.0%} of the capacity")
 
 
