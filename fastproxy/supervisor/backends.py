@@ -1,6 +1,7 @@
 """`serve --backend URL`: serving whatever some engines list."""
 
 import logging
+import ssl
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +42,7 @@ class ListedBackends(StoredSnapshot):
                 raise OperatorError(f"--backend is not an address: {error}") from None
             self._providers[address.netloc + address.path.removesuffix("/v1")] = provider
         self._listed: dict[str, list[str]] = {}
+        self._tls = ssl.create_default_context()
 
     def prepare(self, data_dir: DataDir) -> None:
         for name, cause in self._relist().items():
@@ -67,7 +69,7 @@ class ListedBackends(StoredSnapshot):
     def _relist(self) -> dict[str, str]:
         """Returns why each engine that gave no list did not."""
         failures = {}
-        with httpx.Client(timeout=3, trust_env=False) as client:
+        with httpx.Client(timeout=3, trust_env=False, verify=self._tls) as client:
             for name, provider in self._providers.items():
                 try:
                     listing = client.get(f"{provider['base_url']}/models").raise_for_status().json()
