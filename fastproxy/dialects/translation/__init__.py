@@ -12,6 +12,7 @@ import msgspec
 
 from fastproxy.config.schema import Dialect
 from fastproxy.dialects.events import Grammar, Meaning
+from fastproxy.dialects.reported import UNREADABLE
 from fastproxy.dialects.sse import read_event, split_events
 from fastproxy.dialects.translation.chat_reader import ChatReader
 from fastproxy.dialects.translation.chat_to_messages import chat_to_messages
@@ -25,7 +26,6 @@ from fastproxy.dialects.translation.responses_writer import ResponsesWriter, ech
 from fastproxy.dialects.translation.turn import Untranslatable, Writer
 from fastproxy.dialects.usage import Usage
 
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _lone_event = re.compile(rb"(?:event: .*+\n)?data: (\{.*+)\n\n").fullmatch
 
 
@@ -40,7 +40,7 @@ class Translation:
         """Raises `Untranslatable`."""
         try:
             return self.new_writer().whole(self.reader.whole(body), usage)
-        except _UNREADABLE:
+        except UNREADABLE:
             raise Untranslatable from None
 
 
@@ -102,7 +102,7 @@ class StreamTranslator:
         try:
             if self._reader.read(data):
                 return None
-        except _UNREADABLE:
+        except UNREADABLE:
             is_readable = False
         meaning, chunk = self._grammar.interpret(event)
         if not is_readable and meaning not in (Meaning.NOTHING, Meaning.DONE, Meaning.ERROR):
