@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import msgspec
-
 from fastproxy.config.schema import Dialect
 from fastproxy.dialects.events import Grammar, Meaning
 from fastproxy.dialects.reported import UNREADABLE
