@@ -43,7 +43,8 @@ def run_control(
 ) -> None:
     from fastproxy.control.app import make_app  # After the fork, so that workers carry no FastAPI.
 
-    gc.set_threshold(50_000, 20, 100)  # Batches of rows hold no cycles.
+    # Batches of rows hold no cycles, but publishes leave some: at 50,000, those took 5 MB.
+    gc.set_threshold(5_000, 20, 100)
     app = serve_app(
         partial(make_app, data_dir, board, tokens, access_log, joining),
         listener,
