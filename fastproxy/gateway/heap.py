@@ -3,20 +3,14 @@
 After a few large answers, glibc keeps tens of megabytes that nothing uses, for good.
 """
 
-import asyncio
 import ctypes
+
+from fastproxy.gateway.timers import every
 
 TRIM_SECONDS = 5
 
 
 def keep_trimming() -> None:
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
-    if trim is None:
-        return
-    loop = asyncio.get_running_loop()
-
-    def run() -> None:
-        trim(ctypes.c_size_t(0))
-        loop.call_later(TRIM_SECONDS, run)
-
-    loop.call_later(TRIM_SECONDS, run)
+    if trim is not None:
+        every(TRIM_SECONDS, lambda: trim(ctypes.c_size_t(0)))

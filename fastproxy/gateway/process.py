@@ -1,10 +1,9 @@
 """A worker process from start to end."""
 
-import asyncio
 import gc
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +13,7 @@ from fastproxy.gateway.plan import RetryBudget
 from fastproxy.gateway.server import Tls, serve_app
 from fastproxy.gateway.shedding import TICK_SECONDS
 from fastproxy.gateway.slots import Slots
+from fastproxy.gateway.timers import every
 from fastproxy.gateway.worker import Worker
 from fastproxy.services.logs import log_from_a_thread
 from fastproxy.state.board import Board
@@ -65,19 +65,9 @@ async def _start(
         for pool in follower.current.pools.values() if follower.current else ():
             pool.sweep()
 
-    _every(TICK_SECONDS, worker.tick)
-    _every(_QUEUE_SECONDS, slots.serve_waiters)
-    _every(_POOL_SWEEP_SECONDS, sweep_pools)
-    _every(_POOL_SWEEP_SECONDS, cache.let_go)
-    _every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
+    every(TICK_SECONDS, worker.tick)
+    every(_QUEUE_SECONDS, slots.serve_waiters)
+    every(_POOL_SWEEP_SECONDS, sweep_pools)
+    every(_POOL_SWEEP_SECONDS, cache.let_go)
+    every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
     return worker
-
-
-def _every(seconds: float, action: Callable[[], None]) -> None:
-    loop = asyncio.get_running_loop()
-
-    def run() -> None:
-        loop.call_later(seconds, run)
-        action()
-
-    loop.call_later(seconds, run)

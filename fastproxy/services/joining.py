@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from fastproxy.errors import OperatorError
+from fastproxy.errors import NewerFormat
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, read_json, write_json
 from fastproxy.state.store import Store, Transaction
@@ -53,10 +53,7 @@ def restore_knowledge(data_dir: DataDir, board: Board) -> None:
         known = None
     known = known or {"format": FORMAT, "nodes": 1, "spend": {}}
     if known["format"] > FORMAT:
-        raise OperatorError(
-            f"{data_dir.cluster} has format {known['format']}, and this release reads up to "
-            f"{FORMAT}; upgrade fastproxy"
-        )
+        raise NewerFormat(data_dir.cluster, known["format"], FORMAT)
     membership = board.membership
     membership.nodes[0], membership.is_joining[0] = known["nodes"], 1
     # Requests that arrive before control has started wait for it, as for any lease.

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from fastproxy.errors import OperatorError
+from fastproxy.errors import NewerFormat, OperatorError
 
 FORMAT = 1
 KEPT_SECONDS = 30 * 86_400
@@ -87,9 +87,6 @@ class Homes:
         connection = sqlite3.connect(self._path, timeout=5, isolation_level="IMMEDIATE")
         [found] = connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
-            raise OperatorError(
-                f"{self._path.name} has format {found}, and this release reads up to {FORMAT}; "
-                "upgrade fastproxy"
-            )
+            raise NewerFormat(self._path.name, found, FORMAT)
         connection.executescript(_SCHEMA)
         return connection

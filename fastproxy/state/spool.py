@@ -16,7 +16,7 @@ from typing import Final
 import msgpack
 import msgspec
 
-from fastproxy.errors import OperatorError
+from fastproxy.errors import NewerFormat
 from fastproxy.state.row import FORMAT, Row, decode_row, encode
 
 log = logging.getLogger(__name__)
@@ -120,7 +120,4 @@ def read_segment(path: Path, position: int, max_bytes: int) -> Stretch:
 
 def _check_format(path: Path, header: dict[str, int]) -> None:
     if header["format"] > FORMAT:
-        raise OperatorError(
-            f"{path} has format {header['format']}, and this release reads up to {FORMAT}; "
-            "upgrade fastproxy"
-        )
+        raise NewerFormat(path, header["format"], FORMAT)

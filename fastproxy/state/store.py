@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import lmdb
 import msgpack
 
-from fastproxy.errors import OperatorError
+from fastproxy.errors import NewerFormat, OperatorError
 
 FORMAT = 1
 SNAPSHOTS_KEPT = 500
@@ -65,10 +65,7 @@ class Store:
                 txn.set_meta("format", FORMAT)
         elif found > FORMAT:
             self._env.close()
-            raise OperatorError(
-                f"the store in {path} has format {found}, and this release reads up to "
-                f"{FORMAT}; upgrade fastproxy"
-            )
+            raise NewerFormat(f"the store in {path}", found, FORMAT)
 
     def __enter__(self) -> Self:
         return self

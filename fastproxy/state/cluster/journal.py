@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fastproxy.errors import OperatorError
+from fastproxy.errors import NewerFormat
 from fastproxy.state.cluster.link import FORMAT, Link
 from fastproxy.state.store import Records
 
@@ -81,10 +81,7 @@ class Journal:
                 return None
             (found, lineage, epoch, newest, last), follows, disputed, page, values = answer
             if int(found) > FORMAT:
-                raise OperatorError(
-                    f"the cluster has format {int(found)}, and this release reads up to {FORMAT}; "
-                    "upgrade fastproxy"
-                )
+                raise NewerFormat("the cluster", int(found), FORMAT)
             head = Position(lineage.decode(), int(epoch), int(newest), last.decode())
             if commit and not follows:
                 return Reading(head, False, bool(disputed), {})

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from fastproxy.errors import OperatorError
+from fastproxy.errors import NewerFormat, OperatorError
 
 FORMAT = 1
 DIMENSIONS = ("principal", "project", "model", "provider", "tag")
@@ -68,10 +68,7 @@ def connect(path: Path) -> sqlite3.Connection:
     try:
         [found] = connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
-            raise OperatorError(
-                f"the ledger {path} has format {found}, and this release reads up to {FORMAT}; "
-                "upgrade fastproxy"
-            )
+            raise NewerFormat(f"the ledger {path}", found, FORMAT)
         if found == 0:
             # In this order: the second writes the first page, which fixes the size.
             connection.execute("PRAGMA page_size = 8192")
