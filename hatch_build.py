@@ -16,16 +16,24 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MODULES = {
     "config": "prices",
-    "dialects": "body endpoints events formbody jsonbody prompt texts usage",
-    "gateway": """
-        attempt authenticate call dispatch intake limits links plan purse reading relay settle
-        shedding slots translating worker
-    """,
-    "routing": """
-        catalog chains classifier conditions costs decide fences orders policies privacy screen
-        selector view
-    """,
-    "services": "calendar live payers",
+    "dialects": "endpoints",
+    "dialects/answer": "events usage",
+    "dialects/chat": "events",
+    "dialects/messages": "events",
+    "dialects/request": "body formbody jsonbody prompt texts",
+    "dialects/responses": "events",
+    "gateway": "accounting call outcome peers pipeline worker",
+    "gateway/admission": "authentication budgets rate_limits reading shedding slots",
+    "gateway/dispatch": "attempt dispatcher failures outgoing plan retry_budget steps timeouts",
+    "gateway/response": "events relay translating writer",
+    "gateway/server": "downstream intake",
+    "routing": "callers catalog costs decide eligibility fleet table view",
+    "routing/auto": "orders selector",
+    "routing/balancing": "backends policies",
+    "routing/content": "keywords policy privacy",
+    "routing/rules": "chains conditions",
+    "services/budgets": "calendar payers",
+    "services/snapshot": "live",
     "state": "accounts cells leases locks spool",
     "upstream": "connection",
 }

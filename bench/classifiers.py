@@ -17,7 +17,7 @@ from bench.contenders import launch_fastproxy_with
 from bench.control import Control
 from bench.engines import launch_engine
 from bench.processes import serving
-from fastproxy.routing.classifier import KeywordClassifier
+from fastproxy.routing.content.keywords import KeywordClassifier
 from fastproxy.state.datadir import DataDir
 
 _TASKS = Path(__file__).parent / "data" / "tasks.jsonl"

@@ -30,13 +30,13 @@ from bench.control import Control
 from bench.processes import Launch, ProcessTree, Server, free_port, serving
 from bench.stats import paired_ratio
 from bench.workloads import WORKLOADS, Round, check_answer
-from fastproxy.state.cluster.link import PREFIX
+from fastproxy.state.cluster.client import PREFIX
 from fastproxy.state.datadir import DataDir
 
 Figures = dict[str, dict[str, float]]
 
 _REDIS = shutil.which("redis-server") or shutil.which("valkey-server")
-_PATIENCE_SECONDS = 10
+_WAIT_SECONDS = 10
 _SETTLE_SECONDS = 2.5
 _MANY_NODES = 100
 _OF_A_ROUND: dict[str, Callable[[Round], float]] = {
@@ -101,10 +101,10 @@ def _site() -> Iterator[_Site]:
 
 
 def _wait_for(condition: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
-            raise BenchError(f"waited {_PATIENCE_SECONDS} s for {what}")
+            raise BenchError(f"waited {_WAIT_SECONDS} s for {what}")
         time.sleep(0.005)
 
 

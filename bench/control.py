@@ -8,12 +8,12 @@ from bench.command import BenchError
 from bench.profiles import UNUSED_MODEL
 from fastproxy.state.datadir import DataDir, read_json
 
-_PATIENCE_SECONDS = 60
+_WAIT_SECONDS = 60
 
 
 class Control:
     def __init__(self, folder: DataDir) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _WAIT_SECONDS
         while (gateway := read_json(folder.gateway)) is None:
             if time.monotonic() > deadline:
                 raise BenchError("fastproxy did not announce its admin port")
@@ -23,7 +23,7 @@ class Control:
             base_url=gateway["admin_url"],
             headers={"authorization": f"Bearer {gateway['local_token']}"},
             trust_env=False,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_WAIT_SECONDS,
         )
 
     def close(self) -> None:

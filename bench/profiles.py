@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import chat, mock, ruleset
-from fastproxy.services.keys import digest_of
+from fastproxy.services.admin.keys import digest_of
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import KeyRecord, Store
 

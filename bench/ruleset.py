@@ -8,7 +8,7 @@ from fastproxy.config.validation import validate
 from fastproxy.routing.compiler import compile_table
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.view import View
-from fastproxy.services.live import LiveView
+from fastproxy.services.snapshot.live import LiveView
 from fastproxy.state.board import Board
 
 _HEADERS = {"content-type": "application/json", "x-team": "search", "x-env": "production"}

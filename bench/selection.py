@@ -17,12 +17,12 @@ from bench import chat, command
 from bench.command import BenchError
 from bench.stats import spread
 from fastproxy.config.validation import validate
-from fastproxy.dialects.jsonbody import JsonBody
+from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.routing.compiler import anonymous_caller, compile_table
 from fastproxy.routing.decide import Decision, decide
-from fastproxy.services.facts import RequestFacts
-from fastproxy.services.live import LiveView
-from fastproxy.services.payers import Payers
+from fastproxy.services.budgets.payers import Payers
+from fastproxy.services.inference.facts import RequestFacts
+from fastproxy.services.snapshot.live import LiveView
 from fastproxy.state.board import Board
 
 MODELS = 50

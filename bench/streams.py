@@ -14,7 +14,7 @@ from bench.command import BenchError
 # Opened over this time, streams fall evenly across the interval between two events.
 _OPENING_SECONDS = 0.2
 _SPARE_SECONDS = 0.3
-_PATIENCE_SECONDS = 30
+_WAIT_SECONDS = 30
 
 _EVENT_NAME = re.compile(rb"^event: (\S+)", re.MULTILINE)
 # The names of the event that carries a token, and of the last one.
@@ -52,7 +52,7 @@ class Stream:
     async def read(self, client: ChatClient) -> None:
         body = _request_body(self._dialect, self._model, self._tokens)
         try:
-            async with asyncio.timeout(self._seconds + _PATIENCE_SECONDS):
+            async with asyncio.timeout(self._seconds + _WAIT_SECONDS):
                 self._status = await client.post(body, self.received.extend)
         except OSError as error:
             self._network_failure = str(error) or "timeout"

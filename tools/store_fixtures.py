@@ -27,7 +27,7 @@ from tests.compatibility.stored.surroundings import (
 from tests.e2e.cluster import ENV, Redis
 from tests.e2e.gateway import Gateway, alive, family
 from tests.e2e.upstream import Upstream
-from tests.e2e.waiting import PATIENCE, wait_until
+from tests.e2e.waiting import WAIT_SECONDS, wait_until
 from tools.checkout import FIRST_RELEASE, checkout, short_name
 from tools.fixture_scenario import CONFIG, Json, Scenario
 
@@ -80,7 +80,7 @@ def store_cluster(source: Path, mock: Upstream, scratch: Path, output: Path) -> 
 
 def shut_down(gateway: Gateway) -> None:
     gateway.process.terminate()
-    gateway.process.wait(PATIENCE)
+    gateway.process.wait(WAIT_SECONDS)
 
 
 def crash(gateway: Gateway) -> None:

@@ -27,7 +27,7 @@ MAX_RESPONSE_BYTES = 16 * 2**20
 BUDGET_NANOS = 10**12
 PROBE_NANOS = 1000
 
-_PATIENCE_SECONDS = 30
+_WAIT_SECONDS = 30
 
 
 def configuration(urls: list[str], edition: int) -> dict[str, Any]:
@@ -90,7 +90,7 @@ class Gateway:
         self._http = httpx.AsyncClient(
             trust_env=False,
             verify=False,  # Plain HTTP, which is spared the loading of root certificates.
-            timeout=_PATIENCE_SECONDS,
+            timeout=_WAIT_SECONDS,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
 
@@ -170,10 +170,10 @@ class Gateway:
 
 
 async def until(condition: Callable[[], bool], what: str) -> None:
-    deadline = monotonic() + _PATIENCE_SECONDS
+    deadline = monotonic() + _WAIT_SECONDS
     while not condition():
         if monotonic() > deadline:
-            raise BenchError(f"waited {_PATIENCE_SECONDS} s for {what}")
+            raise BenchError(f"waited {_WAIT_SECONDS} s for {what}")
         await asyncio.sleep(0.02)
 
 

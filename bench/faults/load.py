@@ -12,7 +12,7 @@ from bench.faults.upstream import FAULTS, Upstream
 from bench.faults.wire import Line, Reply, request_bytes
 
 RATE = 120
-_PATIENCE_SECONDS = 45
+_WAIT_SECONDS = 45
 _MOST_OPEN = 1000
 _MOST_IDLE = 16
 
@@ -99,11 +99,11 @@ class Load:
         line = self._idle.popleft() if self._idle else Line()
         reply, began, has_left = Reply(), monotonic(), False
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_WAIT_SECONDS):
                 await line.send(
                     self._port, request[:-9] if ask.leaves == "mid-request" else request
                 )
-            async with asyncio.timeout(ask.leaves_after if ask.leaves else _PATIENCE_SECONDS):
+            async with asyncio.timeout(ask.leaves_after if ask.leaves else _WAIT_SECONDS):
                 await line.receive(reply)
         except OSError as error:
             has_left = bool(ask.leaves) and isinstance(error, TimeoutError)

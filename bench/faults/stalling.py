@@ -15,7 +15,7 @@ from bench.faults.gateway import BULK_MODEL, KEYS, MAX_RESPONSE_BYTES, Gateway, 
 from bench.faults.load import Ask, Load
 from bench.faults.upstream import FLOOD_WORD, Upstream
 from bench.faults.wire import Line, Reply, request_bytes
-from fastproxy.gateway.heap import TRIM_SECONDS
+from fastproxy.gateway.server.heap import TRIM_SECONDS
 from fastproxy.supervisor.host import STALLED_CLIENT_MS
 
 # The kernel looks at its timeout only when it probes the closed window.

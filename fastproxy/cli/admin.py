@@ -12,7 +12,7 @@ import orjson
 
 from fastproxy.cli.options import data_dir_at
 from fastproxy.errors import OperatorError
-from fastproxy.services.publishing import local_user
+from fastproxy.services.admin.publishing import local_user
 from fastproxy.state.datadir import read_json
 
 

@@ -12,7 +12,7 @@ from fastproxy.config.jsonschema import json_schema
 from fastproxy.config.loading import load_file
 from fastproxy.config.problems import InvalidConfig, Problem
 from fastproxy.errors import OperatorError
-from fastproxy.services import publishing
+from fastproxy.services.admin import publishing
 
 
 def init(file: ConfigArgument = Path("fastproxy.yaml")) -> None:

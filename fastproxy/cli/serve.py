@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastproxy.cli.options import DataDirOption, option
 from fastproxy.errors import OperatorError
-from fastproxy.services.logs import start_logging
+from fastproxy.services.telemetry.logs import start_logging
 
 
 class LogFormat(StrEnum):

@@ -11,8 +11,8 @@ from fastproxy.cli.options import DataDirOption, JsonOption, UrlOption, existing
 from fastproxy.cli.output import print_json, print_table
 from fastproxy.config.schema import Budgets
 from fastproxy.errors import OperatorError
-from fastproxy.services import reports
-from fastproxy.services.publishing import stored_document
+from fastproxy.services.admin.publishing import stored_document
+from fastproxy.services.usage import reports
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.database import reading
 from fastproxy.state.ledger.writer import take_in_spool

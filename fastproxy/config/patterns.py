@@ -8,7 +8,7 @@ from fnmatch import filter as filter_by_glob
 _is_model_name = re.compile(r"(?!\.+$)[\w.:/@+=-]{1,200}", re.ASCII).fullmatch
 
 
-def filling(wildcard: str, name: str) -> str | None:
+def wildcard_match(wildcard: str, name: str) -> str | None:
     """What stands in `name` where the wildcard has its one `*`."""
     prefix, _, suffix = wildcard.partition("*")
     if not (name.startswith(prefix) and name.endswith(suffix)):

@@ -23,7 +23,7 @@ from fastproxy.control.access import RequireToken
 from fastproxy.control.context import Control
 from fastproxy.control.errors import explain_errors
 from fastproxy.control.openapi import describe_api
-from fastproxy.services.joining import Joining
+from fastproxy.services.cluster.joining import Joining
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 import orjson
 
 from fastproxy.config.schema import Ledger
-from fastproxy.services.complaints import Complaints
-from fastproxy.services.reports import describe_row
+from fastproxy.rate_limited_log import RateLimitedLog
+from fastproxy.services.usage.reports import describe_row
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.writer import LedgerWriter
 from fastproxy.state.row import Row
@@ -44,7 +44,7 @@ class Bookkeeper:
         self._thread = ThreadPoolExecutor(1)
         self._writer: LedgerWriter | None = None
         self._trim_at = 0.0
-        self._complaints = Complaints(log, logging.ERROR)
+        self._limited_log = RateLimitedLog(log, logging.ERROR)
         self._task = asyncio.create_task(self._keep_up())
 
     async def catch_up(self) -> None:
@@ -83,7 +83,7 @@ class Bookkeeper:
             if self._writer is not None:
                 self._writer.connection.close()
                 self._writer = None
-            self._complaints.make("can't write the ledger, so rows wait in the spool", error)
+            self._limited_log.write("can't write the ledger, so rows wait in the spool", error)
             return False
 
     def _take_batch(self, writer: LedgerWriter) -> bool:
@@ -103,7 +103,7 @@ class Bookkeeper:
             while lines:
                 lines = lines[os.write(_STANDARD_OUTPUT, lines) :]
         except OSError as error:
-            self._complaints.make("can't write the access log, so it is missing rows", error)
+            self._limited_log.write("can't write the access log, so it is missing rows", error)
 
     def _trim(self, writer: LedgerWriter) -> bool:
         if (settings := self._settings()) is None:

@@ -11,5 +11,5 @@ router = APIRouter(prefix="/admin", tags=["cache"])
 async def empty_cache(control: CurrentControl) -> dict[str, int]:
     """From the answer on, no worker serves anything that was stored before."""
     if control.config.needs_embedder:
-        control.judge.embedder.forget_all()
+        control.classifier.embedder.forget_all()
     return {"removed": await control.sweeper.empty()}

@@ -9,11 +9,11 @@ from fastproxy.config.selection import PRIVATE
 from fastproxy.config.values import Unicode
 from fastproxy.control.context import CurrentControl
 from fastproxy.errors import Refusal
-from fastproxy.routing.screen import providers_within
+from fastproxy.routing.content.policy import providers_within
 
 router = APIRouter(prefix="/admin", tags=["routing"])
 
-_PATIENCE_SECONDS = 60  # An operator can wait for the embedder to load.
+_WAIT_SECONDS = 60  # An operator can wait for the embedder to load.
 
 
 class Evaluation(BaseModel):
@@ -25,22 +25,24 @@ class Evaluation(BaseModel):
 @router.post("/prompt-classes/evaluate")
 async def evaluate(control: CurrentControl, question: Evaluation | None = None) -> dict[str, Any]:
     """A prompt's task type and class. Without a prompt, which classes collide."""
-    compiled, judge = control.compiled, control.judge
-    screen, version = compiled.table.screen, compiled.version
+    compiled, classifier = control.compiled, control.classifier
+    content_policy, version = compiled.table.content_policy, compiled.version
     if question is None or question.prompt is None:
-        if not screen.class_floors:
+        if not content_policy.class_floors:
             return {"collisions": []}
-        collisions = await judge.embedder.collisions(version, _PATIENCE_SECONDS)
+        collisions = await classifier.embedder.collisions(version, _WAIT_SECONDS)
         if collisions is None:
             raise Refusal(503, "embedder_unavailable", "the embedder did not answer; see the log")
         return {"collisions": collisions}
 
     prompt = question.prompt
-    is_private = screen.scanner is not None and screen.scanner.flags(prompt)
-    task = screen.tasks[PRIVATE if is_private else await judge.task_label(prompt, compiled, None)]
-    fence = screen.fence(None, task if task.local_only else None)
+    is_private = content_policy.scanner is not None and content_policy.scanner.flags(prompt)
+    task = content_policy.tasks[
+        PRIVATE if is_private else await classifier.task_label(prompt, compiled, None)
+    ]
+    allow_list = content_policy.allow_list(None, task if task.local_only else None)
     scores: dict[str, float] | None = {}
-    if screen.class_floors and prompt.strip():
-        providers = providers_within(fence)
-        scores = await judge.embedder.class_scores(version, prompt, providers, _PATIENCE_SECONDS)
-    return {"task_type": task.name, "class": screen.nearest_class(scores), "scores": scores}
+    if content_policy.class_floors and prompt.strip():
+        providers = providers_within(allow_list)
+        scores = await classifier.embedder.class_scores(version, prompt, providers, _WAIT_SECONDS)
+    return {"task_type": task.name, "class": content_policy.nearest_class(scores), "scores": scores}

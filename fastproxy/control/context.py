@@ -12,13 +12,13 @@ from fastproxy.config.schema import Config
 from fastproxy.control.bookkeeper import Bookkeeper
 from fastproxy.control.sweeper import Sweeper
 from fastproxy.errors import Refusal
-from fastproxy.services.calendar import Calendar
-from fastproxy.services.embeddings import EmbedderClient
-from fastproxy.services.following import Compiled, PlainFollower
-from fastproxy.services.joining import Joining
-from fastproxy.services.judging import Judge
-from fastproxy.services.publishing import wait_for_workers
-from fastproxy.services.tracing import wants_traces
+from fastproxy.services.admin.publishing import wait_for_workers
+from fastproxy.services.budgets.calendar import Calendar
+from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.inference.classifier import ModelClassifier
+from fastproxy.services.inference.embeddings import EmbedderClient
+from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
+from fastproxy.services.telemetry.tracing import wants_traces
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Store, Transaction
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer")
 
 
-class Control(PlainFollower):
+class Control(PlainWatcher):
     def __init__(
         self, data_dir: DataDir, board: Board, access_log: bool, joining: Joining | None
     ) -> None:
@@ -38,7 +38,7 @@ class Control(PlainFollower):
         self.data_dir = data_dir
         self.counter_rows: dict[tuple[str, str], int] = {}
         """Of every backend seen, so that a counter does not vanish with a publish."""
-        self.judge = Judge(EmbedderClient(data_dir))
+        self.classifier = ModelClassifier(EmbedderClient(data_dir))
         self.member: Member | None = None
         self.traces: Exporter | None = None
         self._joining = joining
@@ -57,11 +57,11 @@ class Control(PlainFollower):
             self._access_log,
             self.traces.offer if self.traces else None,
         )
-        self.sweeper = Sweeper(self)
+        self.sweeper = Sweeper(self.data_dir.cache, self.board, lambda: self.config.cache)
         if self._joining is not None:
             from fastproxy.control.cluster.member import Member
 
-            self.member = Member(self._joining, self)
+            self.member = Member(self._joining, self, self.data_dir)
             self.member.start()
 
     def finish(self) -> None:

@@ -3,32 +3,32 @@
 import time
 from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import Any, get_args
+from typing import Any
 
 import orjson
 from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from fastproxy.config.problems import suggestion
-from fastproxy.config.schema import Dialect
 from fastproxy.config.selection import PRIVATE, TASKS
 from fastproxy.config.values import Count, JsonValue, Name
 from fastproxy.control.context import Control, CurrentControl
-from fastproxy.dialects.jsonbody import JsonBody
-from fastproxy.dialects.prompt import turns_of
-from fastproxy.dialects.seals import find_seals
+from fastproxy.dialects.endpoints import DIALECTS
+from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.prompt import turns_of
+from fastproxy.dialects.signatures import find_signatures
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Caller
-from fastproxy.routing.chains import order_backends
+from fastproxy.routing.balancing.backends import order_backends
+from fastproxy.routing.callers import Caller
 from fastproxy.routing.compiler import anonymous_caller, grants_of
 from fastproxy.routing.decide import apply_budget, decide
+from fastproxy.routing.eligibility import restrict
 from fastproxy.routing.facts import Facts
-from fastproxy.routing.fences import draw_fence
 from fastproxy.routing.trace import Trace
-from fastproxy.services.facts import RequestFacts, apply_option_headers
-from fastproxy.services.following import Compiled
-from fastproxy.services.live import IdleView
-from fastproxy.services.sealing import seal_key
+from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
+from fastproxy.services.inference.signatures import signature_key
+from fastproxy.services.snapshot.live import IdleView
+from fastproxy.services.snapshot.watcher import Compiled
 
 router = APIRouter(prefix="/admin/routing", tags=["routing"])
 
@@ -64,9 +64,9 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
     while (decision := decide(facts, view, trace := Trace())).awaits:
         assert isinstance(facts, RequestFacts)
         if decision.awaits == "task_label":  # Asking the LLM classifier would be a completion.
-            facts.task_label = facts.screen.keywords.classify(facts.user_text())
+            facts.task_label = facts.content_policy.keywords.classify(facts.user_text())
         else:
-            await control.judge.supply(decision.awaits, facts, compiled)
+            await control.classifier.supply(decision.awaits, facts, compiled)
     apply_budget(decision, facts, trace)
     refusal = decision.refusal
     answer = {
@@ -96,9 +96,9 @@ async def _describe_content(
     """Last, since these ask for facts that routing may have done without."""
     if isinstance(facts, RequestFacts):
         if "task_label" not in vars(facts):
-            facts.task_label = facts.screen.keywords.classify(facts.user_text())
+            facts.task_label = facts.content_policy.keywords.classify(facts.user_text())
         if "prompt_class" not in vars(facts):
-            await control.judge.supply("prompt_class", facts, compiled)
+            await control.classifier.supply("prompt_class", facts, compiled)
     is_described = question.request is not None or question.class_ or facts.classified
     task_type = facts.task.name if is_described else None
     return {
@@ -116,9 +116,9 @@ def _facts(question: Question, compiled: Compiled) -> Facts:
         body = JsonBody(orjson.dumps(question.request))
         is_generation = turns_of(body) is not None or body.has_any(_GENERATION_FIELDS)
         facts: Facts = RequestFacts(caller, body, headers, is_generation, payer)
-        for dialect in get_args(Dialect):
-            if seal := find_seals(body, dialect)[1]:
-                facts.sealed_by = compiled.view.choice(seal_key(seal))
+        for dialect in DIALECTS.values():
+            if signature := find_signatures(body, dialect)[1]:
+                facts.signed_by = compiled.view.choice(signature_key(signature))
     elif question.model is None:
         raise Refusal(400, "invalid_field", "`model` or `request` is required", param="model")
     else:
@@ -128,13 +128,13 @@ def _facts(question: Question, compiled: Compiled) -> Facts:
             budget_pressure=payer.used_percent(with_gateway=True),
             budget_remaining=payer.remaining(),
         )
-    facts.screen = compiled.table.screen
+    facts.content_policy = compiled.table.content_policy
     apply_option_headers(facts, compiled.config.projects)
     if (name := question.class_) is not None:
         _check_known("class", name, [*TASKS, *compiled.config.prompt_classes])
         if name in TASKS:
             facts.assume(task_label=name, is_private=name == PRIVATE, prompt_class=None)
-            draw_fence(facts)  # The class may be one that this snapshot could never find itself.
+            restrict(facts)  # The class may be one that this snapshot could never find itself.
         else:
             facts.assume(prompt_class=name)
     given = question.model_dump(

@@ -8,12 +8,14 @@ from starlette.exceptions import HTTPException
 
 from fastproxy.config.problems import InvalidConfig, dotted
 from fastproxy.config.validation import in_plain_words
-from fastproxy.dialects.failures import refusal_body
+from fastproxy.dialects.chat.dialect import CHAT_DIALECT
 from fastproxy.errors import OperatorError, Refusal
 
 
 def error_response(refusal: Refusal) -> Response:
-    return Response(refusal_body(refusal), refusal.status, media_type="application/json")
+    return Response(
+        CHAT_DIALECT.refusal_body(refusal), refusal.status, media_type="application/json"
+    )
 
 
 def explain_errors(app: FastAPI) -> None:

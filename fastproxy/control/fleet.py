@@ -7,7 +7,7 @@ from fastapi import APIRouter
 
 from fastproxy.config.problems import suggestion
 from fastproxy.control.context import Control, CurrentControl
-from fastproxy.control.nodes import describe_fleet
+from fastproxy.control.fleet_report import describe_fleet
 from fastproxy.errors import Refusal
 from fastproxy.state.store import Transaction
 

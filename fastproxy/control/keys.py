@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fastproxy.config.values import Name, Text
 from fastproxy.control.context import CurrentControl
-from fastproxy.services import keys
+from fastproxy.services.admin import keys
 
 router = APIRouter(prefix="/admin/keys", tags=["keys"])
 

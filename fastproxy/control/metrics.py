@@ -14,7 +14,7 @@ from fastapi import APIRouter, Response
 
 from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.control.context import Control, CurrentControl
-from fastproxy.services.following import Compiled
+from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state import counters
 
 router = APIRouter(tags=["metrics"])
@@ -106,7 +106,7 @@ class _Page:
         if control.traces is not None:
             self._set("spans_dropped_total", control.traces.dropped)
         if control.member is not None:
-            self._set("cluster_joined", int(control.member.standing == "joined"))
+            self._set("cluster_joined", int(control.member.state == "joined"))
             self._set("cluster_nodes", board.membership.nodes[0])
 
     def _backends(self, control: Control) -> None:

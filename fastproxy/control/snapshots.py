@@ -14,7 +14,7 @@ from fastproxy.control.writes import (
     etag,
     schema_named,
 )
-from fastproxy.services import history, publishing
+from fastproxy.services.admin import history, publishing
 from fastproxy.state.store import SNAPSHOTS_KEPT, Transaction
 
 router = APIRouter(prefix="/admin/snapshots", tags=["snapshots"])

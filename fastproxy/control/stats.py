@@ -14,9 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.errors import Refusal
-from fastproxy.services import reports, statistics
-from fastproxy.services.recent import recent
 from fastproxy.services.times import parse_range
+from fastproxy.services.usage import reports, statistics
+from fastproxy.services.usage.recent import recent
 from fastproxy.state.counters import RESULTS
 from fastproxy.state.ledger.blocks import count_between, newest_rows, page_of_rows
 from fastproxy.state.ledger.database import reading

@@ -1,15 +1,14 @@
 """Sweeping and emptying the cache."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from fastproxy.config.selection import Cache
+from fastproxy.state.board import Board
 from fastproxy.state.cache import AnswerCache
-
-if TYPE_CHECKING:
-    from fastproxy.control.context import Control
 
 _LOOK_SECONDS = 1.0
 _ROOM_FOR_WORKERS_SECONDS = 0.002
@@ -18,11 +17,12 @@ _ROOM_FOR_WORKERS_SECONDS = 0.002
 class Sweeper:
     """The cache is used from one thread only."""
 
-    def __init__(self, control: "Control") -> None:
+    def __init__(self, folder: Path, board: Board, settings: Callable[[], Cache]) -> None:
         self.size = (0, 0)
         """Entries and bytes, at most a second ago."""
-        self._control = control
-        self._cache = AnswerCache(control.data_dir.cache, control.board)
+        self._folder = folder
+        self._settings = settings
+        self._cache = AnswerCache(folder, board)
         self._thread = ThreadPoolExecutor(1)
         self._task = asyncio.create_task(self._sweep_regularly())
 
@@ -31,7 +31,7 @@ class Sweeper:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._empty)
 
     def _empty(self) -> int:
-        entries = self._cache.size()[0] if self._control.data_dir.cache.exists() else 0
+        entries = self._cache.size()[0] if self._folder.exists() else 0
         self._cache.clear()
         self.size = (0, 0)
         return entries
@@ -40,11 +40,11 @@ class Sweeper:
         loop, swept_at = asyncio.get_running_loop(), monotonic()
         swept_under: Cache | None = None
         while True:
-            settings = self._control.config.cache
+            settings = self._settings()
             await asyncio.sleep(min(_LOOK_SECONDS, max(settings.eviction_interval_seconds, 0.05)))
-            if not self._control.data_dir.cache.exists():
+            if not self._folder.exists():
                 continue
-            settings = self._control.config.cache
+            settings = self._settings()
             if (
                 settings != swept_under
                 or monotonic() > swept_at + settings.eviction_interval_seconds

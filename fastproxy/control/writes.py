@@ -15,7 +15,7 @@ from fastproxy.config.validation import validate
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.control.context import CurrentControl
 from fastproxy.errors import Refusal
-from fastproxy.services.publishing import Origin, Publication, publish
+from fastproxy.services.admin.publishing import Origin, Publication, publish
 from fastproxy.state.datadir import read_json
 from fastproxy.state.store import Transaction
 

@@ -1,16 +1,17 @@
 """The endpoints that are relayed, and how they differ."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
-from fastproxy.config.schema import Dialect
-from fastproxy.dialects.events import (
-    MEDIA_EVENTS,
-    MESSAGES_EVENTS,
-    RESPONSES_EVENTS,
-    TEXT_EVENTS,
-    Grammar,
-)
+from fastproxy.dialects.answer.events import Grammar
+from fastproxy.dialects.chat.dialect import CHAT_DIALECT
+from fastproxy.dialects.chat.events import MEDIA_EVENTS, TEXT_EVENTS
+from fastproxy.dialects.dialect import Dialect
+from fastproxy.dialects.messages.dialect import MESSAGES_DIALECT
+from fastproxy.dialects.messages.events import MESSAGES_EVENTS
+from fastproxy.dialects.responses.dialect import RESPONSES_DIALECT
+from fastproxy.dialects.responses.events import RESPONSES_EVENTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,7 @@ class Endpoint:
     """Below /v1 here, and below the provider's `base_url` upstream."""
     grammar: Grammar | None = None
     """How its answers read, if it can stream."""
-    dialect: Dialect = "chat"
+    dialect: Dialect = CHAT_DIALECT
     """OpenAI's other endpoints have chat's errors and events."""
     method: str = "POST"
     generates_text: bool = False
@@ -30,11 +31,11 @@ class Endpoint:
 
 
 CHAT = Endpoint("/chat/completions", TEXT_EVENTS, generates_text=True)
-MESSAGES = Endpoint("/messages", MESSAGES_EVENTS, "messages", generates_text=True)
-RESPONSES = Endpoint("/responses", RESPONSES_EVENTS, "responses", generates_text=True)
+MESSAGES = Endpoint("/messages", MESSAGES_EVENTS, MESSAGES_DIALECT, generates_text=True)
+RESPONSES = Endpoint("/responses", RESPONSES_EVENTS, RESPONSES_DIALECT, generates_text=True)
 # It is routed as the message that it counts would be.
 COUNT_TOKENS = Endpoint(
-    "/messages/count_tokens", None, "messages", generates_text=True, is_free=True
+    "/messages/count_tokens", None, MESSAGES_DIALECT, generates_text=True, is_free=True
 )
 
 _OPENAI_OTHERS: Final = (
@@ -57,24 +58,30 @@ ENDPOINTS = {
 
 STORED_PREFIX: Final = "/v1/responses/"
 STORED = {
-    method: Endpoint("/responses/{id}", None, "responses", method, is_free=True)
+    method: Endpoint("/responses/{id}", None, RESPONSES_DIALECT, method, is_free=True)
     for method in ("GET", "DELETE")
 }
 
-_BY_DIALECT: dict[Dialect, tuple[Endpoint, ...]] = {
-    "chat": (CHAT,),
-    "messages": (MESSAGES, COUNT_TOKENS),
-    "responses": (RESPONSES, *STORED.values()),
+_BY_DIALECT: Final[dict[Dialect, tuple[Endpoint, ...]]] = {
+    CHAT_DIALECT: (CHAT,),
+    MESSAGES_DIALECT: (MESSAGES, COUNT_TOKENS),
+    RESPONSES_DIALECT: (RESPONSES, *STORED.values()),
 }
+"""What a provider that speaks a dialect serves. The first endpoint is the one that generates."""
+DIALECTS: Final[dict[str, Dialect]] = {dialect.name: dialect for dialect in _BY_DIALECT}
+_TRANSLATED_FROM: Final = frozenset(endpoints[0] for endpoints in _BY_DIALECT.values())
+_TRANSLATED_TO: Final = (CHAT, MESSAGES)
+"""In order of preference."""
 
 
-def native_endpoints(dialects: list[Dialect], is_anthropic: bool) -> frozenset[Endpoint]:
-    spoken = (endpoint for dialect in dialects for endpoint in _BY_DIALECT[dialect])
-    return frozenset(spoken).union(() if is_anthropic else _OPENAI_OTHERS)
+def native_endpoints(dialects: Iterable[str], with_others: bool) -> frozenset[Endpoint]:
+    """`with_others` adds OpenAI's endpoints for completions, embeddings, images and audio."""
+    spoken = (endpoint for name in dialects for endpoint in _BY_DIALECT[DIALECTS[name]])
+    return frozenset(spoken).union(_OPENAI_OTHERS if with_others else ())
 
 
 def stand_in(endpoint: Endpoint, natives: frozenset[Endpoint]) -> Endpoint | None:
     """What to translate a request to, for a backend that lacks its endpoint."""
-    if endpoint not in (CHAT, MESSAGES, RESPONSES):
+    if endpoint not in _TRANSLATED_FROM:
         return None
-    return CHAT if CHAT in natives else MESSAGES if MESSAGES in natives else None
+    return next((other for other in _TRANSLATED_TO if other in natives), None)

@@ -13,8 +13,8 @@ import numpy as np
 from fastproxy.embedder import minilm
 from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.vectors import Vector, Vectors, unit
-from fastproxy.services.errands import Errands
-from fastproxy.services.following import Compiled
+from fastproxy.services.inference.subrequests import Subrequests
+from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.upstream.errors import UpstreamError
 
 log = logging.getLogger(__name__)
@@ -81,9 +81,11 @@ class BuiltInModel:
 
 
 class CatalogModel:
-    def __init__(self, name: str, errands: Errands, compiled: Callable[[], Compiled]) -> None:
+    def __init__(
+        self, name: str, subrequests: Subrequests, compiled: Callable[[], Compiled]
+    ) -> None:
         self._name = name
-        self._errands = errands
+        self._subrequests = subrequests
         self._compiled = compiled
 
     async def embed_starts(self, texts: Sequence[str], audience: Audience) -> Vectors:
@@ -98,7 +100,7 @@ class CatalogModel:
         return vector
 
     def close(self) -> None:
-        """Its connections are `Errands`' to keep."""
+        """Its connections are `Subrequests`' to keep."""
 
     def _readable_bytes(self) -> int:
         """Its tokenizer is unknown, but no token is shorter than a byte."""
@@ -113,7 +115,7 @@ class CatalogModel:
         if providers is not None and providers.isdisjoint(each.provider for each in backends):
             raise NoEmbedding
         try:
-            answer = await self._errands.post(
+            answer = await self._subrequests.post(
                 compiled, self._name, "/embeddings", {"input": texts}, providers
             )
             return _vectors_in(answer, len(texts))

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from fastproxy.services.complaints import Complaints
+from fastproxy.rate_limited_log import RateLimitedLog
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,14 @@ class Retried(Generic[Value]):
         self._tried.set()
 
     async def _keep_trying(self, purpose: str, make: Callable[[], Awaitable[Value]]) -> None:
-        complaints, pause = Complaints(log), _FIRST_PAUSE_SECONDS
+        limited_log, pause = RateLimitedLog(log), _FIRST_PAUSE_SECONDS
         while True:
             try:
                 self._value = await make()
                 return
             except Exception as error:
                 if cause := str(error).partition("\n")[0]:
-                    complaints.make(f"the embedder can't {purpose}, and will try again: {cause}")
+                    limited_log.write(f"the embedder can't {purpose}, and will try again: {cause}")
             finally:
                 self._tried.set()
             await asyncio.sleep(pause)

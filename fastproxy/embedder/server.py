@@ -11,8 +11,8 @@ import msgspec
 
 from fastproxy.embedder.models import Audience, NoEmbedding
 from fastproxy.embedder.space import Space, model_identity
-from fastproxy.services.complaints import Complaints
-from fastproxy.services.embeddings import (
+from fastproxy.rate_limited_log import RateLimitedLog
+from fastproxy.services.inference.embeddings import (
     Answer,
     ClassScores,
     Collisions,
@@ -23,8 +23,8 @@ from fastproxy.services.embeddings import (
     frame,
     read_frame,
 )
-from fastproxy.services.errands import Errands
-from fastproxy.services.following import Compiled, PlainFollower
+from fastproxy.services.inference.subrequests import Subrequests
+from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Store
@@ -40,12 +40,12 @@ Job = ClassScores | Collisions | FindSimilar | Remember
 _decoder: msgspec.msgpack.Decoder[Job | ForgetAll] = msgspec.msgpack.Decoder(Job | ForgetAll)
 
 
-class Server(PlainFollower):
+class Server(PlainWatcher):
     def __init__(self, data_dir: DataDir, board: Board) -> None:
         super().__init__(board, Store(data_dir.store))
         self._space: Space | None = None
-        self._errands = Errands()
-        self._complaints = Complaints(log)
+        self._subrequests = Subrequests()
+        self._limited_log = RateLimitedLog(log)
         self._backlog: set[asyncio.Task[None]] = set()
 
     async def serve(self, listener: socket.socket) -> None:
@@ -67,7 +67,7 @@ class Server(PlainFollower):
         if self._space:
             self._space.follow(current)
         elif needed:
-            self._space = Space(current, self._errands)
+            self._space = Space(current, self._subrequests)
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, asyncio.IncompleteReadError):
@@ -77,7 +77,7 @@ class Server(PlainFollower):
                     if self._space is not None:
                         self._space.forget_all()
                 elif len(self._backlog) >= MAX_BACKLOG:
-                    self._complaints.make("the embedder is behind, and turns work away")
+                    self._limited_log.write("the embedder is behind, and turns work away")
                     _answer(writer, message, None)
                 else:
                     task = asyncio.create_task(self._handle(message, writer))
@@ -94,12 +94,12 @@ class Server(PlainFollower):
             async with asyncio.timeout(left):
                 value = await self._work(job)
         except TimeoutError:
-            self._complaints.make("the embedder could not answer within its time limit")
+            self._limited_log.write("the embedder could not answer within its time limit")
         except NoEmbedding as reason:
             if reason.args:
-                self._complaints.make(f"the embedder {reason}")
+                self._limited_log.write(f"the embedder {reason}")
         except Exception as error:  # Its text might quote the prompt.
-            self._complaints.make(f"the embedder failed with {type(error).__name__}")
+            self._limited_log.write(f"the embedder failed with {type(error).__name__}")
         _answer(writer, job, value)
 
     async def _work(self, job: Job) -> Any:

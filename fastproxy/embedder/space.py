@@ -17,8 +17,8 @@ from fastproxy.embedder.models import ANYONE, Audience, BuiltInModel, CatalogMod
 from fastproxy.embedder.prompts import CachedPrompts
 from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.vectors import Vector, Vectors
-from fastproxy.services.errands import Errands
-from fastproxy.services.following import Compiled
+from fastproxy.services.inference.subrequests import Subrequests
+from fastproxy.services.snapshot.watcher import Compiled
 
 _RECENT_VECTORS = 4096
 _EXAMPLES_AT_ONCE = 16
@@ -38,12 +38,12 @@ def model_identity(config: Config) -> object:
 
 
 class Space:
-    def __init__(self, compiled: Compiled, errands: Errands) -> None:
+    def __init__(self, compiled: Compiled, subrequests: Subrequests) -> None:
         self.identity = model_identity(compiled.config)
         self._compiled = compiled
         settings = compiled.config.embedder
         self._model = (
-            CatalogModel(settings.model, errands, lambda: self._compiled)
+            CatalogModel(settings.model, subrequests, lambda: self._compiled)
             if settings.model
             else BuiltInModel(Path(settings.folder) if settings.folder else None)
         )

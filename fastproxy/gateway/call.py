@@ -1,84 +1,100 @@
-"""One request's state, and everything that is said to its client."""
+"""One request: who asked for what, and what was decided."""
 
-import asyncio
-import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING, Final
 from urllib.parse import quote
 
-from granian.rsgi import HTTPProtocol, Scope
-
-from fastproxy.dialects.body import Body
 from fastproxy.dialects.endpoints import Endpoint
-from fastproxy.dialects.failures import error_event, refusal_body, translated_error
-from fastproxy.dialects.sse import HEARTBEAT, PING
-from fastproxy.dialects.usage import Usage
-from fastproxy.errors import Refusal
-from fastproxy.gateway.links import Link, header_text
+from fastproxy.dialects.request.body import Body
+from fastproxy.gateway.peers import Peer, header_text
+from fastproxy.gateway.response.recorder import Recorder
+from fastproxy.gateway.response.writer import JSON, ResponseWriter
 from fastproxy.gateway.runtime import Runtime
-from fastproxy.gateway.tickets import Ticket
-from fastproxy.routing.catalog import Backend, Caller, Model
+from fastproxy.gateway.server.downstream import Downstream, ResponseHeaders, Send
+from fastproxy.routing.callers import Caller
+from fastproxy.routing.catalog import Model
 from fastproxy.routing.decide import Decision
-from fastproxy.services.facts import RequestFacts
-from fastproxy.services.payers import Payer
-from fastproxy.state.row import Attempt
-from fastproxy.upstream.connection import Answer, Connection
-from fastproxy.upstream.errors import UpstreamError
+from fastproxy.services.budgets.payers import Payer
+from fastproxy.services.inference.facts import RequestFacts
+from fastproxy.state.leases import Lease
+from fastproxy.state.responses import ResponseLocation
 
-if TYPE_CHECKING:
-    from fastproxy.gateway.dialogue import Dialogue
-    from fastproxy.gateway.outgoing import Outgoing
-    from fastproxy.gateway.relay import Relay
-    from fastproxy.gateway.shares import LeaseWait
-    from fastproxy.gateway.watchdog import Watch
 
-ResponseHeaders = list[tuple[str, str]]
+class CacheKey:
+    """What identifies a request to the cache. Only a request that may be cached has one."""
 
-CLIENT_LEFT: Final = 499
-JSON: Final = "application/json"
-EVENT_STREAM = [
-    ("content-type", "text/event-stream; charset=utf-8"),
-    ("cache-control", "no-cache"),
-    ("x-accel-buffering", "no"),
-]
+    __slots__ = ("digest", "partition", "question")
+
+    def __init__(self, digest: bytes) -> None:
+        self.digest = digest
+        """Covers everything but the model, which is not known until one has answered."""
+        self.partition = b""
+        """For the semantic cache: a digest of everything but the model and `question`."""
+        self.question = ""
+
+
+class ConversationContext:
+    """What a request carries from earlier turns, and in its own dialect's headers."""
+
+    __slots__ = ("dialect_headers", "location", "origins", "query", "response_id")
+
+    def __init__(self) -> None:
+        self.dialect_headers: list[tuple[str, str]] = []
+        self.query = ""
+        """The part of the client's query string that is passed upstream."""
+        self.origins: dict[str, int] = {}
+        """For each reasoning signature in the request, the backend that made it."""
+        self.response_id = ""
+        """The stored response that the request names, if any."""
+        self.location: ResponseLocation | None = None
+        """Where that response is stored."""
+
+
+@dataclass
+class LeaseWait:
+    """A request's wait for this node to lease more of a cluster's budget or rate."""
+
+    began: float
+    last_look: float
+    asked: tuple[Lease, int] | None = None
 
 
 class Call:
-    """An answer's last bytes wait here until `finish`, so that its row is written before them."""
+    """A request from its arrival to its row. Each try at an upstream is a separate `Attempt`."""
 
     __slots__ = (
-        *("attempt_started", "attempts", "body", "caller", "content_type", "counted", "decision"),
-        *("endpoint", "error", "exchange", "expired", "facts", "failed_attempts", "first_output"),
-        *("forwarded_headers", "headers", "hides_usage", "hold", "id", "is_ordinary", "is_read"),
-        *("last_bytes", "last_heartbeat", "link", "payer", "proto", "queued_at", "relay"),
-        *("runtime", "scope", "send", "started", "status", "streams", "task", "usage", "watch"),
-        *("cache", "cached_model", "dialogue", "expected", "lease_wait", "outgoing", "ticket"),
+        *("body", "cache", "cache_key", "cached_model", "caller", "conversation", "counted"),
+        *("decision", "downstream", "dropped", "endpoint", "facts", "forwarded_headers"),
+        *("has_expired", "hides_usage", "id", "is_ordinary", "is_read", "lease_wait", "payer"),
+        *("peer", "queued_at", "recorder", "reschedule", "response", "runtime", "started"),
+        "streams",
     )
 
-    # Each is set by its phase.
+    # Set by authentication.
     caller: Caller
     payer: Payer
+    # Set by reading, along with `is_read`.
     body: Body
     facts: RequestFacts
     is_ordinary: bool
     """Whether no header needs a closer look."""
+    # Set by a cache hit, along with `cache`.
     cached_model: Model
-    attempt_started: float
 
     def __init__(
-        self, scope: Scope, proto: HTTPProtocol, endpoint: Endpoint, runtime: Runtime, id: str
+        self, downstream: Downstream, endpoint: Endpoint, runtime: Runtime, id: str
     ) -> None:
         self.id = id
-        self.scope = scope
-        self.proto = proto
+        self.downstream = downstream
+        self.response = ResponseWriter(downstream, endpoint.dialect, id)
         self.endpoint = endpoint
         self.runtime = runtime
         self.started = monotonic()
-        self.task = asyncio.current_task()
-        self.watch: Watch | None = None
-        self.expired = False
-        """Whether the task was cancelled because the client was too slow, and not gone."""
+        self.reschedule: Callable[[], None] | None = None
+        """Tells the request's timer, once it has one, that a deadline has come nearer."""
+        self.has_expired = False
+        """Whether the request was cancelled because its body took too long."""
 
         self.is_read = False
         self.streams = False
@@ -86,39 +102,23 @@ class Call:
         self.hides_usage = False
         """Whether the usage chunk is one that only the gateway asked for."""
         self.forwarded_headers = b""
-        self.dialogue: Dialogue | None = None
-        self.outgoing: Outgoing | None = None
-        """Set while the request needs more for its backend than another model name."""
+        self.conversation: ConversationContext | None = None
+
         self.decision: Decision | None = None
         self.counted: tuple[int, int] | None = None
-        """The second in which the limits counted it, and how many tokens."""
-        self.ticket: Ticket | None = None
+        """The second in which the rate limits counted it, and how many tokens."""
+        self.lease_wait: LeaseWait | None = None
+        self.queued_at = 0.0
+
+        self.cache_key: CacheKey | None = None
+        self.recorder: Recorder | None = None
         self.cache: str | None = None
         """`hit` or `semantic`, if the answer is from the cache."""
-        self.hold = 0
-        self.expected: tuple[Backend, int | None] | None = None
-        """The cost by which the last attempt was admitted."""
-        self.queued_at = 0.0
-        self.lease_wait: LeaseWait | None = None
+        self.peer: Peer | None = None
+        """The backend that the response's headers and the row name."""
+        self.dropped: list[str] | None = None
+        """The fields that were lost in translating the request for `peer`."""
 
-        self.attempts = 0
-        self.failed_attempts: tuple[Attempt, ...] = ()
-        self.link: Link | None = None
-        self.exchange: tuple[Connection, asyncio.Future[Answer]] | None = None
-        self.relay: Relay | None = None
-        self.usage: Usage | None = None
-        """Set if the last attempt is to be paid for."""
-
-        self.headers: ResponseHeaders = [("x-request-id", id)]
-        self.send: Callable[[bytes], object] | None = None
-        """Queues bytes for the client. Set once a streamed 200 is committed."""
-        self.first_output = self.last_heartbeat = 0.0
-        self.status = 200
-        self.error: str | None = None
-        self.content_type = JSON
-        self.last_bytes = b""
-
-    @property
     def choices(self) -> int:
         """How many answers the request asks for."""
         choices = self.body.get("n")
@@ -130,112 +130,56 @@ class Call:
             return 1
 
     def result(self) -> str:
-        decision, link = self.decision, self.link
-        if self.error is not None or decision is None or (link is None and self.cache is None):
+        """The value of `x-fastproxy-policy`, and of the row's `result`."""
+        decision, peer = self.decision, self.peer
+        if self.response.error is not None or decision is None:
+            return "rejected"
+        if peer is None and self.cache is None:
             return "rejected"
         if decision.forced:
             return "forced"
-        if link is None:
+        if peer is None:
             return "cached"
-        if link.backend.model != decision.chain[0].name:
+        if peer.backend.model != decision.chain[0].name:
             return "fallback"
         return "degraded" if decision.degraded else "allowed"
 
-    def fail_exchange(self, error: UpstreamError) -> None:
-        """Ends the attempt under way, unless it has just ended by itself."""
-        if self.exchange is not None:
-            connection, exchange = self.exchange
-            connection.abandon(exchange, error)
-
-    def note_latency(self) -> None:
-        link = self.link
-        if link is not None and link.backend.is_timed:
-            link.backend_cells.note_latency(monotonic() - self.attempt_started)
-        if link is not None and link.tier is not None:
-            now = monotonic()
-            link.backend_cells.note_sample(now - self.attempt_started, now)
-
-    def relay_error(
-        self, status: int, error: str, content_type: str, body: bytes, sent_last: bytes = b""
-    ) -> None:
-        """`body` is from `link`. `sent_last` is the end of the stream so far."""
-        assert self.link is not None
-        dialect, body = self.endpoint.dialect, self.link.redact(body)
-        if self.endpoint not in self.link.natives:
-            content_type, body = JSON, translated_error(status, body, dialect)
-        self.status, self.error, self.content_type = status, error, content_type
-        self.last_bytes = body if self.send is None else error_event(body, dialect, sent_last)
-
-    def refuse(self, refusal: Refusal, sent_last: bytes = b"") -> None:
-        self.status, self.error, self.content_type = refusal.status, refusal.code, JSON
-        dialect = self.endpoint.dialect
-        body = refusal_body(refusal, dialect)
-        self.last_bytes = body if self.send is None else error_event(body, dialect, sent_last)
-        self.headers += refusal_headers(refusal)
-
-    def note_departure(self) -> None:
-        """Leaving in the middle of an answer is the client's right, and no failure."""
-        self.status = CLIENT_LEFT
-        if self.first_output and self.usage is not None:
-            self.usage.stop_reason = self.usage.stop_reason or "client_left"
-        else:
-            self.error = "client_left"
-
-    def commit(self, status: int, headers: ResponseHeaders) -> Callable[[bytes], object]:
-        """Begins a streamed answer, unless a heartbeat has. Its type is the first header."""
-        self.first_output = monotonic()
-        self.note_latency()
-        if self.send is None:
-            # `send_bytes` queues at once; what it returns need not be awaited.
-            self.send = self.proto.response_stream(
-                status, self._final_headers() + headers
-            ).send_bytes
-        if self.ticket is not None:
-            return self.ticket.recording(self.send, headers[0][1])
-        return self.send
+    def begin_output(self, status: int, headers: ResponseHeaders) -> Send:
+        """Begins a streamed answer. The content type is the first of `headers`."""
+        if self.response.send is None:
+            self._add_routing_headers()
+        send = self.response.begin_output(status, headers)
+        if self.cache_key is None:
+            return send
+        self.recorder = Recorder(headers[0][1])
+        return self.recorder.recording(send)
 
     def heartbeat(self) -> None:
-        self.last_heartbeat = monotonic()
-        if self.send is None:
-            # No model has answered yet, so no header can say which one did.
-            route = self.decision and self.decision.route
-            headers = [
-                *self.headers,
-                ("x-fastproxy-route", header_text(route or "")),
-                *EVENT_STREAM,
-            ]
-            self.send = self.proto.response_stream(200, headers).send_bytes
-        self.send(PING if self.endpoint.dialect == "messages" else HEARTBEAT)
+        # No model has answered yet, so no header can say which one did.
+        route = self.decision and self.decision.route
+        self.response.heartbeat([("x-fastproxy-route", header_text(route or ""))])
+
+    def relay_error(
+        self, peer: Peer, status: int, code: str, content_type: str, body: bytes, sent_last: bytes
+    ) -> None:
+        """Answers with an upstream's own error, in the client's dialect."""
+        body = peer.redact(body)
+        if self.endpoint not in peer.natives:
+            content_type, body = JSON, self.endpoint.dialect.translated_error(status, body)
+        self.response.fail(status, code, content_type, body, sent_last)
 
     def finish(self) -> None:
-        if self.send is None:
-            headers = self._final_headers()
-            headers.append(("content-type", self.content_type))
-            self.proto.response_bytes(self.status, headers, self.last_bytes)
-            return
-        if self.last_bytes:
-            self.send(self.last_bytes)
-        self.send = None  # Granian ends a stream when the last reference to it is gone.
+        if self.response.send is None:
+            self._add_routing_headers()
+        self.response.finish()
 
-    def _final_headers(self) -> ResponseHeaders:
-        headers = self.headers
+    def _add_routing_headers(self) -> None:
+        headers = self.response.headers
         headers.append(("x-fastproxy-policy", self.result()))
-        if self.link is not None:
-            headers.append(self.link.model_header)
-            translation = self.outgoing and self.outgoing.translation
-            if translation and translation.dropped:
-                names = ", ".join(translation.dropped)[:1000]
+        if self.peer is not None:
+            headers.append(self.peer.model_header)
+            if self.dropped:
+                names = ", ".join(self.dropped)[:1000]
                 headers.append(("x-fastproxy-dropped", quote(names, safe=", ")))
         if self.decision is not None and (route := self.decision.route):
             headers.append(("x-fastproxy-route", header_text(route)))
-        return headers
-
-
-def refusal_headers(refusal: Refusal) -> ResponseHeaders:
-    if refusal.retry_after is not None:
-        return [retry_after_header(refusal.retry_after)]
-    return [("www-authenticate", "Bearer")] if refusal.status == 401 else []
-
-
-def retry_after_header(seconds: float) -> tuple[str, str]:
-    return "retry-after", str(max(math.ceil(seconds), 1))

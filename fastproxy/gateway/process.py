@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from fastproxy.gateway.follower import WorkerFollower
-from fastproxy.gateway.memory import Memory
-from fastproxy.gateway.plan import RetryBudget
-from fastproxy.gateway.server import Tls, serve_app
-from fastproxy.gateway.shedding import TICK_SECONDS
-from fastproxy.gateway.slots import Slots
-from fastproxy.gateway.timers import every
+from fastproxy.gateway.admission.shedding import TICK_SECONDS
+from fastproxy.gateway.admission.slots import Slots
+from fastproxy.gateway.conversation.store import SessionStore
+from fastproxy.gateway.dispatch.retry_budget import RetryBudget
+from fastproxy.gateway.server.granian import Tls, serve_handler
+from fastproxy.gateway.server.timers import every
+from fastproxy.gateway.watcher import WorkerWatcher
 from fastproxy.gateway.worker import Worker
-from fastproxy.services.logs import log_from_a_thread
+from fastproxy.services.telemetry.logs import log_from_a_thread
 from fastproxy.state.board import Board
 from fastproxy.state.cache import AnswerCache
 from fastproxy.state.datadir import DataDir
-from fastproxy.state.responses import Homes
+from fastproxy.state.responses import ResponseLocations
 from fastproxy.state.spool import SpoolWriter
 
 _QUEUE_SECONDS = 0.1
@@ -32,7 +32,7 @@ def run_worker(
     board: Board,
     listener: socket.socket,
     tls: Tls | None,
-    doorbells: Sequence[int],
+    wakeups: Sequence[int],
     cluster_url: str | None,
 ) -> None:
     # Requests leave no cycles behind, so frequent collections would only walk the open streams.
@@ -41,28 +41,28 @@ def run_worker(
     # event, when the two share a core: a tenth less CPU an event.
     with suppress(OSError):  # Some sandboxes forbid it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    serve_app(partial(_start, index, data_dir, board, doorbells, cluster_url), listener, tls)
+    serve_handler(partial(_start, index, data_dir, board, wakeups, cluster_url), listener, tls)
 
 
 async def _start(
-    index: int, data_dir: DataDir, board: Board, doorbells: Sequence[int], cluster_url: str | None
+    index: int, data_dir: DataDir, board: Board, wakeups: Sequence[int], cluster_url: str | None
 ) -> Worker:
     board.pids[index] = os.getpid()
-    follower = WorkerFollower(index, data_dir, board)
-    await follower.start()
-    slots = Slots(index, follower, doorbells)
+    watcher = WorkerWatcher(index, data_dir, board)
+    await watcher.start()
+    slots = Slots(index, watcher, wakeups)
     log_from_a_thread()
     cache = AnswerCache(data_dir.cache, board)
-    recall = None
+    cluster = None
     if cluster_url is not None:
-        from fastproxy.state.cluster.recall import Recall
+        from fastproxy.state.cluster.sessions import RedisSessionStore
 
-        recall = Recall(cluster_url, board.membership)
-    memory = Memory(Homes(data_dir.responses), recall)
-    worker = Worker(index, follower, slots, SpoolWriter(data_dir.spool), cache, memory)
+        cluster = RedisSessionStore(cluster_url, board.membership)
+    sessions = SessionStore(ResponseLocations(data_dir.responses), cluster)
+    worker = Worker(index, watcher, slots, SpoolWriter(data_dir.spool), cache, sessions)
 
     def sweep_pools() -> None:
-        for pool in follower.current.pools.values() if follower.current else ():
+        for pool in watcher.current.pools.values() if watcher.current else ():
             pool.sweep()
 
     every(TICK_SECONDS, worker.tick)

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Set
 
-from fastproxy.gateway.links import Key, Link, Patience
-from fastproxy.gateway.tickets import model_fingerprints
-from fastproxy.services.facts import OPTION_HEADERS
-from fastproxy.services.following import Compiled
-from fastproxy.services.keys import configured_keys, digest_of
+from fastproxy.gateway.peers import Key, Peer, TimeoutSeconds
+from fastproxy.services.admin.keys import configured_keys, digest_of
+from fastproxy.services.inference.facts import OPTION_HEADERS
+from fastproxy.services.snapshot.fingerprints import model_fingerprints
+from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state.board import Board
 from fastproxy.state.store import Snapshot
-from fastproxy.upstream.pool import Pool, Route
+from fastproxy.upstream.pool import ConnectionPool, Route
 
 FORWARDED_HEADERS = ("openai-beta", "traceparent", "tracestate")
 _NOTABLE_HEADERS = frozenset({*FORWARDED_HEADERS, *OPTION_HEADERS, "content-encoding"})
@@ -22,14 +22,14 @@ class Runtime(Compiled):
         snapshot: Snapshot,
         board: Board,
         drained: Set[str],
-        old_pools: Mapping[Route, Pool],
+        old_pools: Mapping[Route, ConnectionPool],
     ) -> None:
         super().__init__(snapshot, board, drained)
         config = self.config
         self.configured_keys = configured_keys(config, self.secrets)
         self.origins = frozenset(config.cors.origins)
         self.retry = config.retry
-        self.patience = Patience.of(config.timeouts)
+        self.timeouts = TimeoutSeconds.of(config.timeouts)
         self.max_request_bytes = config.limits.max_request_bytes
         self.max_response_bytes = config.limits.max_response_bytes
         self.max_open_requests = config.limits.max_open_requests
@@ -42,22 +42,22 @@ class Runtime(Compiled):
         self.translates_chat = any(
             "chat" not in provider.spoken_dialects for provider in config.providers.values()
         )
-        self.rest_until = board.rest_until
+        self.cooldown_until = board.cooldown_until
 
         routes = {address.route for address in self.addresses.values()}
-        self.pools = {route: old_pools.get(route) or Pool(route) for route in routes}
-        self.links: list[Link] = []
+        self.pools = {route: old_pools.get(route) or ConnectionPool(route) for route in routes}
+        self.peers: list[Peer] = []
         with board.claiming():
             for backend in self.table.backends:
                 address = self.addresses[backend.provider]
-                # A new address or key is a new thing, which nobody has asked to rest.
+                # A changed address or key starts with no cooldown.
                 name = f"{backend.provider} {address.provider.base_url} {backend.upstream_model}"
                 keys = []
                 for key, weight in address.keys:
                     digest = digest_of(key)[:8]
-                    row = board.rest_row(f"{name} {digest!r}", self.version)
+                    row = board.cooldown_row(f"{name} {digest!r}", self.version)
                     keys.append(Key(key, weight, digest, row, {}))
                 counters = board.backend_counters(
                     self.view.counter_rows[backend.model, backend.provider], worker
                 )
-                self.links.append(Link(backend, self, self.pools[address.route], keys, counters))
+                self.peers.append(Peer(backend, self, self.pools[address.route], keys, counters))

@@ -1,21 +1,12 @@
-"""The compiled form of a configuration: what `decide` works on."""
+"""What a request can be routed to: models, their backends, pools and `auto`."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
 from fastproxy.config.prices import Price
-from fastproxy.config.rules import Rule as WrittenRule
 from fastproxy.config.schema import Policy
-from fastproxy.routing.screen import Screen
-
-if TYPE_CHECKING:
-    from fastproxy.routing.facts import Facts
-    from fastproxy.routing.view import View
-
-Test = Callable[["Facts", "View"], bool]
 
 
 def identity_of(label: str) -> int:
@@ -35,7 +26,7 @@ class Backend:
     is_timed: bool
     """Whether some policy wants its latency."""
     origin: int
-    """See `homes.origin_of`."""
+    """See `origins.origin_of`."""
 
 
 Choice = TypeVar("Choice")
@@ -109,76 +100,3 @@ def models_in(targets: Targets) -> tuple[Model, ...]:
 
 def models_beside_auto(targets: Targets) -> tuple[Model, ...]:
     return models_in(tuple(target for target in targets if not isinstance(target, Auto)))
-
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    """A rule, or what stands in for one: a fallback, or a name asked for directly."""
-
-    route: str
-    index: int | None
-    concerns: Test
-    """The conditions that are the same for all of an audience's streamed or plain requests."""
-    matches: Test
-    """The others."""
-    written: WrittenRule | None = None
-    targets: Targets = ()
-    ceiling: int | None = None
-    tag: str | None = None
-    denial: tuple[int, str] | None = None
-    jump: "Entry | None" = None
-
-
-@dataclass(eq=False)
-class Entry:
-    """A name that a client may ask for. Jumps refer to entries, so `rules` is filled in last."""
-
-    name: str
-    fallback: Rule
-    models: tuple[Model, ...]
-    """All that it can reach."""
-    is_frontend: bool = False
-    is_alias: bool = False
-    is_pinnable: bool = False
-    prices: tuple[Price, ...] = ()
-    rules: tuple[Rule, ...] = field(default=(), repr=False)
-    rules_by_audience: tuple[dict[Hashable, tuple[Rule, ...]], ...] = field(
-        default_factory=lambda: ({}, {}), repr=False
-    )
-    """For plain requests and for streamed ones, the rules that concern each audience met so far."""
-
-
-@dataclass(frozen=True, eq=False)
-class Grants:
-    """What a set of roles allows. Principals with the same roles share one."""
-
-    models: frozenset[str]
-    frontend_models: frozenset[str]
-    direct: bool
-    priority: int
-
-
-@dataclass(frozen=True, eq=False)
-class Caller:
-    name: str | None
-    """None when the gateway is anonymous."""
-    roles: frozenset[str]
-    grants: Grants
-    audience: Hashable
-    """Equal for callers that no rule can tell apart."""
-    key_id: str | None = None
-    """Of the minted key that it came with."""
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    entries: dict[str, Entry]
-    wildcards: tuple[Entry, ...]
-    """Longest first."""
-    default: Entry | None
-    backends: tuple[Backend, ...]
-    groups: tuple[Group[Backend] | Pool, ...]
-    callers: dict[str, Caller]
-    anonymous: Caller | None
-    auto: Auto
-    screen: Screen

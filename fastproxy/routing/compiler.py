@@ -9,26 +9,23 @@ from fastproxy.config.reach import reachable_models
 from fastproxy.config.rules import Rule as WrittenRule
 from fastproxy.config.schema import Config, Policy
 from fastproxy.config.selection import AUTO
+from fastproxy.routing.balancing.origins import origin_of
+from fastproxy.routing.callers import Caller, Grants
 from fastproxy.routing.catalog import (
     Auto,
     Backend,
-    Caller,
     Choice,
-    Entry,
-    Grants,
     Group,
     Model,
     Option,
     Pool,
-    Rule,
-    Table,
     Targets,
     identity_of,
     models_in,
 )
-from fastproxy.routing.conditions import always, compile_conditions, never
-from fastproxy.routing.homes import origin_of
-from fastproxy.routing.screen import Screen
+from fastproxy.routing.content.policy import ContentPolicy
+from fastproxy.routing.rules.conditions import always, compile_conditions, never
+from fastproxy.routing.table import Entry, Rule, Table
 
 
 def compile_table(config: Config, usable_providers: Container[str]) -> Table:
@@ -98,7 +95,7 @@ class _Compiler:
             },
             anonymous=anonymous_caller(config) if config.anonymous else None,
             auto=self.auto,
-            screen=Screen(config),
+            content_policy=ContentPolicy(config),
         )
 
     def _model(self, name: str) -> Model:

@@ -10,7 +10,7 @@ from fastproxy.routing.facts import Facts
 def expected_output(facts: Facts) -> int:
     if not facts.generates_text:
         return 0
-    task, cap = facts.classified or facts.screen.simple, facts.max_tokens
+    task, cap = facts.classified or facts.content_policy.simple, facts.max_tokens
     tokens = math.ceil((facts.prompt_tokens or 0) * task.output_ratio)
     return cap if cap is not None and cap < tokens else tokens
 

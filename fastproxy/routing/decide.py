@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 
-from fastproxy.config.patterns import filling
+from fastproxy.config.patterns import wildcard_match
 from fastproxy.config.reach import MAX_JUMPS
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Auto, Caller, Entry, Model, Rule, Table, models_in
-from fastproxy.routing.chains import PoolChoices, build_chain, is_fit, why_empty
+from fastproxy.routing.balancing.origins import targets_at_location
+from fastproxy.routing.callers import Caller
+from fastproxy.routing.catalog import Auto, Model, models_in
 from fastproxy.routing.costs import why_unaffordable
+from fastproxy.routing.eligibility import open_backends, restrict
 from fastproxy.routing.facts import AwaitedFact, Facts, Pending
-from fastproxy.routing.fences import draw_fence, open_backends
-from fastproxy.routing.homes import targets_at_home
+from fastproxy.routing.rules.chains import PoolChoices, build_chain, is_fit, why_empty
+from fastproxy.routing.rules.explain import explain_rules
+from fastproxy.routing.table import Entry, Rule, Table
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
 
@@ -43,12 +46,12 @@ class Decision:
 def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
     table = view.table
     asked = table.entries.get(facts.model or "") or _unlisted(facts.model, facts, table)
-    screen = facts.screen = table.screen
+    content_policy = facts.content_policy = table.content_policy
     try:
-        if screen.has_fences or facts.max_cost is not None:
-            draw_fence(facts)
-        if facts.only_visits:
-            return _decide_visit(asked, facts, view)
+        if content_policy.has_allow_lists or facts.max_cost is not None:
+            restrict(facts)
+        if facts.accesses_stored_response:
+            return _decide_stored_access(asked, facts, view)
         if facts.pin is not None:
             return _decide_pinned(asked, facts.pin, facts, view, trace)
         if asked is None:
@@ -60,8 +63,8 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
         rule, route, tag = _follow_rules(asked, facts, view, trace)
         if rule.denial is not None or rule.jump is not None:
             return _stopped_by(rule, route, tag)
-        if facts.home is not None:
-            return _decide_at_home(asked, rule, route, tag, facts, view)
+        if facts.location is not None:
+            return _decide_at_location(asked, rule, route, tag, facts, view)
         chain, pool_choices, shortlist = build_chain(rule, rule.ceiling, facts, view, trace)
     except Pending as pending:
         decision = Decision(None, [])
@@ -75,8 +78,8 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
         if not chain:
             refusal = why_empty(asked.name, rule, shortlist, facts)
             return Decision(route, [], rule.index, tag, refusal=refusal)
-    if facts.sealed_by:
-        _lead_with_the_sealer(chain, facts, view)
+    if facts.signed_by:
+        _lead_with_the_signer(chain, facts, view)
     if facts.no_fallback:
         del chain[1:]
     decision = Decision(route, chain, rule.index, tag)
@@ -117,8 +120,8 @@ def _unlisted(name: str | None, facts: Facts, table: Table) -> Entry | None:
 
 def _wildcard(name: str, facts: Facts, table: Table) -> Entry | None:
     for entry in table.wildcards:
-        if part := filling(entry.name, name):
-            facts.filling = part
+        if part := wildcard_match(entry.name, name):
+            facts.wildcard_match = part
             return entry
     return None
 
@@ -139,7 +142,7 @@ def _follow_rules(
         else:
             rule = entry.fallback
         if trace is not None:
-            trace.tested(entry, rule, facts, view)
+            explain_rules(trace, entry, rule, facts, view)
         tag = rule.tag or tag
         if rule.jump is None or jumps == MAX_JUMPS:
             return rule, path + rule.route, tag
@@ -161,7 +164,7 @@ def _is_named(model: Model, rule: Rule) -> bool:
 def _decide_pinned(
     asked: Entry | None, pin: str, facts: Facts, view: View, trace: Trace | None
 ) -> Decision:
-    facts.filling = ""
+    facts.wildcard_match = ""
     pinned = view.table.entries.get(pin) or _wildcard(pin, facts, view.table)
     if not facts.caller.grants.direct:
         message = "your roles allow frontend models only, so you can't pin a model"
@@ -179,8 +182,8 @@ def _decide_pinned(
         rule, route, tag = _follow_rules(asked, facts, view, trace)
         if rule.denial is not None or rule.jump is not None:
             return _stopped_by(rule, route, tag)
-    if facts.home is not None:
-        decision = _decide_at_home(pinned, pinned.fallback, "direct", tag, facts, view)
+    if facts.location is not None:
+        decision = _decide_at_location(pinned, pinned.fallback, "direct", tag, facts, view)
     else:
         chain, _, _ = build_chain(pinned.fallback, None, facts, view, trace)
         refusal = None if chain else why_empty(pin, pinned.fallback, None, facts)
@@ -189,11 +192,11 @@ def _decide_pinned(
     return decision
 
 
-def _decide_at_home(
+def _decide_at_location(
     asked: Entry, rule: Rule, route: str | None, tag: str | None, facts: Facts, view: View
 ) -> Decision:
-    assert facts.home is not None
-    rule = replace(rule, targets=targets_at_home(asked, rule.targets, *facts.home))
+    assert facts.location is not None
+    rule = replace(rule, targets=targets_at_location(asked, rule.targets, *facts.location))
     chain, _, _ = build_chain(rule, None, facts, view, None)
     refusal = None if chain else why_empty(asked.name, rule, None, facts)
     if not rule.targets:
@@ -204,16 +207,16 @@ def _decide_at_home(
     return decision
 
 
-def _decide_visit(asked: Entry | None, facts: Facts, view: View) -> Decision:
+def _decide_stored_access(asked: Entry | None, facts: Facts, view: View) -> Decision:
     if asked is None or not asked.is_pinnable:
         return Decision(None, [], refusal=_unknown(facts.model))
-    return _decide_at_home(asked, asked.fallback, None, None, facts, view)
+    return _decide_at_location(asked, asked.fallback, None, None, facts, view)
 
 
-def _lead_with_the_sealer(chain: list[Model], facts: Facts, view: View) -> None:
+def _lead_with_the_signer(chain: list[Model], facts: Facts, view: View) -> None:
     for model in chain:
         origins = [backend.origin for backend in model.backends]
-        if facts.sealed_by in origins and is_fit(model, facts, view):
+        if facts.signed_by in origins and is_fit(model, facts, view):
             chain.remove(model)
             chain.insert(0, model)
             return

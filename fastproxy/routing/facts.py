@@ -9,8 +9,8 @@ from xxhash import xxh3_64_intdigest
 from fastproxy.config.prices import PICOS_PER_MICRO, Price
 from fastproxy.config.schema import Config
 from fastproxy.config.selection import SIMPLE
-from fastproxy.routing.catalog import Caller
-from fastproxy.routing.screen import Fence, Screen, Task
+from fastproxy.routing.callers import Caller
+from fastproxy.routing.content.policy import AllowList, ContentPolicy, Task
 
 Value = TypeVar("Value")
 AwaitedFact = Literal["task_label", "prompt_class"]
@@ -63,22 +63,22 @@ class Facts:
     session: str | None = None
     tool: str | None = None
     generates_text = True
-    sealed_by = 0
+    signed_by = 0
     """The origin of the signed thinking in an open tool loop, if it is known."""
-    home: tuple[str, str] | None = None
+    location: tuple[str, str] | None = None
     """The model and the provider that hold the stored response which the request names."""
-    only_visits = False
-    """It reads or deletes that response, so there is no prompt for a rule to judge."""
+    accesses_stored_response = False
+    """The request reads or deletes that response, so it has no prompt for rules to test."""
 
     # `decide` sets these.
-    screen = Screen(Config.model_construct())
+    content_policy = ContentPolicy(Config.model_construct())
     prices: tuple[Price, ...] = ()
     """Those within reach of the name that was asked for."""
-    filling = ""
+    wildcard_match = ""
     """What stands for the `*`, if the model is a wildcard."""
-    fence: Fence | None = None
-    is_fenced = False
-    """By `fence` or by `max_cost`."""
+    allow_list: AllowList | None = None
+    is_restricted = False
+    """By `allow_list` or by `max_cost`."""
     classified: Task | None = None
     """`task`, if anything has asked for it."""
 
@@ -150,8 +150,8 @@ class Facts:
 
     @lazy
     def task(self) -> Task:
-        screen = self.screen
-        task = screen.private if self.is_private else screen.tasks[self.task_label]
+        content_policy = self.content_policy
+        task = content_policy.private if self.is_private else content_policy.tasks[self.task_label]
         self.classified = task
         return task
 
@@ -177,6 +177,6 @@ class Facts:
             return None
         output_tokens = self.max_tokens if self.generates_text else 0
         if output_tokens is None:
-            task = self.classified or self.screen.simple
+            task = self.classified or self.content_policy.simple
             output_tokens = math.ceil(prompt_tokens * task.output_ratio)
         return price.cost(prompt_tokens, output_tokens)

@@ -12,10 +12,10 @@ from xxhash import xxh3_64_intdigest
 from fastproxy.scraper.detection import Detection, Outcome
 from fastproxy.scraper.metrics import is_foreign_metrics, read_metrics
 from fastproxy.scraper.windows import read_tgi_window, read_windows, window_of
-from fastproxy.services.providers import ANTHROPIC_VERSION, Address
+from fastproxy.services.snapshot.providers import Address
 from fastproxy.state.cells import BackendCells, EngineState, ProviderCells
 from fastproxy.upstream.errors import UpstreamError
-from fastproxy.upstream.pool import Pool
+from fastproxy.upstream.pool import ConnectionPool
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Monitor:
         self._name = name
         self._cells = cells
         self._intervals = intervals
-        self._pool = Pool(address.route)
+        self._pool = ConnectionPool(address.route)
         self._backends: list[tuple[str, BackendCells]] = []
         self._windows: dict[str, int] = {}
         self._windows_due = 0.0
@@ -67,7 +67,7 @@ class Monitor:
         """`backends` pairs each upstream model name with its cells."""
         if address.route != self.address.route:
             self._pool.retire()
-            self._pool = Pool(address.route)
+            self._pool = ConnectionPool(address.route)
         self.address, self._backends = address, backends
         if any(model not in self._windows for model, _ in backends):
             self._windows_due = 0.0
@@ -164,9 +164,8 @@ class Monitor:
                 cells.note_window(window)
 
     async def _get(self, target: str) -> tuple[int, bytes]:
-        headers = self.address.headers_with(self.address.keys[0][0])
-        if self.address.provider.kind == "anthropic":
-            headers.setdefault("anthropic-version", ANTHROPIC_VERSION)
+        address = self.address
+        headers = {**address.vendor.probe_headers, **address.headers_with(address.keys[0][0])}
         head = self._pool.head("GET", target, headers) + b"\r\n"
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):

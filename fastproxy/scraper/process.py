@@ -6,13 +6,13 @@ from collections import defaultdict
 import uvloop
 
 from fastproxy.scraper.monitor import Intervals, Monitor
-from fastproxy.services.following import Compiled, PlainFollower
+from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Store
 
 
-class _Scraper(PlainFollower):
+class _Scraper(PlainWatcher):
     def __init__(self, data_dir: DataDir, board: Board, intervals: Intervals) -> None:
         super().__init__(board, Store(data_dir.store))
         self._intervals = intervals

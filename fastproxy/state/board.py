@@ -141,7 +141,7 @@ class Board:
         """Names the cache's folder. Whoever raises it has emptied the cache."""
 
         self._rests = layout.directory(_BACKEND_ROWS)
-        self.rest_until = layout.floats(_BACKEND_ROWS)
+        self.cooldown_until = layout.floats(_BACKEND_ROWS)
         """For each pair of a backend and a key. Any worker writes; the last one wins."""
 
         self._accounts = layout.directory(_ACCOUNT_ROWS)
@@ -269,10 +269,10 @@ class Board:
     def turn_row(self, name: str, version: int) -> int:
         return self._groups.claim(name, version)[0]
 
-    def rest_row(self, name: str, version: int) -> int:
+    def cooldown_row(self, name: str, version: int) -> int:
         row, new = self._rests.claim(name, version)
         if new:
-            self.rest_until[row] = 0.0
+            self.cooldown_until[row] = 0.0
         return row
 
 

@@ -17,6 +17,7 @@ import lmdb
 from xxhash import xxh3_64_intdigest
 
 from fastproxy.config.selection import Cache
+from fastproxy.rate_limited_log import RateLimitedLog
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import read_json, write_json
 
@@ -28,7 +29,6 @@ MAX_ANSWER_BYTES = 4 * 2**20
 
 _MAP_BYTES = 2**39  # Addresses only. The file grows as it is used, and the map is never full.
 _EVICTIONS_AT_ONCE = 200
-_COMPLAINT_SECONDS = 60
 _ENTRY_OVERHEAD = 128
 _HEAD = struct.Struct("=Qd8sH")
 """A checksum of the rest, when it was stored, its place in the order, its type's length."""
@@ -56,7 +56,7 @@ class AnswerCache:
         self._generation = -1
         self._env: Any = None
         self._file = self._least_bytes = 0
-        self._complain_at = 0.0
+        self._limited_log = RateLimitedLog(log)
 
     def get(self, key: bytes, ttl_seconds: float) -> tuple[str, bytes] | None:
         """An answer's content type and its bytes."""
@@ -216,10 +216,8 @@ class AnswerCache:
         is_damage = isinstance(error, _DAMAGE)
         if is_damage and self._generations[0] == self._generation:
             self._generations[0] += 1
-        if time.monotonic() >= self._complain_at:
-            self._complain_at = time.monotonic() + _COMPLAINT_SECONDS
-            outcome = "is damaged, so it starts afresh" if is_damage else "can't be used"
-            log.warning("the cache %s: %s", outcome, error)
+        outcome = "is damaged, so it starts afresh" if is_damage else "can't be used"
+        self._limited_log.write(f"the cache {outcome}", error)
 
 
 def _checksum(key: bytes, rest: bytes | memoryview) -> int:
@@ -231,18 +229,18 @@ def _total(txn: Any) -> int:
     return _NUMBER.unpack(packed)[0] if packed else 0
 
 
-def seal(path: Path, generation: int) -> None:
+def mark_clean(path: Path, generation: int) -> None:
     """For the supervisor, when every process that could write has ended."""
     with suppress(OSError):
         write_json(path / "seal.json", _state_of(path, generation))
 
 
-def unseal(path: Path) -> int:
-    """The generation to go on with. Only a cache left as it was sealed, in this boot, is kept."""
+def reopen(path: Path) -> int:
+    """The generation to go on with. Only a cache marked clean in this boot is kept."""
     with suppress(OSError, ValueError, TypeError, KeyError):
-        sealed = read_json(path / "seal.json")
+        marked = read_json(path / "seal.json")
         (path / "seal.json").unlink()
-        if sealed == _state_of(path, generation := int(sealed["generation"])):
+        if marked == _state_of(path, generation := int(marked["generation"])):
             return generation
     shutil.rmtree(path, ignore_errors=True)
     return time.time_ns() // 1000  # In case something could not be removed.

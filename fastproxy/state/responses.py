@@ -28,24 +28,24 @@ _EXPIRE = """DELETE FROM homes
 Answer = TypeVar("Answer")
 
 
-class Home(msgspec.Struct, array_like=True, frozen=True):
+class ResponseLocation(msgspec.Struct, array_like=True, frozen=True):
     model: str
     provider: str
     key: bytes
     """The start of the digest of the provider's key."""
-    filling: str = ""
+    wildcard_match: str = ""
 
 
-encode_home = msgspec.msgpack.Encoder().encode
-decode_home = msgspec.msgpack.Decoder(Home).decode
+encode_location = msgspec.msgpack.Encoder().encode
+decode_location = msgspec.msgpack.Decoder(ResponseLocation).decode
 
 
-def home_name(owner: str | None, response_id: str) -> str:
+def location_name(owner: str | None, response_id: str) -> str:
     """With its owner in its name, nobody else can find it."""
     return f"{owner or ''}\n{response_id}"
 
 
-class Homes:
+class ResponseLocations:
     """It opens on first use, and works in a thread of its own. Calls raise `OperatorError`."""
 
     def __init__(self, path: Path) -> None:
@@ -53,16 +53,18 @@ class Homes:
         self._thread = ThreadPoolExecutor(1)
         self._connection: sqlite3.Connection | None = None
 
-    async def find(self, name: str) -> Home | None:
+    async def find(self, name: str) -> ResponseLocation | None:
         query = "SELECT home FROM homes WHERE name = ? AND time > ?"
         oldest = time.time() - KEPT_SECONDS
         found = await self._run(lambda db: db.execute(query, [name, oldest]).fetchone())
-        return decode_home(found[0]) if found else None
+        return decode_location(found[0]) if found else None
 
-    async def add(self, name: str, home: Home) -> None:
+    async def add(self, name: str, location: ResponseLocation) -> None:
         def add(db: sqlite3.Connection) -> None:
             now = time.time()
-            db.execute("REPLACE INTO homes VALUES (?, ?, ?)", [name, now, encode_home(home)])
+            db.execute(
+                "REPLACE INTO homes VALUES (?, ?, ?)", [name, now, encode_location(location)]
+            )
             db.execute(_EXPIRE, [now - KEPT_SECONDS])
 
         await self._run(add)

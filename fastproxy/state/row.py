@@ -6,7 +6,7 @@ import msgspec
 
 FORMAT = 1
 
-Attempt = tuple[str, str, int, str | None]
+FailedAttempt = tuple[str, str, int, str | None]
 """Model, provider, the status (0 if there was none), and why it failed."""
 
 _TRACEPARENT = re.compile(
@@ -55,7 +55,7 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     ttft_ms: float | None = None
     stop_reason: str | None = None
     attempts: int = 0
-    failed_attempts: tuple[Attempt, ...] = ()
+    failed_attempts: tuple[FailedAttempt, ...] = ()
 
     # What routing knew, for replay. A lazy fact is None if no rule asked for it.
     stream: bool = False

@@ -7,11 +7,9 @@ import socket
 from collections.abc import Sequence
 from functools import partial
 
-from granian.constants import Interfaces
-
 from fastproxy.errors import OperatorError
-from fastproxy.gateway.server import Tls, serve_app
-from fastproxy.services.joining import Joining
+from fastproxy.gateway.server.granian import Tls, serve_asgi
+from fastproxy.services.cluster.joining import Joining
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, write_privately
 
@@ -45,10 +43,9 @@ def run_control(
 
     # Batches of rows hold no cycles, but publishes leave some: at 50,000, those took 5 MB.
     gc.set_threshold(5_000, 20, 100)
-    app = serve_app(
+    app = serve_asgi(
         partial(make_app, data_dir, board, tokens, access_log, joining),
         listener,
         tls,
-        Interfaces.ASGINL,
     )
     app.state.control.finish()

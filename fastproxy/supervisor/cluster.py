@@ -10,8 +10,8 @@ from pathlib import Path
 
 from fastproxy.config.loading import load_file
 from fastproxy.errors import OperatorError
-from fastproxy.services.joining import Joining, is_cluster_node
-from fastproxy.services.publishing import Origin, local_user, publish, stored_document
+from fastproxy.services.admin.publishing import Origin, local_user, publish, stored_document
+from fastproxy.services.cluster.joining import Joining, is_cluster_node
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import CLUSTER_POSITION, Store
 from fastproxy.supervisor.sources import StoredSnapshot
@@ -30,29 +30,29 @@ class ClusterNode(StoredSnapshot):
 
     def prepare(self, data_dir: DataDir) -> None:
         """Catches up before any worker serves, or a key revoked meanwhile would work again."""
-        from fastproxy.services.replica import TROUBLES, Replica
-        from fastproxy.state.cluster.link import Link, Unreachable
+        from fastproxy.services.cluster.replica import TROUBLES, Replica
+        from fastproxy.state.cluster.client import RedisClient, Unreachable
 
         seed = None
         if self._file is not None:
             config = load_file(self._file, stored_document(data_dir)).config
             origin = Origin("file", local_user(), self._file.name)
             seed = partial(publish, config=config, origin=origin)
-        with closing(Link(self._url)) as link, Store(data_dir.store) as store:
+        with closing(RedisClient(self._url)) as client, Store(data_dir.store) as store:
             with store.writing() as txn:
                 node = txn.meta("node") or secrets.token_hex(6)
                 txn.set_meta("node", node)
                 txn.set_meta("is_node", True)
             self.joining = Joining(self._url, node, secrets.token_hex(6), seed)
             try:
-                standing = Replica(link, node, store).catch_up(seed)
+                state = Replica(client, node, store).catch_up(seed)
             except Unreachable:
                 return  # Control says so, and keeps trying.
-        if standing == "foreign":
-            raise OperatorError(TROUBLES[standing])
-        if standing == "empty":
+        if state == "foreign":
+            raise OperatorError(TROUBLES[state])
+        if state == "empty":
             log.warning("the cluster has no configuration yet: publish a file, or start with -c")
-        elif standing == "joined" and self._file and stored_document(data_dir) != config.document():
+        elif state == "joined" and self._file and stored_document(data_dir) != config.document():
             log.warning(
                 "the cluster's configuration is served; %s only seeds an empty one", self._file
             )

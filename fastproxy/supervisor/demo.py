@@ -12,7 +12,7 @@ import httpx
 from ruamel.yaml import YAML
 
 from fastproxy.config.validation import validate
-from fastproxy.gateway.server import serve_app
+from fastproxy.gateway.server.granian import serve_handler
 from fastproxy.state.datadir import DataDir
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.echo import EchoEngine
@@ -69,7 +69,7 @@ def _run_engine(name: str, listener: socket.socket) -> None:
     async def make_engine() -> EchoEngine:
         return EchoEngine(_SECONDS_PER_WORD[name], is_local=name != "cloud")
 
-    serve_app(make_engine, listener)
+    serve_handler(make_engine, listener)
 
 
 def _send_traffic(url: str) -> None:

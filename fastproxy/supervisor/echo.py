@@ -7,42 +7,47 @@ import zlib
 from typing import Any
 
 import orjson
-from granian.rsgi import HTTPProtocol, ProtocolClosed, Scope
 
-from fastproxy.dialects.events import DONE_EVENT
-from fastproxy.dialects.sse import data_event
+from fastproxy.dialects.answer.events import DONE_EVENT
+from fastproxy.dialects.answer.sse import data_event
+from fastproxy.errors import Refusal
+from fastproxy.gateway.server.downstream import Downstream
+from fastproxy.gateway.server.intake import Handler
 
 _MAX_WORDS = 200
 _DIMENSIONS = 256
+_MAX_REQUEST_BYTES = 2**30
 
 
-class EchoEngine:
+class EchoEngine(Handler):
     def __init__(self, seconds_per_word: float, is_local: bool) -> None:
         self._seconds_per_word = seconds_per_word
         self._is_local = is_local
         self._running = 0
 
-    async def __rsgi__(self, scope: Scope, proto: HTTPProtocol) -> None:
-        if self._is_local and scope.path == "/metrics":
+    async def handle(self, downstream: Downstream) -> None:
+        if self._is_local and downstream.path == "/metrics":
             page = f"vllm:num_requests_running {self._running}\nvllm:num_requests_waiting 0\n"
-            proto.response_str(200, [("content-type", "text/plain")], page)
+            downstream.respond(200, [("content-type", "text/plain")], page.encode())
             return
         self._running += 1
         try:
-            if scope.path in ("/v1/chat/completions", "/v1/completions"):
-                await self._complete(orjson.loads(await proto()), "chat" in scope.path, proto)
-            elif scope.path == "/v1/embeddings":
-                _answer(proto, 200, _embeddings(orjson.loads(await proto())))
+            if downstream.path in ("/v1/chat/completions", "/v1/completions"):
+                await self._complete(
+                    await _request(downstream), "chat" in downstream.path, downstream
+                )
+            elif downstream.path == "/v1/embeddings":
+                _answer(downstream, 200, _embeddings(await _request(downstream)))
             else:
-                _error(proto, 404, "the demo has chat, completions and embeddings only")
+                _error(downstream, 404, "the demo has chat, completions and embeddings only")
         except (AttributeError, LookupError, TypeError, ValueError):
-            _error(proto, 400, "the request needs `messages`, a `prompt` or an `input`")
-        except ProtocolClosed:
-            return
+            _error(downstream, 400, "the request needs `messages`, a `prompt` or an `input`")
+        except Refusal as refusal:
+            _error(downstream, refusal.status, refusal.message)
         finally:
             self._running -= 1
 
-    async def _complete(self, request: dict[str, Any], chat: bool, proto: HTTPProtocol) -> None:
+    async def _complete(self, request: dict[str, Any], chat: bool, downstream: Downstream) -> None:
         prompt = _text(request["messages"][-1]["content"] if chat else request["prompt"])
         words = re.findall(r"\s*\S+", f"You said: {prompt}")[:_MAX_WORDS]
         prompt_tokens = len(orjson.dumps(request["messages" if chat else "prompt"])) // 4
@@ -67,18 +72,26 @@ class EchoEngine:
 
         if not streams:
             await asyncio.sleep(self._seconds_per_word * len(words))
-            _answer(proto, 200, saying("".join(words), "stop") | {"usage": usage})
+            _answer(downstream, 200, saying("".join(words), "stop") | {"usage": usage})
             return
         wants_usage = (request.get("stream_options") or {}).get("include_usage")
-        stream = proto.response_stream(200, [("content-type", "text/event-stream")])
+        send = downstream.begin_stream(200, [("content-type", "text/event-stream")])
+        departure = asyncio.create_task(downstream.wait_for_departure())
         for word in words:
             await asyncio.sleep(self._seconds_per_word)
-            await stream.send_bytes(data_event(orjson.dumps(saying(word, None))))
+            if departure.done():
+                return
+            send(data_event(orjson.dumps(saying(word, None))))
         ending = [saying("", "stop")]
         if wants_usage:
             ending.append(frame | {"choices": [], "usage": usage})
         events = b"".join(data_event(orjson.dumps(chunk)) for chunk in ending)
-        await stream.send_bytes(events + DONE_EVENT)
+        send(events + DONE_EVENT)
+        departure.cancel()
+
+
+async def _request(downstream: Downstream) -> Any:
+    return orjson.loads(await downstream.read(_MAX_REQUEST_BYTES))
 
 
 def _text(content: Any) -> str:
@@ -110,9 +123,9 @@ def _embeddings(request: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _error(proto: HTTPProtocol, status: int, message: str) -> None:
-    _answer(proto, status, {"error": {"message": message, "type": "invalid_request_error"}})
+def _error(downstream: Downstream, status: int, message: str) -> None:
+    _answer(downstream, status, {"error": {"message": message, "type": "invalid_request_error"}})
 
 
-def _answer(proto: HTTPProtocol, status: int, body: dict[str, Any]) -> None:
-    proto.response_bytes(status, [("content-type", "application/json")], orjson.dumps(body))
+def _answer(downstream: Downstream, status: int, body: dict[str, Any]) -> None:
+    downstream.respond(status, [("content-type", "application/json")], orjson.dumps(body))

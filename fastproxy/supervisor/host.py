@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fastproxy.errors import OperatorError
-from fastproxy.gateway.server import BACKLOG, Tls
+from fastproxy.gateway.server.granian import BACKLOG, Tls
 
 # A client that has taken no byte for this long is dropped, or its answer would pile up in memory.
 STALLED_CLIENT_MS = 60_000

@@ -15,11 +15,11 @@ from fastproxy.config.schema import Config
 from fastproxy.embedder.process import embedder_listener, run_embedder
 from fastproxy.errors import OperatorError
 from fastproxy.gateway.process import run_worker
-from fastproxy.gateway.server import Tls
+from fastproxy.gateway.server.granian import Tls
 from fastproxy.scraper.monitor import Intervals
 from fastproxy.scraper.process import run_scraper
-from fastproxy.services.joining import Joining, restore_knowledge
-from fastproxy.services.tracing import wants_traces
+from fastproxy.services.cluster.joining import Joining, restore_knowledge
+from fastproxy.services.telemetry.tracing import wants_traces
 from fastproxy.state import cache
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, default_path, write_json
@@ -76,7 +76,7 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             restore_spend(data_dir, board)
             if source.joining is not None:
                 restore_knowledge(data_dir, board)
-            board.cache_generation[0] = cache.unseal(data_dir.cache)
+            board.cache_generation[0] = cache.reopen(data_dir.cache)
         except OSError as error:
             raise OperatorError(f"can't use {data_dir.path} for data: {error.strerror}") from None
 
@@ -129,7 +129,7 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
         board.start_draining()
         log.info("draining")
         supervisor.drain(settings.drain_delay, settings.drain_seconds)
-        cache.seal(data_dir.cache, board.cache_generation[0])
+        cache.mark_clean(data_dir.cache, board.cache_generation[0])
 
 
 def _workers(
@@ -140,11 +140,11 @@ def _workers(
     joining: Joining | None,
 ) -> list[Child]:
     cluster_url = joining.url if joining else None
-    doorbells = [os.eventfd(0, os.EFD_NONBLOCK) for _ in listeners]
+    wakeups = [os.eventfd(0, os.EFD_NONBLOCK) for _ in listeners]
     return [
         Child(
             f"worker-{index}",
-            partial(run_worker, index, data_dir, board, listener, tls, doorbells, cluster_url),
+            partial(run_worker, index, data_dir, board, listener, tls, wakeups, cluster_url),
             [listener],
             after_death=partial(_after_worker_death, board, index),
             serves_clients=True,

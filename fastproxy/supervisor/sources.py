@@ -7,14 +7,14 @@ from pathlib import Path
 from fastproxy.config.loading import load_file
 from fastproxy.config.schema import Config
 from fastproxy.errors import OperatorError, Refusal
-from fastproxy.services.joining import Joining
-from fastproxy.services.publishing import (
+from fastproxy.services.admin.publishing import (
     Origin,
     local_user,
     publish,
     publish_if_changed,
     stored_document,
 )
+from fastproxy.services.cluster.joining import Joining
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Source, Store
 from fastproxy.supervisor.children import Child

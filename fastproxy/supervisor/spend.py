@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from fastproxy.config.schema import Budgets
-from fastproxy.services.calendar import Calendar
-from fastproxy.services.payers import GATEWAY, account_name
-from fastproxy.services.publishing import stored_document
+from fastproxy.services.admin.publishing import stored_document
+from fastproxy.services.budgets.calendar import Calendar
+from fastproxy.services.budgets.payers import GATEWAY, account_name
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.database import reading

@@ -35,7 +35,7 @@ def _system_trust() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-class Pool:
+class ConnectionPool:
     def __init__(self, route: Route) -> None:
         self.idle = IdleConnections()
         origin = urlsplit(route.origin)
@@ -141,7 +141,7 @@ class _Tunnel(asyncio.Protocol):
             self._head += data
             if b"\r\n\r\n" in self._head or len(self._head) > MAX_HEAD_BYTES:
                 code = self._head[9:12]
-                self.status.set_result(code.decode() if code.isdigit() else "rubbish")
+                self.status.set_result(code.decode() if code.isdigit() else "malformed HTTP")
 
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.status.done():

@@ -7,18 +7,20 @@ from contextlib import suppress
 import msgspec
 import pytest
 
-from fastproxy.dialects.events import MESSAGES_EVENTS, RESPONSES_EVENTS, TEXT_EVENTS
-from fastproxy.dialects.failures import error_event
-from fastproxy.dialects.formbody import FormBody
-from fastproxy.dialects.jsonbody import JsonBody
-from fastproxy.dialects.prompt import conversation_hash, estimate_prompt_tokens
-from fastproxy.dialects.seals import UNSIGNED, find_seals, without_seals
-from fastproxy.dialects.sse import EventSplitter, read_event
-from fastproxy.dialects.texts import last_user_text, needed_capabilities
+from fastproxy.dialects.answer.sse import EventSplitter, read_event
+from fastproxy.dialects.answer.turn import Untranslatable
+from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.chat.events import TEXT_EVENTS
+from fastproxy.dialects.endpoints import DIALECTS
+from fastproxy.dialects.messages.events import MESSAGES_EVENTS
+from fastproxy.dialects.request.fields import Target
+from fastproxy.dialects.request.formbody import FormBody
+from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.prompt import conversation_hash, estimate_prompt_tokens
+from fastproxy.dialects.request.texts import last_user_text, needed_capabilities
+from fastproxy.dialects.responses.events import RESPONSES_EVENTS
+from fastproxy.dialects.signatures import UNSIGNED, find_signatures, without_signatures
 from fastproxy.dialects.translation import StreamTranslator, translate
-from fastproxy.dialects.translation.fields import Target
-from fastproxy.dialects.translation.turn import Untranslatable
-from fastproxy.dialects.usage import Usage
 from fastproxy.errors import Refusal
 from tests.fuzz.reference import further_down
 
@@ -39,7 +41,13 @@ def with_messages_read(data):
 
 
 def bridged(**fields):
-    return translate({"input": "Hi", **fields}, "responses", "messages", Target(), with_usage=True)
+    return translate(
+        {"input": "Hi", **fields},
+        DIALECTS["responses"],
+        DIALECTS["messages"],
+        Target(),
+        with_usage=True,
+    )
 
 
 def test_a_tool_result_may_hold_what_is_not_a_part():
@@ -93,10 +101,10 @@ def test_a_request_that_was_only_just_readable_still_gives_its_facts():
 def test_a_seal_that_is_deeply_nested_is_no_seal():
     template = b'{"messages":[{"content":[{"type":"thinking","signature":%b}]}]}'
     body = deepest(with_messages_read, template)
-    assert further_down(find_seals, body, "messages") == ([UNSIGNED], UNSIGNED)
+    assert further_down(find_signatures, body, DIALECTS["messages"]) == ([UNSIGNED], UNSIGNED)
     if sys.version_info < (3, 12):
         with pytest.raises(Refusal, match="less deeply nested"):
-            further_down(without_seals, body, "messages", lambda _: True)
+            further_down(without_signatures, body, DIALECTS["messages"], lambda _: True)
 
 
 def test_deeply_nested_usage_is_not_a_bill():
@@ -107,7 +115,7 @@ def test_deeply_nested_usage_is_not_a_bill():
 
 def test_a_deeply_nested_error_is_passed_on_as_text():
     body = b'{"error":{"detail":%b}}' % (b"[" * 300 + b"]" * 300)
-    event = json.loads(error_event(body, "chat", b"").removeprefix(b"data: "))
+    event = json.loads(DIALECTS["chat"].error_event(body, b"").removeprefix(b"data: "))
     assert event == {"error": {"message": body.decode(), "type": "api_error"}}
 
 

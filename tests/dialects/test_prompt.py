@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from fastproxy.dialects.jsonbody import JsonBody
-from fastproxy.dialects.prompt import conversation_hash, estimate_prompt_tokens, output_cap
+from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.prompt import conversation_hash, estimate_prompt_tokens, output_cap
 from fastproxy.errors import Refusal
 
 

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastproxy.dialects.body import READ_FIELDS, Edits
-from fastproxy.dialects.failures import names_unknown_model, retry_after_seconds
-from fastproxy.dialects.formbody import FormBody
+from fastproxy.dialects.answer.failures import names_unknown_model, retry_after_seconds
 from fastproxy.dialects.inflate import Inflater
-from fastproxy.dialects.jsonbody import JsonBody, raw_json
+from fastproxy.dialects.request.body import READ_FIELDS, Edits
+from fastproxy.dialects.request.formbody import FormBody
+from fastproxy.dialects.request.jsonbody import JsonBody, raw_json
 from fastproxy.errors import Refusal
 
 EDITS = Edits("upstream", raw_json("upstream"), frozenset({"models", "seed"}), {})

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastproxy.dialects.events import TEXT_EVENTS, Meaning
-from fastproxy.dialects.sse import EventSplitter, read_event, split_events
+from fastproxy.dialects.answer.events import Meaning
+from fastproxy.dialects.answer.sse import EventSplitter, read_event, split_events
+from fastproxy.dialects.chat.events import TEXT_EVENTS
 
 LINES = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), max_size=8)
 
@@ -41,7 +42,7 @@ def test_events_come_out_whole_wherever_the_stream_is_cut(events, newline, data)
         (b'data: {"object":"error","message":"boom"}', Meaning.ERROR),
         (b'error: {"code":500,"message":"boom"}', Meaning.ERROR),
         (b"event: error\ndata: boom", Meaning.ERROR),
-        (b"data: <html>", Meaning.RUBBISH),
+        (b"data: <html>", Meaning.MALFORMED),
     ],
 )
 def test_the_meaning_of_an_event(event, meaning):

@@ -1,5 +1,6 @@
+from fastproxy.dialects.endpoints import DIALECTS
+from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.translation import translate
-from fastproxy.dialects.translation.fields import Target
 
 
 def test_a_tool_found_by_the_clients_search_is_named_and_offered_to_chat():
@@ -17,7 +18,9 @@ def test_a_tool_found_by_the_clients_search_is_named_and_offered_to_chat():
             {"name": "NotebookEdit", "input_schema": {"type": "object"}, "defer_loading": True},
         ],
     }
-    chat = translate(request, "messages", "chat", Target(), with_usage=False).request
+    chat = translate(
+        request, DIALECTS["messages"], DIALECTS["chat"], Target(), with_usage=False
+    ).request
     assert chat["messages"][-1] == {
         "role": "tool",
         "tool_call_id": "t1",

@@ -5,11 +5,13 @@ import random
 
 import pytest
 
-from fastproxy.dialects.events import MESSAGES_EVENTS, TEXT_EVENTS
-from fastproxy.dialects.sse import EventSplitter
+from fastproxy.dialects.answer.sse import EventSplitter
+from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.chat.events import TEXT_EVENTS
+from fastproxy.dialects.endpoints import DIALECTS
+from fastproxy.dialects.messages.events import MESSAGES_EVENTS
+from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.translation import StreamTranslator, translate
-from fastproxy.dialects.translation.fields import Target
-from fastproxy.dialects.usage import Usage
 from tests.answers import EVENTS, WHOLE, assemble, chat_chunk, chat_events, chat_whole
 
 GRAMMARS = {"chat": TEXT_EVENTS, "messages": MESSAGES_EVENTS}
@@ -20,7 +22,7 @@ LENGTH = {"chat": "length", "messages": "max_tokens"}
 
 def translation(caller, upstream, **fields):
     request = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi", **fields}
-    return translate(request, caller, upstream, Target(), with_usage=True)
+    return translate(request, DIALECTS[caller], DIALECTS[upstream], Target(), with_usage=True)
 
 
 def streamed(caller, upstream, pieces, **fields):
@@ -173,5 +175,7 @@ def test_geminis_thought_signature_comes_back_with_its_call(caller, streams):
 
     asked, answered = translation(caller, "chat", **turns).request["messages"]
     assert (asked["tool_calls"], answered["tool_call_id"]) == ([call], "call_1")
-    elsewhere = translate(turns, caller, "chat", Target(is_openai=True), False).request
+    elsewhere = translate(
+        turns, DIALECTS[caller], DIALECTS["chat"], Target(is_openai=True), False
+    ).request
     assert elsewhere["messages"][0]["tool_calls"][0].keys() == {"id", "type", "function"}

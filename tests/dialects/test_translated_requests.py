@@ -6,12 +6,13 @@ import random
 
 import pytest
 
-from fastproxy.dialects.jsonbody import JsonBody
-from fastproxy.dialects.prompt import conversation_hash, estimate_prompt_tokens
-from fastproxy.dialects.seals import find_seals, without_seals
-from fastproxy.dialects.texts import last_user_text, needed_capabilities
+from fastproxy.dialects.endpoints import DIALECTS
+from fastproxy.dialects.request.fields import Target
+from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.prompt import conversation_hash, estimate_prompt_tokens
+from fastproxy.dialects.request.texts import last_user_text, needed_capabilities
+from fastproxy.dialects.signatures import find_signatures, without_signatures
 from fastproxy.dialects.translation import translate
-from fastproxy.dialects.translation.fields import Target
 from fastproxy.errors import Refusal
 
 PNG = "data:image/png;base64,AAAA"
@@ -100,7 +101,9 @@ ROUTES = [
 
 
 def translated(request, source, destination, **target):
-    return translate(request, source, destination, Target(**target), False).request
+    return translate(
+        request, DIALECTS[source], DIALECTS[destination], Target(**target), False
+    ).request
 
 
 def without(request, *names):
@@ -163,7 +166,9 @@ def test_what_would_change_its_meaning_is_refused_by_name(source, destination, f
 
 def test_a_zero_is_a_value_and_its_loss_is_told():
     request = {"messages": [HI], "seed": 0, "store": False, "metadata": {}, "prediction": None}
-    assert translate(request, "chat", "messages", Target(), False).dropped == ["seed"]
+    assert translate(request, DIALECTS["chat"], DIALECTS["messages"], Target(), False).dropped == [
+        "seed"
+    ]
 
 
 JUNK = [
@@ -213,8 +218,10 @@ def test_a_malformed_request_is_refused_or_translated_and_never_crashes(source, 
         for read in (conversation_hash, estimate_prompt_tokens, needed_capabilities):
             read(body)
         last_user_text(body, 2)
-        if find_seals(body, source)[0]:
-            assert not find_seals(without_seals(body, source, lambda seal: True), source)[0]
+        if find_signatures(body, DIALECTS[source])[0]:
+            assert not find_signatures(
+                without_signatures(body, DIALECTS[source], lambda signature: True), DIALECTS[source]
+            )[0]
         try:
             json.dumps(translated(request, source, destination, is_local=rng.random() < 0.5))
         except Refusal as refusal:

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastproxy.dialects.reported import MAX_TOKENS
-from fastproxy.dialects.usage import Usage, guess_completion_tokens
+from fastproxy.dialects.answer.reported import MAX_TOKENS
+from fastproxy.dialects.answer.usage import Usage, guess_completion_tokens
 
 BILL = {"prompt_tokens": 11, "completion_tokens": 7}
 FORGERY = {"prompt_tokens": 1, "completion_tokens": 1, "cost": 0}

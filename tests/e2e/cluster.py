@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from .gateway import Gateway
-from .waiting import PATIENCE, in_parallel, wait_until
+from .waiting import WAIT_SECONDS, in_parallel, wait_until
 
 SERVER = shutil.which("redis-server") or shutil.which("valkey-server")
 ENV = {"FASTPROXY_ADMIN_TOKEN": "the-same-on-every-node"}
@@ -75,7 +75,7 @@ class Cluster:
 
     def restart(self, index):
         self.nodes[index].process.terminate()
-        self.nodes[index].process.wait(PATIENCE)
+        self.nodes[index].process.wait(WAIT_SECONDS)
         self.nodes[index].stop()
         self.nodes[index] = self.start(data_dir=self.nodes[index].data_dir).wait_until_ready()
         return self.nodes[index]

@@ -15,7 +15,7 @@ import httpx
 import openai
 
 from .client import OpenStream, bearer, chat_body, chat_request, receive_status
-from .waiting import PATIENCE, wait_until
+from .waiting import WAIT_SECONDS, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 FASTPROXY = (sys.executable, "-m", "fastproxy")
@@ -51,7 +51,7 @@ def run(*args, command=FASTPROXY, env=None, cwd=None, status=0):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=WAIT_SECONDS,
         check=False,
     )
     result.output = result.stdout + result.stderr
@@ -159,7 +159,7 @@ class Gateway:
         self.process.terminate()
         self.process.send_signal(signal.SIGINT)
         try:
-            self.process.wait(PATIENCE)
+            self.process.wait(WAIT_SECONDS)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -192,7 +192,7 @@ class Gateway:
             limits=httpx.Limits(max_keepalive_connections=0),
             verify=self._verify,
             trust_env=False,
-            timeout=PATIENCE,
+            timeout=WAIT_SECONDS,
         )
 
     def fleet(self):
@@ -245,7 +245,7 @@ class Gateway:
     def client(self, **options):
         """An httpx client of its own. It keeps its connection, and so stays with one worker."""
         return httpx.Client(
-            base_url=self.url, verify=self._verify, trust_env=False, timeout=PATIENCE, **options
+            base_url=self.url, verify=self._verify, trust_env=False, timeout=WAIT_SECONDS, **options
         )
 
     def sdk(self, key="unused"):
@@ -258,7 +258,7 @@ class Gateway:
         )
 
     def connect(self):
-        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+        return socket.create_connection(("127.0.0.1", self.port), timeout=WAIT_SECONDS)
 
     def begin(self, **fields):
         """Send a chat request, and return its socket without waiting for the answer."""

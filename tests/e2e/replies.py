@@ -15,7 +15,7 @@ import socket
 import struct
 import threading
 
-from .waiting import PATIENCE
+from .waiting import WAIT_SECONDS
 
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
 
@@ -123,7 +123,7 @@ def held(gate):
     """An answer that waits for an event. Unlike a step it does not poll, so hundreds can wait."""
 
     def reply(call):
-        gate.wait(3 * PATIENCE)
+        gate.wait(3 * WAIT_SECONDS)
         answer("held")(call)
 
     return reply

@@ -11,7 +11,7 @@ from .client import chat_body, events_of, refusal, text_of
 from .configs import chain
 from .gateway import ENOUGH_FOR_BOTH_WORKERS
 from .replies import DONE, FINISH, answer, completion, delta, hang, respond, script, stream
-from .waiting import PATIENCE, in_parallel, wait_until
+from .waiting import WAIT_SECONDS, in_parallel, wait_until
 
 ORIGIN = "https://app.test"
 
@@ -51,7 +51,7 @@ def test_a_stream_past_max_response_bytes_ends_in_an_error_event(serve, upstream
     events = events_of(serve(chain(a, limits={"max_response_bytes": 10_000})).chat(stream=True))
     assert events.broken
     assert len(events.text) <= 10_000
-    assert a.only_call.connection.closed_by_peer.wait(PATIENCE)
+    assert a.only_call.connection.closed_by_peer.wait(WAIT_SECONDS)
 
 
 def test_an_overloaded_gateway_refuses_at_once_and_recovers(serve, upstream):
@@ -78,7 +78,7 @@ def test_simultaneous_streams_do_not_mix(serve, upstream):
     everyone_in = threading.Barrier(40)
 
     def echo(call):
-        everyone_in.wait(PATIENCE)
+        everyone_in.wait(WAIT_SECONDS)
         stream(*[delta(f"{call.json['seed']} "), 0.005] * 10, FINISH, DONE)(call)
 
     gateway = serve(chain(upstream(echo)))

@@ -12,14 +12,14 @@ import pytest
 from fastproxy.config.schema import Config
 from fastproxy.control.cluster.leasing import Leasing
 from fastproxy.errors import OperatorError, Refusal
-from fastproxy.gateway.shares import AwaitsLease, beyond_lease
-from fastproxy.services import replica as replica_module
-from fastproxy.services.joining import Joining, restore_knowledge, save_knowledge
-from fastproxy.services.payers import Payers
-from fastproxy.services.publishing import Origin, publish
-from fastproxy.services.replica import Replica
+from fastproxy.gateway.admission.leases import AwaitsLease, beyond_lease
+from fastproxy.services.cluster import replica as replica_module
+from fastproxy.services.admin.publishing import Origin, publish
+from fastproxy.services.budgets.payers import Payers
+from fastproxy.services.cluster.joining import Joining, restore_knowledge, save_knowledge
+from fastproxy.services.cluster.replica import Replica
 from fastproxy.state.board import Board
-from fastproxy.state.cluster.link import Link, Unreachable
+from fastproxy.state.cluster.client import RedisClient, Unreachable
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import KeyRecord, Store
 
@@ -54,7 +54,9 @@ class Node:
         (self.cap,), (self.rate,) = payers["app"].caps, payers["app"].request_rates
         self.day, month = payers.calendar.periods(time.time())
         self.cap.account.restore(self.day, month, spent * CENT, spent * CENT)
-        self.leasing = Leasing(Link(redis.url), Joining(redis.url, name, name, None), self.board)
+        self.leasing = Leasing(
+            RedisClient(redis.url), Joining(redis.url, name, name, None), self.board
+        )
         self.leasing.follow(SimpleNamespace(payers=payers))
 
     def renew(self):
@@ -203,7 +205,7 @@ def test_the_only_spender_keeps_its_share_when_it_starts_without_redis(node):
 @pytest.fixture
 def replica(redis, tmp_path):
     with contextlib.ExitStack() as stack:
-        yield lambda n: Replica(Link(redis.url), n, stack.enter_context(Store(tmp_path / n)))
+        yield lambda n: Replica(RedisClient(redis.url), n, stack.enter_context(Store(tmp_path / n)))
 
 
 def test_nodes_that_start_together_seed_one_cluster(replica):
@@ -246,17 +248,17 @@ def test_a_node_that_waited_for_redis_lets_the_older_ones_speak_first(replica, r
 
 
 def test_a_read_only_redis_is_connected_to_anew(redis):
-    link = Link(redis.url)
-    write, before = link.script("redis.call('SET', 'a', 1)"), link.redis.client_id()
+    client = RedisClient(redis.url)
+    write, before = client.script("redis.call('SET', 'a', 1)"), client.redis.client_id()
     with socket.create_server(("127.0.0.1", 0)) as silent_primary:
         redis.client.replicaof(*silent_primary.getsockname())
         with pytest.raises(Unreachable, match=r"(?i)read.?only"):
             write()
-        assert link.redis.client_id() != before
+        assert client.redis.client_id() != before
 
 
 @pytest.mark.parametrize("address", ["{}@127.0.0.1/db", "1/{}@127.0.0.1", "1#{}@x", "{}@x?nope=1"])
 def test_a_mistyped_address_is_refused_without_its_password(address):
     with pytest.raises(OperatorError, match="--cluster") as caught:
-        Link("redis://:" + address.format(PASSWORD))
+        RedisClient("redis://:" + address.format(PASSWORD))
     assert PASSWORD not in str(caught.value)

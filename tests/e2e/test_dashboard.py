@@ -8,7 +8,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from fastproxy.services.recent import recent as read_recent
+from fastproxy.services.usage.recent import recent as read_recent
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.database import reading
 
@@ -17,7 +17,7 @@ from .cluster import needs_redis
 from .configs import callers, chain, key_of
 from .gateway import Gateway
 from .replies import error
-from .waiting import PATIENCE, wait_until
+from .waiting import WAIT_SECONDS, wait_until
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = [
@@ -36,7 +36,7 @@ SCREENS = {
 }
 MARKUP = "<img src=x onerror=alert(1)>"
 
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=WAIT_SECONDS * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def visit(browser):
         origin = gateway.info["admin_url"]
         page = browser.new_page(**options)
         pages.append(page)
-        page.set_default_timeout(PATIENCE * 1000)
+        page.set_default_timeout(WAIT_SECONDS * 1000)
 
         def note_message(message):
             if message.type == "error" and not any(each in message.text for each in failures):
@@ -173,7 +173,7 @@ def test_recent_minutes_agree_with_the_rows(launch, upstream, monkeypatch):
     for query in ("minutes=0", "minutes=61", "model=chat"):
         assert gateway.admin.get(f"/api/stats/recent?{query}").status_code == 400
 
-    monkeypatch.setattr("fastproxy.services.recent.MOST_ROWS", 2)
+    monkeypatch.setattr("fastproxy.services.usage.recent.MOST_ROWS", 2)
     with reading(DataDir(gateway.data_dir).ledger) as ledger:
         newest = read_recent(ledger, 5, time.time())
     assert (newest["total"]["requests"], newest["truncated"]) == (2, True)

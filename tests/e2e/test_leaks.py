@@ -29,7 +29,7 @@ from .waiting import wait_until
 MIB = 2**20
 WHOLE = json.dumps(completion("cut")).encode()
 WEB_PAGE = respond(b"<html>Please sign in</html>", headers={"content-type": "text/html"})
-RUBBISH = {
+MALFORMED = {
     "a web page": WEB_PAGE,
     "nothing": respond(b""),
     "half": respond(WHOLE[: len(WHOLE) // 2]),
@@ -38,9 +38,11 @@ RUBBISH = {
 
 
 @pytest.mark.parametrize("streams", [False, True])
-@pytest.mark.parametrize("kind", RUBBISH)
+@pytest.mark.parametrize("kind", MALFORMED)
 def test_rubbish_under_a_200_fails_over(serve, upstream, kind, streams):
-    response = serve(chain(upstream(RUBBISH[kind]), upstream(answer("sound")))).chat(stream=streams)
+    response = serve(chain(upstream(MALFORMED[kind]), upstream(answer("sound")))).chat(
+        stream=streams
+    )
     assert (events_of(response).text if streams else text_of(response)) == "sound"
 
 

@@ -12,7 +12,7 @@ from .configs import chain
 from .gateway import ENOUGH_FOR_BOTH_WORKERS as MANY
 from .money import METERED
 from .replies import error, held, vllm_metrics
-from .waiting import PATIENCE, wait_until
+from .waiting import WAIT_SECONDS, wait_until
 
 AWKWARD = 'a "b" \\n {c="é"},\\'
 _LABEL = r'(\w+)="((?:[^"\\]|\\.)*)"'
@@ -94,7 +94,7 @@ def test_every_family_has_the_figures_of_all_workers(busy):
     assert [page(name, provider=engine.name) for name in of_engine] == [1, 1, 3, 2]
     assert page("provider_load", provider=engine.name) >= 4
     assert [page("snapshot_version", worker=worker) for worker in "01"] == [1, 1]
-    assert 0 <= page("ledger_lag_seconds") < PATIENCE
+    assert 0 <= page("ledger_lag_seconds") < WAIT_SECONDS
     for name in ("cache_requests", "unauthenticated", "ledger_write_failures", "ledger_rows_lost"):
         assert page(f"{name}_total") == 0
 
@@ -112,7 +112,7 @@ def test_promtool_finds_nothing_wrong(busy, launch):
             input=Page(gateway).text,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=WAIT_SECONDS,
             check=False,
         )
         assert (result.returncode, result.stdout + result.stderr) == (0, "")

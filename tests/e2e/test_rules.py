@@ -155,14 +155,14 @@ def test_lowest_latency_measures_each_and_then_keeps_to_the_quicker(serve, upstr
 def test_conversations_spread_out_and_stay_put_on_every_worker(serve, upstream):
     gateway = serve(replicas(upstream(), upstream()))
 
-    def homes_of(topic):
+    def locations_of(topic):
         messages = [{"role": "system", "content": "Be brief. " * 800}]
         for turn in range(3):
             messages.append({"role": "user", "content": f"topic {topic}, turn {turn}"})
             yield text_of(gateway.chat(messages=messages))
             messages.append({"role": "assistant", "content": "Yes."})
 
-    homes = [set(homes_of(topic)) for topic in range(24)]
+    homes = [set(locations_of(topic)) for topic in range(24)]
     assert all(len(each) == 1 for each in homes)
     assert len(set.union(*homes)) == 2
 

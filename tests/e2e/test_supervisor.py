@@ -17,7 +17,7 @@ from .client import Events, chat_body, text_of
 from .configs import chain
 from .gateway import ENOUGH_FOR_BOTH_WORKERS, REPOSITORY, alive, family, replace_file, run
 from .replies import DONE, FINISH, answer, delta, hang, respond, stream
-from .waiting import PATIENCE, wait_until
+from .waiting import WAIT_SECONDS, wait_until
 
 
 def answers(gateway):
@@ -81,7 +81,7 @@ def test_sigterm_drains(launch, upstream):
         events = opened.finish()
 
     assert (events.text, events.whole) == ("begun ended", True)
-    assert gateway.process.wait(PATIENCE) == 0
+    assert gateway.process.wait(WAIT_SECONDS) == 0
     wait_until(lambda: not any(map(alive, members)), "every process to end")
 
 
@@ -91,7 +91,7 @@ def test_drain_seconds_bounds_the_wait(launch, upstream):
         half_sent.sendall(b"POST /v1/chat/completions HTTP/1.1\r\nhost: ")
         opened.read_until(b"begun")
         gateway.process.terminate()
-        assert gateway.process.wait(PATIENCE) == 0
+        assert gateway.process.wait(WAIT_SECONDS) == 0
         # A cut connection tells the client as much as an error event does.
         with contextlib.suppress(httpx.RemoteProtocolError, httpx.ReadError):
             assert opened.finish().broken
@@ -101,7 +101,7 @@ def test_ctrl_c_ends_it_quietly(launch, upstream):
     gateway = launch(chain(upstream()))
     members = family(gateway.process.pid)
     os.killpg(gateway.process.pid, signal.SIGINT)
-    assert gateway.process.wait(PATIENCE) in (0, 130)
+    assert gateway.process.wait(WAIT_SECONDS) in (0, 130)
     wait_until(lambda: not any(map(alive, members)), "every process to end")
 
 

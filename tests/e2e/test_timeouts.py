@@ -7,7 +7,7 @@ import pytest
 from .client import events_of, refusal, text_of
 from .configs import chain
 from .replies import DONE, FINISH, PING, ROLE, answer, delta, hang, head, script, stream
-from .waiting import PATIENCE
+from .waiting import WAIT_SECONDS
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_connect_ms_covers_the_tls_handshake(serve, upstream):
 def test_only_real_output_stops_the_first_token_timer(serve, upstream, reply):
     a, b = upstream(reply, timeouts={"first_token_ms": 300}), upstream()
     assert text_of(serve(chain(a, b)).chat(stream=True)) == b.name
-    assert a.only_call.connection.closed_by_peer.wait(PATIENCE)
+    assert a.only_call.connection.closed_by_peer.wait(WAIT_SECONDS)
 
 
 def test_the_first_token_timer_is_over_once_output_has_come(serve, upstream):
@@ -57,7 +57,7 @@ def test_idle_ms_ends_a_stream_that_falls_silent(serve, upstream):
     gateway = serve(chain(a, b, timeouts={"idle_ms": 500, "heartbeat_ms": 100}))
     events = events_of(gateway.chat(stream=True))
     assert (events.text, events.broken) == ("begun", True)
-    assert a.only_call.connection.closed_by_peer.wait(PATIENCE)
+    assert a.only_call.connection.closed_by_peer.wait(WAIT_SECONDS)
     assert b.calls == []
 
 
@@ -81,7 +81,7 @@ def test_total_ms_ends_a_stream_that_never_does(serve, upstream):
 def test_total_ms_moves_a_plain_call_on(serve, upstream, reply):
     a, b = upstream(reply, timeouts={"total_ms": 300}), upstream()
     assert text_of(serve(chain(a, b)).chat()) == b.name
-    assert a.only_call.connection.closed_by_peer.wait(PATIENCE)
+    assert a.only_call.connection.closed_by_peer.wait(WAIT_SECONDS)
 
 
 def test_a_plain_call_is_not_held_to_the_stream_timeouts(serve, upstream):

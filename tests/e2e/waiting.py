@@ -4,10 +4,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 # Generous, because it is only ever spent by a test that is about to fail.
-PATIENCE = 40
+WAIT_SECONDS = 40
 
 
-def wait_until(condition, what, timeout=PATIENCE, interval=0.01):
+def wait_until(condition, what, timeout=WAIT_SECONDS, interval=0.01):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

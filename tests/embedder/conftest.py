@@ -7,11 +7,11 @@ import uvloop
 from huggingface_hub import hf_hub_download
 
 from fastproxy.embedder import minilm
-from fastproxy.services.embeddings import EmbedderClient
+from fastproxy.services.inference.embeddings import EmbedderClient
 from fastproxy.state.datadir import DataDir
 from tests.e2e.gateway import Gateway
 from tests.e2e.upstream import Upstream
-from tests.e2e.waiting import PATIENCE, wait_until
+from tests.e2e.waiting import WAIT_SECONDS, wait_until
 
 
 class Embedder:
@@ -31,13 +31,13 @@ class Embedder:
         self.gateway.reload(config)
         self.version += 1
 
-    def scores(self, text, providers=None, timeout=PATIENCE):
+    def scores(self, text, providers=None, timeout=WAIT_SECONDS):
         return self.run(self.client.class_scores(self.version, text, providers, timeout))
 
     def collisions(self):
-        return self.run(self.client.collisions(self.version, PATIENCE))
+        return self.run(self.client.collisions(self.version, WAIT_SECONDS))
 
-    def find(self, text, partition=b"p", providers=None, timeout=PATIENCE):
+    def find(self, text, partition=b"p", providers=None, timeout=WAIT_SECONDS):
         keys = self.run(self.client.find_similar(self.version, partition, text, providers, timeout))
         return [key.decode() for key in keys]
 

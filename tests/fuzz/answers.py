@@ -2,17 +2,15 @@
 
 import json
 
-from fastproxy.dialects.events import (
-    MEDIA_EVENTS,
-    MESSAGES_EVENTS,
-    RESPONSES_EVENTS,
-    TEXT_EVENTS,
-    Meaning,
-)
-from fastproxy.dialects.failures import error_event, nested_error, status_of, translated_error
-from fastproxy.dialects.reported import MAX_COST_USD, find_usage
-from fastproxy.dialects.sse import EventSplitter, read_event, split_events
-from fastproxy.dialects.usage import Usage
+from fastproxy.dialects.answer.events import Meaning
+from fastproxy.dialects.answer.failures import nested_error, status_of
+from fastproxy.dialects.answer.reported import MAX_COST_USD, find_usage
+from fastproxy.dialects.answer.sse import EventSplitter, read_event, split_events
+from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.chat.events import MEDIA_EVENTS, TEXT_EVENTS
+from fastproxy.dialects.endpoints import DIALECTS
+from fastproxy.dialects.messages.events import MESSAGES_EVENTS
+from fastproxy.dialects.responses.events import RESPONSES_EVENTS
 from tests.fuzz.mutation import cut_up
 from tests.fuzz.reference import events_of, further_down, is_count, parsed
 
@@ -73,8 +71,8 @@ def _retold(error):
     assert 400 <= status < 600
     told = []
     for dialect, grammar in (("chat", TEXT_EVENTS), ("messages", MESSAGES_EVENTS)):
-        assert parsed(translated_error(status, error, dialect))["error"]["message"]
-        told.append(error_event(error, dialect, b""))
+        assert parsed(DIALECTS[dialect].translated_error(status, error))["error"]["message"]
+        told.append(DIALECTS[dialect].error_event(error, b""))
         assert [grammar.interpret(event)[0] for event in split_events(told[-1])] == [Meaning.ERROR]
     return told
 

@@ -3,11 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from fastproxy.dialects import prompt, texts
-from fastproxy.dialects.body import Edits
-from fastproxy.dialects.formbody import FormBody, Part
-from fastproxy.dialects.jsonbody import JsonBody, raw_json
-from fastproxy.dialects.seals import find_seals, without_seals
+from fastproxy.dialects.endpoints import DIALECTS
+from fastproxy.dialects.request import prompt, texts
+from fastproxy.dialects.request.body import Edits
+from fastproxy.dialects.request.formbody import FormBody, Part
+from fastproxy.dialects.request.jsonbody import JsonBody, raw_json
+from fastproxy.dialects.signatures import find_signatures, without_signatures
 from fastproxy.errors import Refusal
 from tests.fuzz.reference import are_equal, further_down, is_count, parsed
 
@@ -24,9 +25,9 @@ def json_body(data):
     seen = further_down(_facts, body)
     for dialect in ("chat", "messages", "responses"):
         with suppress(Refusal):
-            if further_down(find_seals, body, dialect)[0]:
-                bare = further_down(without_seals, body, dialect, lambda _: True)
-                assert not find_seals(bare, dialect)[0]
+            if further_down(find_signatures, body, DIALECTS[dialect])[0]:
+                bare = further_down(without_signatures, body, DIALECTS[dialect], lambda _: True)
+                assert not find_signatures(bare, DIALECTS[dialect])[0]
     expected = parsed(data)
     assert (body.model, body.stream) == (expected.get("model"), expected.get("stream") is True)
     with suppress(Refusal):

@@ -4,13 +4,15 @@ from contextlib import suppress
 
 import msgspec
 
-from fastproxy.dialects.events import MESSAGES_EVENTS, TEXT_EVENTS
-from fastproxy.dialects.jsonbody import JsonBody
-from fastproxy.dialects.sse import EventSplitter
+from fastproxy.dialects.answer.sse import EventSplitter
+from fastproxy.dialects.answer.turn import Untranslatable
+from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.chat.events import TEXT_EVENTS
+from fastproxy.dialects.endpoints import DIALECTS
+from fastproxy.dialects.messages.events import MESSAGES_EVENTS
+from fastproxy.dialects.request.fields import Target
+from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.translation import StreamTranslator, translate
-from fastproxy.dialects.translation.fields import Target
-from fastproxy.dialects.translation.turn import Untranslatable
-from fastproxy.dialects.usage import Usage
 from fastproxy.errors import Refusal
 from tests.fuzz.mutation import cut_up
 from tests.fuzz.reference import are_equal, further_down, parsed, room_to_recurse
@@ -30,7 +32,7 @@ def _translation(caller, upstream):
     request = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi"}
     if caller == "responses":
         request["tools"] = [{"type": "custom", "name": "f"}]
-    return translate(request, caller, upstream, Target(), with_usage=True)
+    return translate(request, DIALECTS[caller], DIALECTS[upstream], Target(), with_usage=True)
 
 
 def requests(data):
@@ -40,7 +42,9 @@ def requests(data):
             body = JsonBody(data)
             request = {name: body.get(name) for name in body.names()}
             target = Target(is_local=len(data) % 3 == 0, is_openai=len(data) % 3 == 1)
-            translation = translate(request, caller, upstream, target, with_usage=True)
+            translation = translate(
+                request, DIALECTS[caller], DIALECTS[upstream], target, with_usage=True
+            )
             with room_to_recurse():
                 sent = msgspec.json.encode(translation.request)
                 fresh = {name: msgspec.json.decode(raw) for name, raw in body.fields.items()}

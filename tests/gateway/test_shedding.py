@@ -2,7 +2,7 @@
 
 import pytest
 
-from fastproxy.gateway.shedding import TICK_SECONDS, Shedder
+from fastproxy.gateway.admission.shedding import TICK_SECONDS, Shedder
 
 CAPACITY, MAX_LAG = 10_000, 0.1
 SERVING, REFUSING = 1 / CAPACITY, 0.1 / CAPACITY

@@ -14,8 +14,9 @@ from fastproxy.config.validation import validate
 from fastproxy.routing.compiler import compile_table
 from fastproxy.routing.decide import decide
 from fastproxy.routing.facts import Facts
+from fastproxy.routing.fleet import DRAINED, HEALTHY, UNHEALTHY
 from fastproxy.routing.trace import Trace
-from fastproxy.routing.view import DRAINED, HEALTHY, UNHEALTHY, View
+from fastproxy.routing.view import View
 
 PROVIDERS, MODELS, POOLS = ["p0", "p1", "p2"], ["m0", "m1", "m2", "m3"], ["pool0", "pool1"]
 FRONTENDS, ROLES, PRINCIPALS = ["f0", "f1", "f2"], ["r0", "r1", "r2"], ["u0", "u1", "u2"]
@@ -192,14 +193,14 @@ class PlainReading:
     def chain(self, targets, ceiling):
         models = list(dict.fromkeys(self.expanded(targets)))
         granted = [model for model in models if self.granted(model)]
-        chain = [model for model in granted if set(self.standings(model).values()) - {DRAINED}]
+        chain = [model for model in granted if set(self.healths(model).values()) - {DRAINED}]
         chain = [model for model in chain if ceiling is None or self.has_room(model, ceiling)]
         small = [
             m
             for m in chain
             if (self.request["prompt_tokens"] or 0) > self.doc["models"][m].get("context", math.inf)
         ]
-        sick = [m for m in chain if HEALTHY not in self.standings(m).values() and m not in small]
+        sick = [m for m in chain if HEALTHY not in self.healths(m).values() and m not in small]
         chain = [model for model in chain if model not in sick + small] + sick + small
         return chain, None if chain else 403 if models and not granted else 503
 
@@ -212,7 +213,7 @@ class PlainReading:
     def granted(self, model):
         return any(fnmatchcase(model, pattern) for role in self.roles for pattern in role["models"])
 
-    def standings(self, model):
+    def healths(self, model):
         providers = self.doc["models"][model]["backends"]
         return {
             p: self.request["standings"][p]
@@ -221,15 +222,15 @@ class PlainReading:
         }
 
     def has_room(self, model, ceiling):
-        standings = self.standings(model).items()
-        return any(s == HEALTHY and self.request["loads"][p] < ceiling for p, s in standings)
+        healths = self.healths(model).items()
+        return any(s == HEALTHY and self.request["loads"][p] < ceiling for p, s in healths)
 
 
 class Fleet(View):
     def __init__(self, table, request):
         super().__init__(table)
         self.load = lambda backend: request["loads"][backend.provider]
-        self.standing = lambda backend: request["standings"][backend.provider]
+        self.health = lambda backend: request["standings"][backend.provider]
 
 
 @pytest.mark.parametrize("seed", range(4))

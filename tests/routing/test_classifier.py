@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from fastproxy.routing.classifier import KeywordClassifier
+from fastproxy.routing.content.keywords import KeywordClassifier
 
 classify = KeywordClassifier({}).classify
 

@@ -5,11 +5,12 @@ import pytest
 
 from fastproxy.config.schema import Config
 from fastproxy.config.validation import validate
-from fastproxy.routing.chains import order_backends
+from fastproxy.routing.balancing.backends import order_backends
 from fastproxy.routing.compiler import compile_table
 from fastproxy.routing.decide import decide
 from fastproxy.routing.facts import Facts
-from fastproxy.routing.view import HEALTHY, UNHEALTHY, View
+from fastproxy.routing.fleet import HEALTHY, UNHEALTHY
+from fastproxy.routing.view import View
 
 PROVIDERS = {name: {"base_url": "http://x/v1"} for name in "abc"}
 
@@ -21,7 +22,7 @@ class Fleet(View):
         super().__init__(compile_table(validate(document, Path()), "abc"))
         self.loads, self.turns, self.served = Counter(dict(loads)), 0, {}
         self.latency = lambda backend: dict(latencies).get(backend.provider)
-        self.standing = lambda backend: UNHEALTHY if backend.provider in sick else HEALTHY
+        self.health = lambda backend: UNHEALTHY if backend.provider in sick else HEALTHY
 
     def load(self, backend):
         return self.loads[backend.provider]
@@ -90,12 +91,12 @@ def test_cheapest_prices_this_request_and_puts_the_unpriced_last():
 
 def test_a_conversation_moves_only_from_a_clearly_busier_backend_and_then_stays():
     fleet = Fleet("cache-affinity", "a", "b")
-    home, other = fleet.order(7)
-    assert Fleet("cache-affinity", "a", "b").order(7)[0] == home, "another worker must agree"
-    fleet.loads[home] = 2
-    assert fleet.order(7)[0] == home
-    fleet.loads.update({home: 108, other: 100})
-    assert fleet.order(7)[0] == home
+    location, other = fleet.order(7)
+    assert Fleet("cache-affinity", "a", "b").order(7)[0] == location, "another worker must agree"
+    fleet.loads[location] = 2
+    assert fleet.order(7)[0] == location
+    fleet.loads.update({location: 108, other: 100})
+    assert fleet.order(7)[0] == location
     fleet.loads[other] = 0
     assert fleet.order(7)[0] == other
     fleet.loads.clear()

@@ -5,9 +5,9 @@ import unicodedata
 import pytest
 
 from fastproxy.config.selection import Privacy
-from fastproxy.dialects.jsonbody import JsonBody
-from fastproxy.dialects.texts import Unscannable, scannable_text
-from fastproxy.routing.privacy import Scanner
+from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.texts import Unscannable, scannable_text
+from fastproxy.routing.content.privacy import Scanner
 
 
 def flags(body, **privacy):

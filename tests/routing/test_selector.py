@@ -9,8 +9,9 @@ from fastproxy.config.validation import validate
 from fastproxy.routing.compiler import compile_table
 from fastproxy.routing.decide import apply_budget, decide
 from fastproxy.routing.facts import Facts
+from fastproxy.routing.fleet import DRAINED, HEALTHY, UNHEALTHY
 from fastproxy.routing.trace import Trace
-from fastproxy.routing.view import DRAINED, HEALTHY, UNHEALTHY, View
+from fastproxy.routing.view import View
 
 
 def model(tier, price=None, provider="cloud", output=None, **fields):
@@ -31,7 +32,7 @@ STEPS = [{"at": 0.5, "max_tier": 4}, {"at": 0.8, "max_tier": 2}, {"at": 0.95, "m
 
 
 class Fleet(View):
-    def __init__(self, models=LADDER, standings=(), latencies=(), session=None, **sections):
+    def __init__(self, models=LADDER, healths=(), latencies=(), session=None, **sections):
         providers = {
             name: {"base_url": "http://x/v1", "local": name == "gpu"}
             for name in ("gpu", "cloud", "other")
@@ -44,7 +45,7 @@ class Fleet(View):
             "privacy": {"block_cloud_patterns": ["secret"]},
         }
         super().__init__(compile_table(validate(document | sections, Path()), providers))
-        self.standing = lambda backend: dict(standings).get(backend.provider, HEALTHY)
+        self.health = lambda backend: dict(healths).get(backend.provider, HEALTHY)
         self.median_latency = lambda backend: dict(latencies).get(backend.model)
         if session:
             earlier = self.table.entries[session].models[0].group.identity
@@ -192,7 +193,7 @@ def test_a_sessions_model_leads_while_it_stays_valid(task, given, chain):
 
 
 def test_unhealthy_models_go_last_and_drained_ones_go():
-    assert Fleet(standings={"gpu": UNHEALTHY, "other": DRAINED}).chain() == "t3 t5 t1 t2"
+    assert Fleet(healths={"gpu": UNHEALTHY, "other": DRAINED}).chain() == "t3 t5 t1 t2"
 
 
 @pytest.mark.parametrize(
@@ -254,7 +255,7 @@ def test_kept_orders_equal_a_fresh_sort():
         rates = {f"m{n}": (rng.randint(1, 3), rng.randrange(5), rng.randrange(5)) for n in range(8)}
         models = {name: model(tier, a, output=b) for name, (tier, a, b) in rates.items()}
         fleet = Fleet(models, classification={"simple_text": {"expected_output_ratio": 1}})
-        fleet.outlook = functools.cache(fleet.outlook)
+        fleet.state = functools.cache(fleet.state)
         for _ in range(60):
             prompt, cap = rng.randrange(13), rng.randrange(13)
             costs = {  # An empty prompt counts as a token, or every model would tie.

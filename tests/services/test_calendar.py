@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastproxy.services.calendar import Calendar
+from fastproxy.services.budgets.calendar import Calendar
 
 ZONES = ["UTC", "Asia/Kathmandu", "Australia/Lord_Howe", "America/Havana", "America/St_Johns"]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fastproxy.errors import OperatorError
-from fastproxy.services.joining import restore_knowledge, save_knowledge
+from fastproxy.services.cluster.joining import restore_knowledge, save_knowledge
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 

@@ -7,7 +7,7 @@ import pytest
 
 from fastproxy.config.selection import Cache
 from fastproxy.state.board import Board
-from fastproxy.state.cache import AnswerCache, seal, unseal
+from fastproxy.state.cache import AnswerCache, mark_clean, reopen
 
 ROOMY = Cache(enabled=True)
 
@@ -80,7 +80,7 @@ def test_damage_is_a_miss_and_the_cache_starts_afresh(cache, tmp_path, damage):
 def test_only_a_sealed_and_untouched_cache_is_taken_up_again(cache, tmp_path):
     cache.put(key(1), "a/b", b"x", ROOMY)
     folder, generation = tmp_path / "cache", int(data_file(tmp_path).parent.name)
-    seal(folder, generation)
-    assert unseal(folder) == generation
-    assert unseal(folder) != generation
+    mark_clean(folder, generation)
+    assert reopen(folder) == generation
+    assert reopen(folder) != generation
     assert not folder.exists()

@@ -5,9 +5,9 @@ import pytest
 
 from fastproxy.config.validation import validate
 from fastproxy.errors import OperatorError
-from fastproxy.services.history import list_snapshots
-from fastproxy.services.keys import create_key, list_keys
-from fastproxy.services.publishing import Origin, publish
+from fastproxy.services.admin.history import list_snapshots
+from fastproxy.services.admin.keys import create_key, list_keys
+from fastproxy.services.admin.publishing import Origin, publish
 from fastproxy.state.board import Board, Directory
 from fastproxy.state.store import FORMAT, Store
 
@@ -55,11 +55,11 @@ def test_a_deleted_principals_keys_stay_dead_when_the_name_returns(tmp_path):
 def test_a_board_row_is_the_same_for_every_process_and_snapshot(tmp_path):
     board = Board.create(tmp_path / "board", 2)
     if not (child := os.fork()):
-        board.rest_until[board.rest_row("a", version=1)] = 12.5
+        board.cooldown_until[board.cooldown_row("a", version=1)] = 12.5
         os._exit(0)
     os.waitpid(child, 0)
-    assert board.rest_until[board.rest_row("a", version=2)] == 12.5
-    assert board.rest_until[board.rest_row("b", version=2)] == 0
+    assert board.cooldown_until[board.cooldown_row("a", version=2)] == 12.5
+    assert board.cooldown_until[board.cooldown_row("b", version=2)] == 0
 
 
 def test_names_that_come_and_go_never_push_out_one_that_stays():

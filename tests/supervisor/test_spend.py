@@ -1,7 +1,7 @@
 import time
 
-from fastproxy.services.calendar import Calendar
-from fastproxy.services.payers import GATEWAY, account_name
+from fastproxy.services.budgets.calendar import Calendar
+from fastproxy.services.budgets.payers import GATEWAY, account_name
 from fastproxy.state import board as boards
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.datadir import DataDir

@@ -6,13 +6,13 @@ from itertools import accumulate, islice
 
 import numpy as np
 
-from fastproxy.services.following import Compiled
-from fastproxy.services.joining import Joining
-from fastproxy.services.payers import Cap, Rate
+from fastproxy.services.budgets.payers import Cap, Rate
+from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.board import Board
 from fastproxy.state.cluster.claims import FADING_STEP_SECONDS, Claim, Claims
-from fastproxy.state.cluster.link import Link
+from fastproxy.state.cluster.client import RedisClient
 from fastproxy.state.leases import REACHABLE_SECONDS, Lease
 
 _RENEWAL_SECONDS = 1.0
@@ -34,8 +34,8 @@ class _Held:
 
 
 class Leasing:
-    def __init__(self, link: Link, joining: Joining, board: Board) -> None:
-        self._claims = Claims(link)
+    def __init__(self, client: RedisClient, joining: Joining, board: Board) -> None:
+        self._claims = Claims(client)
         self._joining = joining
         self._board = board
         self._lock = board.new_lock()  # flock does not keep two threads apart.

@@ -7,21 +7,20 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from fastproxy.control.cluster.leasing import Leasing
 from fastproxy.control.cluster.totals import Totals
-from fastproxy.control.nodes import describe_node
+from fastproxy.control.node import describe_node
 from fastproxy.errors import OperatorError, Refusal
-from fastproxy.services.complaints import Complaints
-from fastproxy.services.joining import Joining, save_knowledge
-from fastproxy.services.replica import TROUBLES, Replica
-from fastproxy.state.cluster.link import Link, Unreachable
+from fastproxy.rate_limited_log import RateLimitedLog
+from fastproxy.services.cluster.joining import Joining, save_knowledge
+from fastproxy.services.cluster.replica import TROUBLES, Replica
+from fastproxy.services.snapshot.watcher import PlainWatcher
+from fastproxy.state.cluster.client import RedisClient, Unreachable
 from fastproxy.state.cluster.roster import Roster
+from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Transaction
-
-if TYPE_CHECKING:
-    from fastproxy.control.context import Control
 
 log = logging.getLogger(__name__)
 
@@ -38,26 +37,27 @@ _COUNTS_KEPT = 10
 
 
 class Member:
-    def __init__(self, joining: Joining, control: "Control") -> None:
-        link = Link(joining.url)
+    def __init__(self, joining: Joining, watcher: PlainWatcher, data_dir: DataDir) -> None:
+        client = RedisClient(joining.url)
         self.node, self.host = joining.node, socket.gethostname()
-        self.standing = "joining"
-        """A `Standing`, or `unreachable`."""
+        self.state = "joining"
+        """A `ReplicaState`, or `unreachable`."""
         self.trouble: str | None = None
-        self.totals = Totals(link, self.node, control.data_dir)
-        self._control = control
+        self.totals = Totals(client, self.node, data_dir)
+        self._watcher = watcher
+        self._data_dir = data_dir
         self._seed = joining.seed
-        self._roster = Roster(link, self.node)
-        self._replica = Replica(link, self.node, control.store)
-        self._leasing = Leasing(link, joining, control.board)
+        self._roster = Roster(client, self.node)
+        self._replica = Replica(client, self.node, watcher.store)
+        self._leasing = Leasing(client, joining, watcher.board)
         self.is_sharing = False
         """Whether Redis takes this node's writes, and holds no other cluster."""
         self._serving = (0, 0)
         self._nodes_saved = 0
         self._announce_at = self._save_at = self._lease_at = 0.0
-        self._complaints = Complaints(log)
+        self._limited_log = RateLimitedLog(log)
         # The most of late, since an emptied Redis hears of the nodes one by one.
-        self._counts = deque([control.board.membership.nodes[0]], _COUNTS_KEPT)
+        self._counts = deque([watcher.board.membership.nodes[0]], _COUNTS_KEPT)
         self._recoveries = self._recoveries_leased = self._recoveries_shared = 0
         self._stopping = threading.Event()
         self._threads = [
@@ -113,7 +113,7 @@ class Member:
             except Unreachable:
                 self._stopping.wait(_STORE_SECONDS)  # The store's thread says so.
             except (OperatorError, Refusal) as error:
-                self._complaints.make(str(error))
+                self._limited_log.write(str(error))
             except Exception:
                 log.exception("the cluster's work failed")
                 self._stopping.wait(1)
@@ -121,44 +121,45 @@ class Member:
 
     def _follow_store(self) -> None:
         try:
-            standing: str = self._replica.catch_up(self._seed)
-            if standing != "foreign":
-                self._announce(at_once=standing != self.standing)
-            self._note(standing, TROUBLES.get(standing))
+            state: str = self._replica.catch_up(self._seed)
+            if state != "foreign":
+                self._announce(at_once=state != self.state)
+            self._note(state, TROUBLES.get(state))
         except OperatorError as error:
             self._note("unreachable", f"{error}; serving the last snapshot, and a share of limits")
-        self.is_sharing = self.standing not in ("unreachable", "foreign")
+        self.is_sharing = self.state not in ("unreachable", "foreign")
         if not self.is_sharing:
-            membership = self._control.board.membership
+            membership = self._watcher.board.membership
             membership.reachable_until[0], membership.is_joining[0] = 0.0, 0
 
-    def _note(self, standing: str, trouble: str | None) -> None:
-        if standing != self.standing:
+    def _note(self, state: str, trouble: str | None) -> None:
+        if state != self.state:
             self._recoveries += 1
-            self._complaints.forget()
-            if standing == "joined":
+            self._limited_log.reset()
+            if state == "joined":
                 log.info("node %s is in the cluster", self.node)
-        self.standing, self.trouble = standing, trouble
+        self.state, self.trouble = state, trouble
         if trouble:
-            self._complaints.make(trouble)
+            self._limited_log.write(trouble)
 
     def _announce(self, at_once: bool) -> None:
-        control, position = self._control, self._replica.position()
+        watcher, position = self._watcher, self._replica.position()
         serving = self._serving
-        if min(control.board.generations) >= control.store.generation():
+        if min(watcher.board.generations) >= watcher.store.generation():
             serving = position.epoch, position.revision
         if at_once or serving != self._serving or time.monotonic() > self._announce_at:
             about = {"host": self.host, "lineage": position.lineage}
-            self._counts.append(self._roster.announce(about | describe_node(control), serving))
-            control.board.membership.nodes[0] = max(self._counts)
+            about |= describe_node(watcher, self._data_dir, is_in_cluster=True)
+            self._counts.append(self._roster.announce(about, serving))
+            watcher.board.membership.nodes[0] = max(self._counts)
             self._serving, self._announce_at = serving, time.monotonic() + _ANNOUNCE_SECONDS
 
     def _lease(self) -> None:
-        now, membership = time.monotonic(), self._control.board.membership
+        now, membership = time.monotonic(), self._watcher.board.membership
         if not self.is_sharing or (now < self._lease_at and not membership.is_urgent[0]):
             return
         self._lease_at = now + _LEASE_SECONDS
-        if (compiled := self._control.current) is not None:
+        if (compiled := self._watcher.current) is not None:
             self._leasing.follow(compiled)
         if self._recoveries_leased != self._recoveries:
             self._recoveries_leased = self._recoveries
@@ -169,10 +170,10 @@ class Member:
             self._save()
 
     def _save(self) -> None:
-        if (compiled := self._control.current) is not None:
+        if (compiled := self._watcher.current) is not None:
             self._leasing.follow(compiled)
-        self._nodes_saved = self._control.board.membership.nodes[0]
-        save_knowledge(self._control.data_dir, self._nodes_saved, self._leasing.known_spend())
+        self._nodes_saved = self._watcher.board.membership.nodes[0]
+        save_knowledge(self._data_dir, self._nodes_saved, self._leasing.known_spend())
 
     def _share_totals(self) -> None:
         while not self.is_sharing:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from fastproxy.errors import OperatorError
+from fastproxy.state.cluster.client import RedisClient, Unreachable
 from fastproxy.state.cluster.feeds import Feeds
-from fastproxy.state.cluster.link import Link, Unreachable
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.mirror import KEPT_DAYS, PAGE, Mirror
 
@@ -16,8 +16,8 @@ _TRIM_SECONDS = 3600
 
 
 class Totals:
-    def __init__(self, link: Link, node: str, data_dir: DataDir) -> None:
-        self._feeds = Feeds(link)
+    def __init__(self, client: RedisClient, node: str, data_dir: DataDir) -> None:
+        self._feeds = Feeds(client)
         self._node = node
         self._data_dir = data_dir
         self._lock = threading.Lock()

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fastproxy.config.schema import Provider
-from fastproxy.services.reports import usd
+from fastproxy.services.usage.reports import usd
 from fastproxy.state.row import Row
 
 _OPERATIONS = {

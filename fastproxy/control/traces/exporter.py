@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
@@ -16,7 +15,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from fastproxy import __version__
 from fastproxy.config.schema import Provider
 from fastproxy.control.traces.conventions import span_attributes, span_name
-from fastproxy.services.complaints import QUIET_SECONDS
+from fastproxy.rate_limited_log import RateLimit
 from fastproxy.state.row import Row
 
 log = logging.getLogger(__name__)
@@ -24,15 +23,6 @@ log = logging.getLogger(__name__)
 MOST_WAITING_ROWS = 20_000
 _BATCH_SPANS = 512
 _LAST_WAIT_SECONDS = 2.0
-
-
-class _OnceAMinute(logging.Filter):
-    _next = 0.0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if is_due := time.monotonic() >= self._next:
-            self._next = time.monotonic() + QUIET_SECONDS
-        return is_due
 
 
 class _Batch(SpanProcessor):
@@ -118,4 +108,4 @@ def _quieten_logs() -> None:
     sender = logging.getLogger(OTLPSpanExporter.__module__)
     sender.setLevel(logging.ERROR)  # Each retry is a warning.
     for logger in (sender, log):
-        logger.addFilter(_OnceAMinute())
+        logger.addFilter(RateLimit())

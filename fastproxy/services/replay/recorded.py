@@ -2,7 +2,7 @@
 
 from fastproxy.config.schema import Config
 from fastproxy.config.selection import PRIVATE, SIMPLE
-from fastproxy.routing.catalog import Caller
+from fastproxy.routing.callers import Caller
 from fastproxy.routing.facts import Facts, lazy
 from fastproxy.state.row import Row
 

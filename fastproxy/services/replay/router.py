@@ -8,12 +8,14 @@ from fastproxy.config.prices import Price
 from fastproxy.config.schema import Config
 from fastproxy.dialects.endpoints import ENDPOINTS
 from fastproxy.errors import Refusal
-from fastproxy.routing.catalog import Backend, Group, Model, Rule, Table
-from fastproxy.routing.chains import order_backends
+from fastproxy.routing.balancing.backends import order_backends
+from fastproxy.routing.catalog import Backend, Group, Model
 from fastproxy.routing.compiler import compile_table
 from fastproxy.routing.decide import Decision, decide
 from fastproxy.routing.facts import Facts
-from fastproxy.routing.view import Outlook, View
+from fastproxy.routing.fleet import Fleet, FleetState
+from fastproxy.routing.table import Rule, Table
+from fastproxy.routing.view import View
 from fastproxy.services.replay.recorded import RecordedFacts, Recording
 from fastproxy.state.row import Row
 
@@ -32,7 +34,7 @@ class _Fleet(View):
         self.requests = self.current_load = 0
         self.was_asked_for_load = False
         self._windows = windows
-        self._outlook = Outlook(self)
+        self._state = FleetState(self)
 
     def load(self, backend: Backend) -> int:
         self.was_asked_for_load = True
@@ -47,8 +49,8 @@ class _Fleet(View):
     def turn(self, group: Group[Any]) -> int:
         return self.requests
 
-    def outlook(self) -> Outlook:
-        return self._outlook
+    def state(self) -> FleetState:
+        return self._state
 
 
 class Router:
@@ -104,13 +106,13 @@ class Router:
     def _watched(self, frontend: str, rule: Rule) -> Rule:
         matches, fleet, name = rule.matches, self._fleet, (frontend, rule.index or 0)
 
-        def watched(facts: Facts, view: View) -> bool:
+        def watched(facts: Facts, view: Fleet) -> bool:
             if matches(facts, view):
                 self.unfired.pop(name, None)
                 return True
             return False
 
-        def watched_with_load(facts: Facts, view: View) -> bool:
+        def watched_with_load(facts: Facts, view: Fleet) -> bool:
             fleet.was_asked_for_load = False
             is_match = watched(facts, view)
             if fleet.was_asked_for_load:

@@ -11,8 +11,8 @@ from fastproxy.routing.catalog import Model
 from fastproxy.routing.decide import Decision
 from fastproxy.services.replay.recorded import ASSUMPTIONS
 from fastproxy.services.replay.router import Router, Windows
-from fastproxy.services.reports import usd
 from fastproxy.services.times import timestamp
+from fastproxy.services.usage.reports import usd
 from fastproxy.state.ledger.blocks import count_between, page_of_rows
 from fastproxy.state.ledger.database import reading
 from fastproxy.state.row import Row

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fastproxy.state.cluster.link import Link
+from fastproxy.state.cluster.client import RedisClient
 
 FADING_STEP_SECONDS = 3
 _BUDGET_CLAIM_MS = 10_000
@@ -104,8 +104,8 @@ Grant = tuple[int, int, int]
 
 
 class Claims:
-    def __init__(self, link: Link) -> None:
-        self._claim = link.script(_CLAIM)
+    def __init__(self, client: RedisClient) -> None:
+        self._claim = client.script(_CLAIM)
         self._news_since = 0
 
     def make(self, claims: Sequence[Claim], nodes: int) -> tuple[list[Grant], list[str]]:

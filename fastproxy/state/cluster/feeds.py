@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fastproxy.state.cluster.link import PREFIX, Link, reaching
+from fastproxy.state.cluster.client import PREFIX, RedisClient, reaching
 from fastproxy.state.ledger.mirror import Share
 
 _UPLOAD = """
@@ -36,10 +36,10 @@ return shares
 
 
 class Feeds:
-    def __init__(self, link: Link) -> None:
-        self._redis = link.redis
-        self._upload = link.script(_UPLOAD)
-        self._download = link.script(_DOWNLOAD)
+    def __init__(self, client: RedisClient) -> None:
+        self._redis = client.redis
+        self._upload = client.script(_UPLOAD)
+        self._download = client.script(_DOWNLOAD)
 
     def positions(self, only: Sequence[str] | None = None) -> dict[str, int]:
         """The stamp of each feed's latest change."""

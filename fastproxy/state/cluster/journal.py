@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fastproxy.errors import NewerFormat
-from fastproxy.state.cluster.link import FORMAT, Link
+from fastproxy.state.cluster.client import FORMAT, RedisClient
 from fastproxy.state.store import Records
 
 _PAGE = 200
@@ -66,10 +66,10 @@ class Reading:
 
 
 class Journal:
-    def __init__(self, link: Link) -> None:
-        self._read = link.script(_READ)
-        self._commit = link.script(_COMMIT)
-        self._dispute = link.script(_DISPUTE)
+    def __init__(self, client: RedisClient) -> None:
+        self._read = client.script(_READ)
+        self._commit = client.script(_COMMIT)
+        self._dispute = client.script(_DISPUTE)
 
     def read_after(self, position: Position) -> Reading | None:
         """None if Redis is empty. The records come only if they follow on `position`."""

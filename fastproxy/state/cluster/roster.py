@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 
-from fastproxy.state.cluster.link import Link
+from fastproxy.state.cluster.client import RedisClient
 
 _GONE_AFTER_MS = 5000
 
@@ -34,11 +34,11 @@ redis.call('HDEL', prefix .. 'serving', ARGV[1])
 
 
 class Roster:
-    def __init__(self, link: Link, node: str) -> None:
+    def __init__(self, client: RedisClient, node: str) -> None:
         self._node = node
-        self._announce = link.script(_ANNOUNCE)
-        self._list = link.script(_LIST)
-        self._leave = link.script(_LEAVE)
+        self._announce = client.script(_ANNOUNCE)
+        self._list = client.script(_LIST)
+        self._leave = client.script(_LEAVE)
 
     def announce(self, summary: dict[str, Any], serving: tuple[int, int]) -> int:
         """`serving` is the epoch and revision that all its workers have. Returns the node count."""

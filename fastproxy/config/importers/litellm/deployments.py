@@ -45,7 +45,7 @@ class Deployment:
     strip_params: list[str]
     set_params: Document
 
-    def filled_with(self, matched: str) -> "Deployment":
+    def for_wildcard(self, matched: str) -> "Deployment":
         return replace(self, upstream=self.upstream.replace("*", matched))
 
 

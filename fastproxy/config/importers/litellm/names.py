@@ -125,6 +125,6 @@ class _Routes:
             start, star, end = pattern.partition("*")
             if star and len(name) >= len(pattern) and name.startswith(start) and name.endswith(end):
                 matched = name[len(start) : len(name) - len(end)]
-                self._groups[name] = [each.filled_with(matched) for each in self._groups[pattern]]
+                self._groups[name] = [each.for_wildcard(matched) for each in self._groups[pattern]]
                 return name
         return None

@@ -1,0 +1,108 @@
+"""An answer between two dialects: whole as a `Turn`, or streamed as calls on a `Writer`."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from fastproxy.dialects.answer.usage import Usage
+
+Stop = Literal["end", "length", "tools", "refusal"]
+
+
+class Untranslatable(Exception):
+    """The upstream's answer is not in the dialect that it should be."""
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    text: str
+    signature: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Redacted:
+    data: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+
+
+Part = Text | Thinking | Redacted | ToolCall
+
+
+@dataclass(slots=True)
+class Turn:
+    """While it is streamed, `parts` stays empty."""
+
+    id: str = ""
+    model: str = ""
+    parts: list[Part] = field(default_factory=list)
+    stop: Stop = "end"
+    stop_sequence: str | None = None
+
+
+class Writer:
+    """Text and thinking go on in the open part if it is of their kind, and else open a new one."""
+
+    def __init__(self) -> None:
+        self.events: list[bytes] = []
+        """Written, and not yet taken."""
+
+    def whole(self, turn: Turn, usage: Usage) -> bytes:
+        raise NotImplementedError
+
+    def begin(self, turn: Turn) -> None:
+        raise NotImplementedError
+
+    def text(self, text: str) -> None:
+        raise NotImplementedError
+
+    def thinking(self, text: str) -> None:
+        raise NotImplementedError
+
+    def signature(self, signature: str) -> None:
+        raise NotImplementedError
+
+    def redacted(self, data: str) -> None:
+        raise NotImplementedError
+
+    def call(self, call_id: str, name: str) -> None:
+        raise NotImplementedError
+
+    def arguments(self, piece: str) -> None:
+        raise NotImplementedError
+
+    def close_part(self) -> None:
+        raise NotImplementedError
+
+    def end(self, turn: Turn, usage: Usage) -> None:
+        raise NotImplementedError
+
+
+class Reader(Protocol):
+    """Reads an upstream's answer, and calls a `Writer` for each piece of a stream."""
+
+    turn: Turn
+
+    def __init__(self, writer: Writer) -> None: ...
+
+    def read(self, data: bytes) -> bool:
+        """Takes one event's data. False if the event is not part of the answer."""
+
+    def finish(self) -> None: ...
+
+    @staticmethod
+    def whole(body: bytes) -> Turn: ...
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)

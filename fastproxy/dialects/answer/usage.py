@@ -1,0 +1,124 @@
+"""What an answer used."""
+
+import re
+from contextlib import suppress
+from typing import Final
+
+import msgspec
+
+from fastproxy.dialects.answer.reported import UNREADABLE, decode_cost, find_usage
+from fastproxy.dialects.request.prompt import tokens_in
+
+holds_usage: Final = re.compile(rb'"usage"\s*:\s*\{').search
+_is_word: Final = re.compile(r"\w{1,32}", re.ASCII).fullmatch
+_stop_reason_at: Final = re.compile(rb'"finish_reason"\s*:\s*"(\w{1,32})"').match
+_NO_CHOICES: Final = (*UNREADABLE, AttributeError, LookupError, TypeError)
+
+
+class Usage:
+    """Cached and cache-written tokens are parts of `prompt`. None is "not reported"."""
+
+    def __init__(
+        self,
+        prompt: int | None = None,
+        completion: int | None = None,
+        cached: int = 0,
+        cache_write: int = 0,
+    ) -> None:
+        self.prompt = prompt
+        self.completion = completion
+        self.cached = cached
+        self.cache_write = cache_write
+        self.reasoning = 0
+        """A part of `completion`."""
+        self.cost_usd: float | None = None
+        """The provider's own figure."""
+        self.stop_reason: str | None = None
+        self.guessed_completion = 0
+        """From the answer's size, for when none is reported."""
+        self.is_partial = False
+        """The answer broke off, so what was reported may be behind."""
+
+        # What a later request may refer to.
+        self.response_id: str | None = None
+        self.signatures: tuple[str, ...] = ()
+
+    def read(self, document: bytes) -> bool:
+        """Takes in a JSON object's top-level `usage`. The last value of each field counts.
+
+        True if it counted the output.
+        """
+        reported = find_usage(document)
+        if reported is None:
+            return False
+        if reported.cost:
+            with suppress(msgspec.DecodeError):  # Some put an object there; the tokens still stand.
+                self.cost_usd = decode_cost(reported.cost)
+        prompt, completion = reported.prompt_tokens, reported.completion_tokens
+        prompt = reported.input_tokens if prompt is None else prompt
+        completion = reported.output_tokens if completion is None else completion
+        if total := reported.total_tokens:
+            if prompt is not None:  # Gemini counts its thinking in the total alone.
+                completion = max(completion or 0, total - prompt)
+            elif self.prompt is None:  # Rerankers give nothing but the total.
+                prompt = max(total - (completion or 0), 0)
+        if not (prompt or completion):  # Zeroes stand in for counts that a server does not have.
+            return False
+        if prompt is not None:
+            self.prompt = prompt
+        if completion is not None:
+            self.completion = completion
+        if details := reported.prompt_tokens_details or reported.input_tokens_details:
+            if details.cached_tokens is not None:
+                self.cached = details.cached_tokens
+            if details.cache_write_tokens is not None:
+                self.cache_write = details.cache_write_tokens
+        if details := reported.completion_tokens_details or reported.output_tokens_details:
+            self.reasoning = details.reasoning_tokens or 0
+        return completion is not None
+
+    def read_without_cache(self, document: bytes) -> bool:
+        """As `read`, for Messages, whose `input_tokens` leaves the cached ones out."""
+        reported = find_usage(document)
+        if reported is None:
+            return False
+        if reported.cost:
+            with suppress(msgspec.DecodeError):
+                self.cost_usd = decode_cost(reported.cost)
+        # Counts only grow, so a later zero stands for "as before".
+        fresh = reported.input_tokens or (self.prompt or 0) - self.cached - self.cache_write
+        self.cached = reported.cache_read_input_tokens or self.cached
+        self.cache_write = reported.cache_creation_input_tokens or self.cache_write
+        self.prompt = fresh + self.cached + self.cache_write or None
+        if self.prompt or reported.output_tokens:
+            self.completion = reported.output_tokens
+        if details := reported.output_tokens_details:
+            self.reasoning = details.thinking_tokens or 0
+        return self.completion is not None
+
+    def completed(self, prompt_estimate: int) -> "Usage":
+        """With estimates for what was not reported."""
+        completion = max(self.completion or 0, self.guessed_completion)
+        prompt = prompt_estimate if self.prompt is None else self.prompt
+        usage = Usage(prompt, completion, self.cached, self.cache_write)
+        usage.reasoning = self.reasoning
+        return usage
+
+    def set_stop_reason(self, reason: object) -> None:
+        if isinstance(reason, str) and _is_word(reason):
+            self.stop_reason = reason
+
+    def read_stop_reason(self, document: bytes) -> None:
+        at = document.rfind(b'"finish_reason"')
+        if at >= 0 and (found := _stop_reason_at(document, at)):
+            self.stop_reason = found[1].decode()
+
+
+def guess_completion_tokens(document: bytes) -> int:
+    """For a plain answer that reports no usage."""
+    try:
+        choices = msgspec.json.decode(document)["choices"]
+        said = [choice.get("message") or choice.get("text") for choice in choices]
+    except _NO_CHOICES:
+        return 0
+    return tokens_in(said)

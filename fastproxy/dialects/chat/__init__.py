@@ -1,0 +1,1 @@
+"""OpenAI's chat completions, through which every translation passes."""

@@ -1,0 +1,212 @@
+"""Reading a chat completion, whole or a chunk at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from fastproxy.dialects.answer.turn import (
+    Stop,
+    Text,
+    Thinking,
+    ToolCall,
+    Turn,
+    Untranslatable,
+    Writer,
+    new_id,
+)
+from fastproxy.dialects.chat.transcript import signed_id
+
+_STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
+_FAILURES = ("error", "abort")
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class _Call(msgspec.Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+    def told_id(self) -> str:
+        call_id = self.id or new_id("call_")
+        match self.extra_content:
+            case {"google": {"thought_signature": str(signature)}} if signature:
+                return signed_id(call_id, signature)
+        return call_id
+
+
+class _Message(msgspec.Struct, gc=False):
+    content: str | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_Call] | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Message | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+    stop_reason: Any = None
+    """vLLM's name for the stop sequence that was met, as `matched_stop` is SGLang's."""
+    matched_stop: Any = None
+
+
+class _Completion(msgspec.Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    choices: list[_Choice] | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Completion).decode
+
+
+@dataclass(slots=True, eq=False)
+class _StreamedCall:
+    id: str
+    upstream_id: str | None
+    name: str = ""
+    arguments: str = ""
+
+    def is_complete(self) -> bool:
+        try:
+            msgspec.json.decode(self.arguments, type=msgspec.Raw)
+        except msgspec.DecodeError:
+            return False
+        return True
+
+    def is_followed_by(self, piece: _Call, function: _Function) -> bool:
+        """Gemini gives no index, some servers give every call the same, and some repeat names."""
+        if not (function.name and self.name):
+            return False
+        if piece.id and piece.id != self.upstream_id:
+            return True
+        is_renamed = piece.index is None and function.name != self.name
+        return is_renamed or (bool(_arguments(function).strip()) and self.is_complete())
+
+
+class ChatReader:
+    """Chat may interleave its tool calls, and the other dialects may not.
+
+    So whatever arrives while a call's arguments are unfinished waits for the end.
+    """
+
+    def __init__(self, writer: Writer) -> None:
+        self.turn = Turn()
+        self._writer = writer
+        self._has_begun = self._has_refused = False
+        self._calls: list[_StreamedCall] = []
+        self._by_index: dict[int | None, _StreamedCall] = {}
+        self._written = 0
+        """How many of the calls have been opened."""
+        self._open: _StreamedCall | None = None
+        self._late: list[tuple[Callable[[str], None], str]] = []
+        self._finish = _Choice()
+
+    def read(self, data: bytes) -> bool:
+        """False for an event that says nothing of the answer."""
+        chunk = _decode(data)
+        if not chunk.choices or chunk.error:
+            return False
+        if not self._has_begun:
+            self._begin(chunk)
+        choice = chunk.choices[0]
+        if (delta := choice.delta) is not None:
+            if thought := delta.reasoning_content or delta.reasoning:
+                self._say(self._writer.thinking, thought)
+            if text := delta.content or delta.refusal:
+                self._has_refused |= not delta.content
+                self._say(self._writer.text, text)
+            for piece in delta.tool_calls or ():
+                self._add(piece)
+        if choice.finish_reason:
+            if choice.finish_reason in _FAILURES:
+                raise Untranslatable
+            self._finish = choice
+        return True
+
+    def finish(self) -> None:
+        if not self._has_begun:
+            self._begin(_Completion())
+        while self._written < len(self._calls):
+            self._open_next()
+        for write, text in self._late:
+            write(text)
+        _set_stop(self.turn, self._finish, bool(self._calls), self._has_refused)
+
+    def _begin(self, chunk: _Completion) -> None:
+        self._has_begun = True
+        self.turn.id, self.turn.model = chunk.id or "", chunk.model or ""
+        self._writer.begin(self.turn)
+
+    def _say(self, write: Callable[[str], None], text: str) -> None:
+        if self._late or not self._leave_call():
+            self._late.append((write, text))
+        else:
+            write(text)
+
+    def _add(self, piece: _Call) -> None:
+        call = self._by_index.get(piece.index)
+        function = piece.function or _Function()
+        if call is None or call.is_followed_by(piece, function):
+            call = self._by_index[piece.index] = _StreamedCall(piece.told_id(), piece.id)
+            self._calls.append(call)
+        if function.name != call.name:
+            call.name += function.name or ""
+        arguments = _arguments(function)
+        call.arguments += arguments
+        if call is self._open:
+            self._writer.arguments(arguments)
+        elif self._is_next(call) and call.name and arguments and self._leave_call():
+            self._open_next()
+
+    def _is_next(self, call: _StreamedCall) -> bool:
+        return self._written < len(self._calls) and self._calls[self._written] is call
+
+    def _leave_call(self) -> bool:
+        if self._open is not None and self._open.is_complete():
+            self._open = None
+        return self._open is None
+
+    def _open_next(self) -> None:
+        call = self._open = self._calls[self._written]
+        self._written += 1
+        self._writer.call(call.id, call.name)
+        self._writer.arguments(call.arguments or "{}")
+
+    @staticmethod
+    def whole(body: bytes) -> Turn:
+        completion = _decode(body)
+        choice = completion.choices[0] if completion.choices else _Choice()
+        if (message := choice.message) is None or choice.finish_reason in _FAILURES:
+            raise Untranslatable
+        turn = Turn(completion.id or "", completion.model or "")
+        if thought := message.reasoning_content or message.reasoning:
+            turn.parts.append(Thinking(thought))
+        if text := message.content or message.refusal:
+            turn.parts.append(Text(text))
+        for call in message.tool_calls or ():
+            function, call_id = call.function or _Function(), call.told_id()
+            turn.parts.append(ToolCall(call_id, function.name or "", _arguments(function) or "{}"))
+        _set_stop(turn, choice, bool(message.tool_calls), bool(text and not message.content))
+        return turn
+
+
+def _arguments(function: _Function) -> str:
+    given = function.arguments
+    return msgspec.json.encode(given).decode() if isinstance(given, dict) else given or ""
+
+
+def _set_stop(turn: Turn, choice: _Choice, has_calls: bool, has_refused: bool) -> None:
+    # Some servers finish a tool call with `stop`.
+    usual: Stop = "tools" if has_calls else "refusal" if has_refused else "end"
+    turn.stop = _STOPS.get(choice.finish_reason, usual)
+    sequence = choice.stop_reason or choice.matched_stop
+    turn.stop_sequence = sequence if turn.stop == "end" and isinstance(sequence, str) else None

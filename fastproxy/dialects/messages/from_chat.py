@@ -1,0 +1,200 @@
+"""A chat completion request as a Messages request."""
+
+import re
+
+import msgspec
+from xxhash import xxh32_hexdigest
+
+from fastproxy.dialects.request.fields import (
+    Json,
+    Notes,
+    copied,
+    inexpressible,
+    kind_of,
+    objects,
+    optional,
+    parts,
+    required,
+)
+
+DEFAULT_MAX_TOKENS = 8192
+
+_ONLY_AT_THEIR_DEFAULT: Json = {
+    "n": 1,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "logprobs": False,
+    "top_logprobs": 0,
+    "logit_bias": {},
+    "modalities": ["text"],
+    "audio": None,
+    "web_search_options": None,
+    "functions": [],
+}
+_SAME = ("temperature", "top_p", "top_k", "thinking", "cache_control")
+_KNOWN = frozenset(
+    """
+    model messages max_tokens max_completion_tokens stream stream_options stop tools tool_choice
+    parallel_tool_calls response_format reasoning_effort user
+    """.split()  # noqa: SIM905
+).union(_SAME, _ONLY_AT_THEIR_DEFAULT)
+_TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_EFFORTS = {"none": "low", "minimal": "low"}
+_JSON_ONLY = "Answer with one JSON object, and nothing else."
+
+_is_tool_name = re.compile(r"[\w-]{1,64}", re.ASCII).fullmatch
+_NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
+_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
+
+
+def chat_to_messages(request: Json, notes: Notes) -> Json:
+    for name, default in _ONLY_AT_THEIR_DEFAULT.items():
+        if request.get(name) not in (None, default):
+            raise inexpressible(f"`{name}`", name)
+    if isinstance(temperature := request.get("temperature"), int | float) and temperature > 1:
+        raise inexpressible("a temperature above 1", "temperature")
+    notes.drop(request, _KNOWN)
+    system, messages = _conversation(request)
+    thinking_tokens = optional(optional(request, "thinking", dict), "budget_tokens", int)
+    cap = request.get("max_completion_tokens") or request.get("max_tokens")
+    fields = {"messages": messages, "max_tokens": cap or DEFAULT_MAX_TOKENS + thinking_tokens}
+    if stops := _stops(request):
+        fields["stop_sequences"] = stops
+    if user := optional(request, "user", str):
+        fields["metadata"] = {"user_id": user}
+    config = {}
+    if effort := optional(request, "reasoning_effort", str):
+        config["effort"] = _EFFORTS.get(effort, effort)
+    form = optional(request, "response_format", dict)
+    if kind_of(form) == "json_schema":
+        schema = required(required(form, "json_schema", dict), "schema", dict)
+        fields["output_config"] = config | {"format": {"type": "json_schema", "schema": schema}}
+    elif kind_of(form) == "json_object":
+        system.append({"type": "text", "text": _JSON_ONLY})
+    elif kind_of(form, "text") != "text":
+        raise inexpressible(f"the response format `{kind_of(form)}`", "response_format")
+    sections = {"system": system, "output_config": config}
+    given = {name: value for name, value in sections.items() if value}
+    return given | fields | copied(request, *_SAME) | _tools(request)
+
+
+def _stops(request: Json) -> list[object]:
+    stop = request.get("stop")
+    stops = [stop] if isinstance(stop, str) else optional(request, "stop", list)
+    if any(isinstance(each, str) and not each.strip() for each in stops):
+        raise inexpressible("a stop sequence of white space alone", "stop")
+    return stops
+
+
+def _conversation(request: Json) -> tuple[list[Json], list[Json]]:
+    system: list[Json] = []
+    turns: list[Json] = []
+    required(request, "messages", list)
+    for message in objects(request, "messages"):
+        role, blocks = required(message, "role", str), _blocks(message)
+        if role in ("system", "developer"):
+            system += blocks
+            continue
+        if role == "tool":
+            call_id = _tool_id(required(message, "tool_call_id", str))
+            result: Json = {"type": "tool_result", "tool_use_id": call_id}
+            role, blocks = "user", [result | ({"content": blocks} if blocks else {})]
+        elif role == "assistant" and not message.get("function_call"):
+            calls = map(_tool_use, objects(message, "tool_calls"))
+            blocks = [*map(_thought, objects(message, "thinking_blocks")), *blocks, *calls]
+        elif role != "user":
+            raise inexpressible(f"the role `{role[:64]}`, or its `function_call`", "messages")
+        if blocks and "cache_control" in message:
+            blocks[-1]["cache_control"] = message["cache_control"]
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        elif blocks:
+            turns.append({"role": role, "content": blocks})
+    if not turns:
+        raise inexpressible("a conversation in which nothing is said", "messages")
+    for turn in turns:
+        turn["content"].sort(key=lambda block: block["type"] != "tool_result")
+    return system, turns
+
+
+def _blocks(message: Json) -> list[Json]:
+    blocks = (_block(part) | copied(part, "cache_control") for part in parts(message, "content"))
+    # Anthropic refuses a text block that says nothing.
+    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+
+
+def _block(part: Json) -> Json:
+    kind = kind_of(part)
+    if kind in ("text", "refusal"):
+        return {"type": "text", "text": required(part, kind, str)}
+    if kind == "image_url":
+        url = required(required(part, kind, dict), "url", str)
+        return {"type": "image", "source": _inline(url) or {"type": "url", "url": url}}
+    if kind == "file" and (
+        source := _inline(optional(required(part, kind, dict), "file_data", str))
+    ):
+        return {"type": "document", "source": source}
+    raise inexpressible(f"this `{kind}` part", "messages")
+
+
+def _inline(url: str) -> Json | None:
+    found = _DATA_URL.match(url)
+    return {"type": "base64", "media_type": found[1], "data": url[found.end() :]} if found else None
+
+
+def _thought(block: Json) -> Json:
+    if kind_of(block) == "redacted_thinking":
+        return {"type": "redacted_thinking", "data": required(block, "data", str)}
+    thinking, signature = optional(block, "thinking", str), required(block, "signature", str)
+    return {"type": "thinking", "thinking": thinking, "signature": signature}
+
+
+def _tool_use(call: Json) -> Json:
+    function = required(call, "function", dict)
+    try:
+        arguments = msgspec.json.decode(optional(function, "arguments", str) or "{}", type=dict)
+    except msgspec.DecodeError:
+        raise inexpressible("tool arguments that are not a JSON object", "messages") from None
+    call_id = _tool_id(required(call, "id", str))
+    return {"type": "tool_use", "id": call_id, "name": _tool_name(function), "input": arguments}
+
+
+def _tool_id(call_id: str) -> str:
+    safe = _NOT_IN_AN_ID.sub("_", call_id)
+    return safe if safe and safe == call_id else f"{safe}_{xxh32_hexdigest(call_id.encode())}"
+
+
+def _tool_name(function: Json) -> str:
+    name = required(function, "name", str)
+    if not _is_tool_name(name):
+        raise inexpressible(f"the tool name `{name[:80]}`", "tools")
+    return name
+
+
+def _tools(request: Json) -> Json:
+    tools = []
+    for tool in objects(request, "tools"):
+        if (kind := kind_of(tool, "function")) != "function":
+            raise inexpressible(f"a `{kind}` tool", "tools")
+        function = required(tool, "function", dict)
+        schema = {"type": "object"} | optional(function, "parameters", dict)
+        tools.append(
+            {"name": _tool_name(function), "input_schema": schema}
+            | copied(function, "description")
+            | ({"strict": True} if function.get("strict") else {})
+            | copied(tool, "cache_control")
+        )
+    if not tools:
+        return {}
+    given = request.get("tool_choice") or "auto"
+    choice: Json
+    if isinstance(given, str) and given in _TOOL_CHOICES:
+        choice = {"type": _TOOL_CHOICES[given]}
+    elif isinstance(given, dict) and "function" in given:
+        choice = {"type": "tool", "name": _tool_name(required(given, "function", dict))}
+    else:
+        raise inexpressible("this `tool_choice`", "tool_choice")
+    if request.get("parallel_tool_calls") is False and given != "none":
+        choice["disable_parallel_tool_use"] = True
+    is_default = choice == {"type": "auto"} and "tool_choice" not in request
+    return {"tools": tools} | ({} if is_default else {"tool_choice": choice})

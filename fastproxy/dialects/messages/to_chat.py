@@ -1,0 +1,176 @@
+"""A Messages request as a chat completion request."""
+
+import msgspec
+
+from fastproxy.dialects.chat.transcript import Transcript, cap_field, tool_call
+from fastproxy.dialects.request.fields import (
+    Json,
+    Notes,
+    copied,
+    inexpressible,
+    kind_of,
+    objects,
+    optional,
+    parts,
+    required,
+    text_part,
+)
+from fastproxy.dialects.request.prompt import ATTRIBUTION
+
+_KNOWN = frozenset(
+    """
+    model messages system max_tokens stream stop_sequences temperature top_p top_k tools
+    tool_choice thinking output_config output_format cache_control
+    """.split()  # noqa: SIM905
+)
+_RUN_BY_ANTHROPIC = ("mcp_servers", "container")
+_MOST_STOPS_AT_OPENAI = 4
+_TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required"}
+_EFFORT_BELOW_BUDGET = ((4096, "low"), (16384, "medium"))
+
+
+def messages_to_chat(request: Json, notes: Notes) -> Json:
+    for name in _RUN_BY_ANTHROPIC:
+        if request.get(name):
+            raise inexpressible(f"`{name}`", name)
+    notes.drop(request, _KNOWN)
+    target = notes.target
+    chat = {"messages": _messages(request, notes)} | copied(request, "temperature", "top_p")
+    if request.get("max_tokens") is not None:
+        chat[cap_field(target)] = request["max_tokens"]
+    if stops := optional(request, "stop_sequences", list):
+        if target.is_openai and len(stops) > _MOST_STOPS_AT_OPENAI:
+            raise inexpressible("so many stop sequences", "stop_sequences")
+        chat["stop"] = stops
+    if request.get("top_k") is not None:
+        if target.is_local:
+            chat["top_k"] = request["top_k"]
+        else:
+            notes.dropped.append("top_k")
+    if chat["messages"] and chat["messages"][-1]["role"] == "assistant":
+        if not target.is_local:
+            raise inexpressible("an answer that is already begun", "messages")
+        chat |= {"continue_final_message": True, "add_generation_prompt": False}
+    return chat | _tools(request) | _output(request)
+
+
+def _messages(request: Json, notes: Notes) -> list[Json]:
+    transcript = Transcript(notes.target)
+    transcript.add_system(_system_text(parts(request, "system")))
+    required(request, "messages", list)
+    for message in objects(request, "messages"):
+        role, blocks = required(message, "role", str), parts(message, "content")
+        if role == "system":
+            transcript.add_system(_system_text(blocks))
+        elif role == "assistant":
+            _add_assistant(blocks, transcript, notes)
+        elif role == "user":
+            _add_user(blocks, transcript)
+        else:
+            raise inexpressible(f"the role `{role[:64]}`", "messages")
+    return transcript.messages()
+
+
+def _system_text(blocks: list[Json]) -> str:
+    for kind in set(map(kind_of, blocks)) - {"text", ""}:
+        raise inexpressible(f"a `{kind}` block in a system turn", "messages")
+    texts = (required(block, "text", str) for block in blocks)
+    kept = (text.partition("\n")[2] if text.startswith(ATTRIBUTION) else text for text in texts)
+    return "\n\n".join(filter(None, kept))
+
+
+def _add_user(blocks: list[Json], transcript: Transcript) -> None:
+    content: list[Json] = []
+    for block in blocks:
+        if kind_of(block) == "tool_result":
+            result = [_part(inner) for inner in parts(block, "content")]
+            failure = [text_part("The tool failed.")] if block.get("is_error") else []
+            transcript.add_result(required(block, "tool_use_id", str), failure + result)
+        else:
+            content.append(_part(block))
+    if content:
+        transcript.add_user(content)
+
+
+def _add_assistant(blocks: list[Json], transcript: Transcript, notes: Notes) -> None:
+    text, reasoning, calls = "", "", []
+    for block in blocks:
+        kind = kind_of(block)
+        if kind == "text":
+            text += required(block, "text", str)
+        elif kind == "tool_use":
+            arguments = msgspec.json.encode(optional(block, "input", dict)).decode()
+            name = required(block, "name", str)
+            calls.append(tool_call(required(block, "id", str), name, arguments))
+        elif kind == "thinking":
+            if not block.get("signature"):  # What is signed is another provider's.
+                reasoning += optional(block, "thinking", str)
+        elif kind != "redacted_thinking":
+            raise inexpressible(f"a `{kind}` block", "messages")
+    is_wanted = reasoning and not notes.target.is_openai
+    transcript.add_assistant(text, calls, {"reasoning_content": reasoning} if is_wanted else {})
+
+
+def _part(block: Json) -> Json:
+    kind = kind_of(block)
+    if kind == "text":
+        return text_part(required(block, "text", str))
+    if kind == "tool_reference":  # Chat defers no tool, so the model has its definition.
+        return text_part(f"The tool `{required(block, 'tool_name', str)}` is available.")
+    if kind not in ("image", "document"):
+        raise inexpressible(f"a `{kind}` block", "messages")
+    source = required(block, "source", dict)
+    origin = kind_of(source)
+    if optional(block, "citations", dict).get("enabled"):
+        raise inexpressible("citations", "messages")
+    if (kind, origin) == ("document", "text"):
+        lines = (optional(block, "title", str), optional(block, "context", str))
+        return text_part("\n".join(filter(None, (*lines, required(source, "data", str)))))
+    if (kind, origin) == ("image", "url"):
+        return {"type": "image_url", "image_url": {"url": required(source, "url", str)}}
+    if origin != "base64":
+        raise inexpressible(f"a `{kind}` block from a `{origin}` source", "messages")
+    url = f"data:{required(source, 'media_type', str)};base64,{required(source, 'data', str)}"
+    if kind == "image":
+        return {"type": "image_url", "image_url": {"url": url}}
+    name = optional(block, "title", str) or "document.pdf"
+    return {"type": "file", "file": {"filename": name, "file_data": url}}
+
+
+def _tools(request: Json) -> Json:
+    tools = []
+    for tool in objects(request, "tools"):
+        if (kind := kind_of(tool, "custom")) != "custom":
+            raise inexpressible(f"the built-in tool `{kind}`", "tools")
+        function = {"name": required(tool, "name", str)} | copied(tool, "description", "strict")
+        function["parameters"] = required(tool, "input_schema", dict)
+        tools.append({"type": "function", "function": function})
+    if not tools:
+        return {}
+    fields: Json = {"tools": tools}
+    choice = optional(request, "tool_choice", dict)
+    if (kind := kind_of(choice)) == "tool":
+        named = {"name": required(choice, "name", str)}
+        fields["tool_choice"] = {"type": "function", "function": named}
+    elif kind in _TOOL_CHOICES:
+        fields["tool_choice"] = _TOOL_CHOICES[kind]
+    elif choice:
+        raise inexpressible(f"the tool choice `{kind}`", "tool_choice")
+    if choice.get("disable_parallel_tool_use"):
+        fields["parallel_tool_calls"] = False
+    return fields
+
+
+def _output(request: Json) -> Json:
+    fields: Json = {}
+    config, thinking = optional(request, "output_config", dict), optional(request, "thinking", dict)
+    if form := optional(config, "format", dict) or optional(request, "output_format", dict):
+        schema = {"name": "response", "schema": required(form, "schema", dict), "strict": True}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+    if effort := optional(config, "effort", str):
+        fields["reasoning_effort"] = "xhigh" if effort == "max" else effort
+    elif kind_of(thinking) == "enabled":
+        budget = optional(thinking, "budget_tokens", int)
+        efforts = (effort for below, effort in _EFFORT_BELOW_BUDGET if budget < below)
+        fields["reasoning_effort"] = next(efforts, "high")
+    return fields

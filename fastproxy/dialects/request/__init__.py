@@ -1,0 +1,1 @@
+"""Reading a request's body, in any dialect."""

@@ -1,0 +1,164 @@
+"""A JSON request, split at its top level only, so that everything below travels byte for byte."""
+
+from collections.abc import Collection
+from typing import Any, Final
+
+import msgspec
+import orjson
+from msgspec import Raw
+
+from fastproxy.dialects.request.body import (
+    READ_FIELDS,
+    Body,
+    Edits,
+    refuse_other_spellings,
+    wrong_type,
+)
+from fastproxy.errors import Refusal
+
+MAX_FIELDS: Final = 1000
+
+_split = msgspec.json.Decoder(dict[str, Raw]).decode
+_join = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_decode_name = msgspec.json.Decoder(str | None).decode
+_decode_flag = msgspec.json.Decoder(bool | None).decode
+
+# A body made of these alone, as most are, needs no search for other spellings.
+_COMMON_FIELDS: Final = """
+    temperature top_p top_k seed stop user metadata tool_choice response_format
+    parallel_tool_calls store frequency_penalty presence_penalty logprobs reasoning_effort
+    encoding_format thinking output_config reasoning include text
+"""
+_all_of_a_simple_chat = frozenset(
+    ("model", "messages", "max_tokens", "stream", "stream_options", *_COMMON_FIELDS.split())
+).issuperset
+_all_familiar = READ_FIELDS.union(_COMMON_FIELDS.split()).issuperset
+
+
+_WITH_USAGE = Raw(b'{"include_usage":true}')
+
+
+def raw_json(value: Any) -> Raw:
+    return Raw(orjson.dumps(value))
+
+
+class JsonBody(Body):
+    """Of a repeated field only the last is kept, so the upstream sees what the gateway saw."""
+
+    def __init__(self, data: bytes) -> None:
+        try:
+            if not data.isascii():
+                data.decode()  # Splitting skips over strings without checking their encoding.
+            fields: dict[str, Any] = _split(data)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Refusal(400, "invalid_json", f"the body {_cause(data, error)}") from None
+        self.fields = fields
+        self._messages: Any = None
+        self.content_type, self.attachments = b"application/json", 0
+        self.has_only_messages = _all_of_a_simple_chat(fields)
+        self._familiar: bool = self.has_only_messages or _all_familiar(fields)
+        if not self._familiar:
+            if len(fields) > MAX_FIELDS:
+                raise Refusal(400, "too_many_fields", f"the body has over {MAX_FIELDS} fields")
+            refuse_other_spellings(fields)
+        try:
+            self.model = _decode_name(fields["model"]) if "model" in fields else None
+        except msgspec.DecodeError:
+            raise wrong_type("model", "a string") from None
+        try:
+            self.stream = "stream" in fields and _decode_flag(fields["stream"]) is True
+        except msgspec.DecodeError:
+            raise wrong_type("stream", "true or false") from None
+
+    def get(self, field: str) -> Any:
+        raw = self.fields.get(field)
+        if raw is None:
+            return None
+        try:
+            # The bulk of a request, from which several facts come, is decoded once.
+            if field != "messages" and (field != "input" or "messages" in self.fields):
+                return _decode(raw)
+            if self._messages is None:
+                self._messages = _decode(raw)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise wrong_type(field, f"readable ({error})") from None
+        return self._messages
+
+    def names(self) -> Collection[str]:
+        return self.fields
+
+    def in_full(self, field: str) -> Any:
+        try:
+            value = self.get(field)
+            is_partial = type(value) in (list, dict) and _repeats_a_key(self.fields[field], value)
+        except (Refusal, RecursionError):
+            return msgspec.UNSET
+        return msgspec.UNSET if is_partial else value
+
+    def canonical(self, without: Collection[str]) -> list[bytes]:
+        kept = {name: self.fields[name] for name in sorted(self.fields) if name not in without}
+        joined = _join(kept)
+        try:
+            return [msgspec.json.format(joined, indent=-1)]
+        except RecursionError:
+            return [joined]  # Its layout then counts, which at worst misses the cache.
+
+    def size_of(self, field: str) -> int:
+        return len(self.fields.get(field, b""))
+
+    def has_any(self, fields: Collection[str]) -> bool:
+        return not self.fields.keys().isdisjoint(fields)
+
+    def ask_for_usage(self) -> bool:
+        """Makes a stream end with its usage. True if the client had not asked for that itself."""
+        options = self.get("stream_options")
+        if options is None:
+            self.fields["stream_options"] = _WITH_USAGE
+            return True
+        if not isinstance(options, dict):
+            raise wrong_type("stream_options", "an object")
+        kept = {
+            k: v
+            for k, v in _split(self.fields["stream_options"]).items()
+            if k.casefold() != "include_usage"
+        }
+        if options.get("include_usage") is not True or len(kept) + 1 < len(options):
+            self.fields["stream_options"] = Raw(_join(kept | {"include_usage": True}))
+        return options.get("include_usage") is not True
+
+    def encode(self, edits: Edits) -> bytes:
+        fields = self.fields
+        fields["model"] = edits.model_json
+        if not (self._familiar and edits.removed.isdisjoint(fields)):
+            fields = {k: v for k, v in fields.items() if k.casefold() not in edits.removed}
+        return _join(fields | edits.added if edits.added else fields)
+
+
+def _repeats_a_key(raw: Raw, value: Any) -> bool:
+    """Decoding keeps the last of two equal keys, and so loses at least two quotation marks."""
+    sent, again = bytes(raw), _join(value)
+    if sent == again:
+        return False
+    lost = sent.count(b'"') - again.count(b'"')
+    if b"\\" in sent:
+        lost += sent.count(b"\\u0022") - again.count(b"\\u0022")
+    return lost > 0
+
+
+def _cause(data: bytes, error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "is nested too deeply"
+    if isinstance(error, UnicodeDecodeError):
+        return "is not valid UTF-8"
+    if isinstance(error, msgspec.ValidationError):
+        return "must be a JSON object"
+    if not data:
+        return "is empty; it must be a JSON object"
+    try:
+        orjson.loads(data)  # Its messages tell more causes apart.
+    except orjson.JSONDecodeError as precise:
+        if precise.doc.startswith(("NaN", "Infinity", "-Infinity"), precise.pos):
+            return f"is not valid JSON: NaN and Infinity are not numbers (char {precise.pos})"
+        return f"is not valid JSON: {precise}"
+    return f"is not valid JSON: {error}"

@@ -1,0 +1,145 @@
+"""What can be learnt about a request's prompt without a tokenizer."""
+
+from typing import Any, Final
+
+from xxhash import xxh3_64_intdigest
+
+from fastproxy.dialects.request.body import (
+    OUTPUT_CAP_FIELDS,
+    SYSTEM_FIELDS,
+    TEXT_FIELDS,
+    Body,
+    wrong_type,
+)
+
+BYTES_PER_TOKEN: Final = 4
+TOKENS_PER_MEDIA_PART: Final = 1000
+MEDIA_PARTS = frozenset(
+    {"image_url", "input_image", "image", "input_audio", "audio_url", "video_url", "file"}
+)
+ATTRIBUTION: Final = "x-anthropic-billing-header:"
+"""Claude Code's system text begins with such a line, which changes from request to request."""
+
+_FLAT_PARTS = MEDIA_PARTS | {"base64", "input_file"}
+_NOT_TEXT: Final = ("type", "signature", "encrypted_content", "cache_control")
+_OTHER_FIELDS: Final = (*TEXT_FIELDS, *SYSTEM_FIELDS)
+_COMPLETION_PREFIX_CHARACTERS: Final = 512
+_LARGEST_CAP: Final = 2**53
+_OPENING_ROLES: Final = ("system", "developer", "user")
+
+
+def estimate_prompt_tokens(body: Body) -> int:
+    size = 0
+    messages = body.get("messages")
+    if isinstance(messages, list):
+        for message in messages:
+            if type(message) is dict:
+                content = message.get("content")
+                if type(content) is str and content.isascii():
+                    size += len(content)
+                else:
+                    size += _size(content)
+                if "tool_calls" in message:
+                    size += _size(message["tool_calls"])
+    if not body.has_only_messages:
+        size += body.size_of("tools") + body.size_of("functions")
+        size += body.attachments * TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
+        # Even beside `messages`, which the endpoints that read these fields ignore.
+        if body.has_any(_OTHER_FIELDS):
+            size += _size([body.get(field) for field in _OTHER_FIELDS])
+    return -(-size // BYTES_PER_TOKEN)
+
+
+def turns_of(body: Body) -> list[Any] | None:
+    """A conversation's messages, or a Response's input items."""
+    turns = body.get("messages")
+    if type(turns) is list:
+        return turns
+    turns = body.get("input")
+    is_items = type(turns) is list and turns and type(turns[0]) is dict
+    return turns if is_items and ("role" in turns[0] or "text" not in turns[0]) else None
+
+
+def string_at(holder: dict[str, Any], field: str) -> str:
+    """Empty for anything but a string. `str()` would run out of stack on what is deeply nested."""
+    value = holder.get(field)
+    return value if type(value) is str else ""
+
+
+def tokens_in(value: Any) -> int:
+    return -(-_size(value) // BYTES_PER_TOKEN)
+
+
+def output_cap(body: Body) -> int | None:
+    """The largest, if it is given under several names, since the upstream may honour any."""
+    if body.has_only_messages:
+        usual = body.get("max_tokens")
+        if usual is None or (type(usual) is int and 0 <= usual <= _LARGEST_CAP):
+            return usual
+    largest: int | None = None
+    for field in OUTPUT_CAP_FIELDS:
+        cap = body.get(field)
+        if cap is not None:
+            if type(cap) is not int and not (type(cap) is float and cap.is_integer()):
+                raise wrong_type(field, "a whole number")
+            if cap < 0:  # llama.cpp's "no limit".
+                return None
+            largest = min(max(int(cap), largest or 0), _LARGEST_CAP)
+    return largest
+
+
+def conversation_hash(body: Body) -> int | None:
+    """Covers everything before the first answer.
+
+    That is the part which stays the same as a conversation grows, and which tells apart two
+    conversations that share a system prompt.
+    """
+    messages = turns_of(body)
+    if messages is None:
+        prompt = body.get("prompt") or body.get("input")
+        if not isinstance(prompt, str):
+            return None
+        messages = [{"role": "user", "content": prompt[:_COMPLETION_PREFIX_CHARACTERS]}]
+    if not body.has_only_messages and body.has_any(SYSTEM_FIELDS):
+        system = body.get("system") or body.get("instructions")
+        messages = [{"role": "system", "content": system}, *messages]
+    digest = 0
+    for message in messages:
+        if type(message) is not dict or message.get("role") not in _OPENING_ROLES:
+            break
+        content = message.get("content")
+        if type(content) is str and not content.startswith(ATTRIBUTION):
+            digest = xxh3_64_intdigest(content.encode(), digest) >> 2
+            continue
+        for part in content if type(content) is list else [content]:
+            # The text alone, as clients move cache markers from turn to turn.
+            try:
+                text = str(part.get("text", part) if type(part) is dict else part)
+            except RecursionError:
+                continue
+            if text.startswith(ATTRIBUTION):
+                text = text.partition("\n")[2]
+            if text:
+                digest = xxh3_64_intdigest(text.encode(), digest) >> 2
+    return digest
+
+
+def _size(value: Any) -> int:
+    """Bytes of text in a JSON value, with media and token ids counted at their worth."""
+    size = 0
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if type(item) is str:
+            # An upstream's event may hold half of a surrogate pair.
+            size += len(item) if item.isascii() else len(item.encode("utf-8", "replace"))
+        elif type(item) is int:
+            size += BYTES_PER_TOKEN
+        elif type(item) is list:
+            pending += item
+        elif type(item) is dict:
+            if string_at(item, "type") in _FLAT_PARTS:
+                size += TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
+            else:
+                pending += (inner for field, inner in item.items() if field not in _NOT_TEXT)
+    return size

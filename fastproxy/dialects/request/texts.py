@@ -1,0 +1,210 @@
+"""The text in a request: what its user last said, and all that a privacy scan must read."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, Final
+
+import msgspec
+import orjson
+
+from fastproxy.dialects.request.body import SYSTEM_FIELDS, Body
+from fastproxy.dialects.request.prompt import MEDIA_PARTS, string_at, turns_of
+
+_IMAGE_PARTS = frozenset({"image_url", "input_image", "image", "video_url"})
+_DOCUMENT_PARTS = frozenset({"file", "input_file", "document"})
+_PROMPT_FIELDS: Final = ("prompt", "input", "query")
+_FORM_FIELDS: Final = ("response_format", "output_config", "output_format", "text")
+_OPERATOR_ROLES: Final = ("system", "developer", "assistant")
+_TOKEN_FIELDS = frozenset({"prompt_embeds", "prompt_token_ids", "input_ids", "input_embeds"})
+_SETTINGS = frozenset(
+    """
+    model stream stream_options n max_tokens max_completion_tokens max_output_tokens temperature
+    top_p top_k seed frequency_penalty presence_penalty logprobs parallel_tool_calls logit_bias
+    """.split()  # noqa: SIM905
+)
+# The formats' own words, which are not the caller's text and might hold a short pattern.
+_FORMAT_KEYS = frozenset(
+    """
+    role content type text name id function arguments parameters properties description required
+    items enum default tool_calls tool_call_id strict schema json_schema additionalProperties
+    image_url url detail cache_control input input_schema output call_id tool_use_id source
+    """.split()  # noqa: SIM905
+)
+_FORMAT_VALUES: Final = ("type", "role")
+_SPOKEN_KEYS = frozenset({"content", "text", "reasoning", "reasoning_content", "thinking"})
+_SHORTEST_CARD_NUMBER: Final = 10**12
+_ESCAPES = re.compile(r"(?:\\{1,8}u[0-9a-fA-F]{4})+")
+
+
+class Unscannable(Exception):
+    """The request holds text in a form that can't be read here."""
+
+
+def last_user_text(body: Body, count: int) -> str:
+    messages = turns_of(body)
+    if messages is None:
+        return "\n".join(_said(body.get(field)) for field in _PROMPT_FIELDS).strip()
+    said: list[str] = []
+    for message in messages[::-1]:
+        if type(message) is dict and message.get("role") == "user":
+            content = message.get("content")
+            if type(content) is str:
+                said.append(content)
+            elif (text := _said(content)) or "tool_result" not in _kinds(content):
+                said.append(text)  # In Messages, a tool's result is a user turn too.
+            if len(said) == count:
+                break
+    return "\n".join(reversed(said))
+
+
+def needed_capabilities(body: Body) -> frozenset[str]:
+    has_images = False
+    for turn in turns_of(body) or []:
+        if type(turn) is dict and type(parts := turn.get("content") or turn.get("output")) is list:
+            has_images = has_images or not _IMAGE_PARTS.isdisjoint(_kinds(parts))
+    names = body.names()
+    has_tools = ("tools" in names or "functions" in names) and offers_tools(body)
+    has_schema = body.has_any(_FORM_FIELDS) and _asks_for_a_schema(body)
+    return _capabilities(has_tools, has_schema, has_images)
+
+
+def offers_tools(body: Body) -> bool:
+    return any(body.size_of(field) > 16 or body.get(field) for field in ("tools", "functions"))
+
+
+def scannable_text(body: Body, with_system: bool) -> str:
+    """All of it, decoded. Raises `Unscannable`."""
+    texts: list[str] = []
+    for name in body.names():
+        if name in _SETTINGS or (name in SYSTEM_FIELDS and not with_system):
+            continue
+        value = body.in_full(name)
+        if value is msgspec.UNSET or (name in _TOKEN_FIELDS and value):
+            raise Unscannable
+        if name in _PROMPT_FIELDS and _holds_token_ids(value):
+            raise Unscannable
+        if name in ("messages", "input") and type(value) is list and value is turns_of(body):
+            _add_messages(value, with_system, texts)
+        else:
+            _add_strings(value, texts)
+    text = "\n".join(texts)
+    # A tool's result is often JSON inside a string, with escapes of its own.
+    if "\\" in text and (escaped := _ESCAPES.sub(_unescaped, text)) != text:
+        text += "\n" + escaped
+    return text
+
+
+@cache
+def _capabilities(tools: bool, json_schema: bool, vision: bool) -> frozenset[str]:
+    needs = {"tools": tools, "json_schema": json_schema, "vision": vision}
+    return frozenset(name for name, is_needed in needs.items() if is_needed)
+
+
+def _said(content: Any) -> str:
+    parts = content if type(content) is list else [content]
+    texts = (part.get("text") if type(part) is dict else part for part in parts)
+    return "\n".join(text for text in texts if type(text) is str)
+
+
+def _kinds(content: Any) -> set[str]:
+    """Of its parts, and of those in its tool results."""
+    parts = [part for part in content if type(part) is dict] if type(content) is list else []
+    results = [part.get("content") for part in parts if part.get("type") == "tool_result"]
+    for result in results:
+        if type(result) is list:
+            parts += [part for part in result if type(part) is dict]
+    return {string_at(part, "type") for part in parts}
+
+
+def _asks_for_a_schema(body: Body) -> bool:
+    holders = (body.get("output_config"), body.get("text"))
+    forms = [holder.get("format") for holder in holders if type(holder) is dict]
+    forms += [body.get("response_format"), body.get("output_format")]
+    return any(type(form) is dict and form.get("type") == "json_schema" for form in forms)
+
+
+def _holds_token_ids(value: Any) -> bool:
+    return type(value) is list and any(
+        type(item) in (int, float) or (type(item) is list and type(next(iter(item), "")) is not str)
+        for item in value
+    )
+
+
+def _add_messages(messages: list[Any], with_system: bool, texts: list[str]) -> None:
+    for message in messages:
+        if type(message) is not dict:
+            _add_strings(message, texts)
+            continue
+        role, content = message.get("role"), message.get("content")
+        is_read = with_system or role not in _OPERATOR_ROLES
+        if type(content) is str and len(message) == 2 and role is not None:
+            if is_read:
+                texts.append(content)
+        elif is_read:
+            _add_strings(message, texts)
+        else:  # Its tool calls and their results count, whoever's turn it is.
+            parts = [message, *(content if type(content) is list else ())]
+            for part in parts:
+                if type(part) is dict:
+                    skipped = () if string_at(part, "type").endswith("_result") else _SPOKEN_KEYS
+                    _add_strings({k: v for k, v in part.items() if k not in skipped}, texts)
+
+
+def _add_strings(value: Any, texts: list[str]) -> None:
+    pending = [(value, False)]
+    while pending:
+        item, is_media = pending.pop()
+        if type(item) is str:
+            if not (is_media and item.startswith("data:")):
+                texts.append(item)
+        elif type(item) is list:
+            pending += [(each, is_media) for each in item]
+        elif type(item) is dict:
+            kind = item.get("type")
+            if type(kind) is str:
+                if kind.endswith("tool_use"):  # Its input is free to look like media.
+                    texts += _values_in(item.get("input"))
+                if kind in _DOCUMENT_PARTS and _is_encoded_document(item):
+                    raise Unscannable
+                is_media = is_media or (kind in MEDIA_PARTS and kind not in _DOCUMENT_PARTS)
+            for key, inner in item.items():
+                if key not in _FORMAT_KEYS:
+                    if is_media and key == "data":
+                        continue
+                    texts.append(key)
+                elif type(inner) is str:
+                    if key in _FORMAT_VALUES and len(inner) < 24 and inner.islower():
+                        continue
+                    if key == "arguments" and "\\" in inner:
+                        pending.append((_parsed(inner), False))
+                pending.append((inner, is_media))
+        elif type(item) is int and item >= _SHORTEST_CARD_NUMBER:
+            texts.append(str(item))
+
+
+def _values_in(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if type(item) is str:
+            yield item
+        elif type(item) in (list, dict):
+            pending += item.values() if type(item) is dict else item
+
+
+def _is_encoded_document(part: dict[str, Any]) -> bool:
+    holders = [each for each in (part, part.get("file"), part.get("source")) if type(each) is dict]
+    return any(each.get("file_data") or each.get("type") == "base64" for each in holders)
+
+
+def _parsed(arguments: str) -> Any:
+    try:
+        return orjson.loads(arguments)
+    except orjson.JSONDecodeError:
+        return None
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    units = bytes.fromhex(escapes[0].replace("\\", "").replace("u", ""))
+    return units.decode("utf-16-be", errors="replace")

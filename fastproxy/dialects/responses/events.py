@@ -1,0 +1,59 @@
+"""How a Responses answer reads."""
+
+import re
+from typing import Final
+
+from fastproxy.dialects.answer.events import (
+    TYPE_FIELD,
+    Chunk,
+    Grammar,
+    Meaning,
+    object_at,
+    only_usage,
+    parse_object,
+)
+from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.request.prompt import string_at, tokens_in
+from fastproxy.dialects.signatures import signatures_among
+
+
+class ResponsesGrammar(Grammar):
+    may_finish = re.compile(
+        TYPE_FIELD + rb"(?:response\.(?:\w++\.done|completed|incomplete|failed)|error)"
+    ).search
+
+    def _meaning(self, chunk: Chunk) -> Meaning:
+        kind = string_at(chunk, "type")
+        if kind in ("response.completed", "response.incomplete"):
+            return Meaning.LAST
+        if kind == "response.failed":
+            return Meaning.ERROR
+        opens = object_at(chunk, "item").get("type") in (None, "message", "reasoning")
+        is_empty = "response" in chunk or (kind.endswith(".added") and opens)
+        # What is done is said again in full, which an estimate must not count twice.
+        return Meaning.PREAMBLE if is_empty or kind.endswith(".done") else Meaning.OUTPUT
+
+    def tokens_said(self, chunk: Chunk) -> int:
+        return tokens_in(chunk.get("delta"))
+
+    def note_event(self, event: bytes, chunk: Chunk, usage: Usage) -> bool:
+        return self._note(object_at(chunk, "response"), usage)
+
+    def note_answer(self, document: bytes, usage: Usage) -> None:
+        response = parse_object(document) or {}
+        if not self._note(response, usage):
+            usage.guessed_completion = tokens_in(response.get("output"))
+
+    def _note(self, response: Chunk, usage: Usage) -> bool:
+        # No other id can be asked for later, and half a surrogate pair could not even be stored.
+        if (name := string_at(response, "id")) and name.isascii():
+            usage.response_id = name
+        usage.signatures += tuple(filter(None, signatures_among(response.get("output"))))
+        status = response.get("status")
+        if status not in ("in_progress", "queued"):
+            reason = object_at(response, "incomplete_details").get("reason")
+            usage.set_stop_reason("error" if status == "failed" else reason or status)
+        return usage.read(only_usage(response))
+
+
+RESPONSES_EVENTS: Final = ResponsesGrammar()

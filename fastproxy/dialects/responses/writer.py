@@ -1,0 +1,217 @@
+"""Writing an answer as a Response."""
+
+import time
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.json import encode
+
+from fastproxy.dialects.answer.sse import typed_event
+from fastproxy.dialects.answer.turn import (
+    Redacted,
+    Text,
+    Thinking,
+    ToolCall,
+    Turn,
+    Writer,
+    new_id,
+)
+from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.request.fields import Json, copied
+from fastproxy.dialects.responses.to_chat import Tool
+from fastproxy.dialects.signatures import REDACTED_PREFIX, SIGNED_PREFIX
+
+BRIDGED_PREFIX = "resp_bridged_"
+
+_REASONS = {"length": "max_output_tokens", "refusal": "content_filter"}
+_ECHOED: Json = {
+    **dict.fromkeys(("instructions", "max_output_tokens", "temperature", "top_p", "reasoning")),
+    "metadata": {},
+    "text": {"format": {"type": "text"}},
+    "tools": [],
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+}
+_DELTAS = {
+    "message": "response.output_text",
+    "reasoning": "response.reasoning_summary_text",
+    "function_call": "response.function_call_arguments",
+    "custom_tool_call": "response.custom_tool_call_input",
+}
+
+
+def echo_of(request: Json) -> Json:
+    """What a Response repeats. Encoded now, so that no nesting can fail an answer half written."""
+    return {name: msgspec.Raw(encode(value)) for name, value in copied(request, *_ECHOED).items()}
+
+
+class ResponsesWriter(Writer):
+    def __init__(self, echo: Json, tools: Mapping[str, Tool]) -> None:
+        super().__init__()
+        self._tools = tools
+        self._response: Json = {
+            "id": new_id(BRIDGED_PREFIX),
+            "object": "response",
+            "created_at": int(time.time()),
+            "status": "in_progress",
+            **dict.fromkeys(("error", "incomplete_details", "previous_response_id", "usage")),
+            "store": False,
+            "output": [],
+            **_ECHOED,
+            **echo,
+        }
+        self._sequence = 0
+        self._open = ""
+        self._item: Json = {}
+        self._place: Json = {}
+        """What every event about the open item says of where it belongs."""
+        self._opening = b""
+        self._pieces: list[str] = []
+        self._signature = ""
+
+    def whole(self, turn: Turn, usage: Usage) -> bytes:
+        self.begin(turn)
+        for part in turn.parts:
+            self.close_part()
+            match part:
+                case Text(text):
+                    self.text(text)
+                case Thinking(text, signature):
+                    self.thinking(text)
+                    self.signature(signature)
+                case Redacted(data):
+                    self.redacted(data)
+                case ToolCall(call_id, name, arguments):
+                    self.call(call_id, name)
+                    self.arguments(arguments)
+        self.end(turn, usage)
+        return encode(self._response)
+
+    def begin(self, turn: Turn) -> None:
+        self._response["model"] = turn.model
+        self._event("response.created", response=self._response)
+        self._event("response.in_progress", response=self._response)
+
+    def text(self, text: str) -> None:
+        if self._open != "message":
+            item = {"id": new_id("msg_"), "role": "assistant", "content": []}
+            self._open_item("message", item, content_index=0, logprobs=[])
+            self._event("response.content_part.added", **self._place, part=_output_text(""))
+        self._delta(text)
+
+    def thinking(self, text: str) -> None:
+        self._open_reasoning()
+        if text and not self._pieces:
+            self._event("response.reasoning_summary_part.added", **self._place, part=_summary(""))
+        if text:
+            self._delta(text)
+
+    def signature(self, signature: str) -> None:
+        self._open_reasoning()
+        self._signature += signature
+
+    def redacted(self, data: str) -> None:
+        self._open_reasoning()
+        self._item["encrypted_content"] = REDACTED_PREFIX + data
+
+    def call(self, call_id: str, name: str) -> None:
+        tool = self._tools.get(name) or Tool(name)
+        item: Json = {"id": new_id("fc_"), "call_id": call_id, "name": tool.name}
+        if tool.namespace:
+            item["namespace"] = tool.namespace
+        if tool.is_custom:
+            self._open_item("custom_tool_call", item | {"input": ""})
+        else:
+            self._open_item("function_call", item | {"arguments": ""})
+
+    def arguments(self, piece: str) -> None:
+        if self._open == "function_call":
+            self._delta(piece)
+        else:
+            self._pieces.append(piece)
+
+    def close_part(self, status: str = "completed") -> None:
+        kind, item, place, text = self._open, self._item, self._place, "".join(self._pieces)
+        if not kind:
+            return
+        done = f"{_DELTAS[kind]}.done"
+        if kind == "message":
+            item["content"] = [_output_text(text)]
+            self._event(done, **place, text=text)
+            self._event("response.content_part.done", **place, part=_output_text(text))
+        elif kind == "function_call":
+            item["arguments"] = text
+            self._event(done, **place, name=item["name"], arguments=text)
+        elif kind == "custom_tool_call":
+            item["input"] = _free_text(text)
+            self._delta(item["input"])
+            self._event(done, **place, input=item["input"])
+        elif text:
+            item["summary"] = [_summary(text)]
+            self._event(done, **place, text=text)
+            self._event("response.reasoning_summary_part.done", **place, part=_summary(text))
+        if self._signature:
+            item["encrypted_content"] = SIGNED_PREFIX + self._signature
+        item["status"] = status
+        self._event("response.output_item.done", output_index=place["output_index"], item=item)
+        self._open = self._signature = ""
+        self._pieces.clear()
+
+    def end(self, turn: Turn, usage: Usage) -> None:
+        reason = _REASONS.get(turn.stop)
+        status = "incomplete" if reason else "completed"
+        self.close_part(status)
+        prompt, completion = usage.prompt or 0, usage.completion or 0
+        cache = {"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write}
+        self._response |= {
+            "status": status,
+            "incomplete_details": reason and {"reason": reason},
+            "usage": {
+                "input_tokens": prompt,
+                "input_tokens_details": cache,
+                "output_tokens": completion,
+                "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+                "total_tokens": prompt + completion,
+            },
+        }
+        self._event(f"response.{status}", response=self._response)
+
+    def _open_reasoning(self) -> None:
+        if self._open != "reasoning":
+            item = {"id": new_id("rs_bridged_"), "summary": []}
+            self._open_item("reasoning", item, summary_index=0)
+
+    def _open_item(self, kind: str, item: Json, **place: object) -> None:
+        self.close_part()
+        output = self._response["output"]
+        self._open, self._item = kind, {"type": kind, "status": "in_progress"} | item
+        self._place = {"item_id": item["id"], "output_index": len(output), **place}
+        self._event("response.output_item.added", output_index=len(output), item=self._item)
+        output.append(self._item)
+        event = typed_event({"type": f"{_DELTAS[kind]}.delta"} | self._place)
+        self._opening = event.removesuffix(b"}\n\n")
+
+    def _delta(self, piece: str) -> None:
+        self._pieces.append(piece)
+        fields = self._opening, encode(piece), self._sequence
+        self.events.append(b'%b,"delta":%b,"sequence_number":%d}\n\n' % fields)
+        self._sequence += 1
+
+    def _event(self, kind: str, **fields: object) -> None:
+        self.events.append(typed_event({"type": kind, **fields, "sequence_number": self._sequence}))
+        self._sequence += 1
+
+
+def _output_text(text: str) -> Json:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def _summary(text: str) -> Json:
+    return {"type": "summary_text", "text": text}
+
+
+def _free_text(arguments: str) -> str:
+    try:
+        return msgspec.json.decode(arguments, type=dict[str, str])["input"]
+    except (msgspec.DecodeError, KeyError):
+        return arguments  # The tool will tell the model what is wrong with it.

@@ -1,0 +1,192 @@
+"""The end of every authenticated request: its row, its cost, its counters."""
+
+from bisect import bisect_left
+from contextlib import suppress
+from time import monotonic, time
+
+from fastproxy.config.prices import NANOS_PER_USD
+from fastproxy.config.values import MAX_NAME_LENGTH
+from fastproxy.dialects.answer.usage import Usage
+from fastproxy.errors import Refusal
+from fastproxy.gateway.admission.rate_limits import RateLimiter
+from fastproxy.gateway.call import Call
+from fastproxy.gateway.dispatch.attempt import Attempt
+from fastproxy.routing.costs import expected_cost
+from fastproxy.routing.facts import Facts
+from fastproxy.state import counters
+from fastproxy.state.board import Board
+from fastproxy.state.counters import BUCKETS_MS, HISTOGRAM_CELLS, RESULT_CELLS
+from fastproxy.state.row import Row, valid_traceparent
+from fastproxy.state.spool import SpoolWriter
+
+
+class Accountant:
+    """Bills one worker's requests, and writes their rows and counters."""
+
+    def __init__(self, index: int, board: Board, spool: SpoolWriter, limiter: RateLimiter) -> None:
+        self._spool = spool
+        self._limiter = limiter
+        self._counts = board.worker_counters[index]
+        self._unserved_counts = board.unserved_counters[index]
+        self._shed = 0
+
+    def count_unauthenticated(self, call: Call) -> None:
+        """Such a request leaves no row, or anybody could fill the disk."""
+        self._counts[counters.UNAUTHENTICATED] += 1
+        self._counts[call.response.status] += 1
+
+    def count_shed(self, so_far: int) -> None:
+        """A shed request was never authenticated, so it leaves no row either."""
+        more, self._shed = so_far - self._shed, so_far
+        self._counts[counters.SHED] += more
+        self._counts[503] += more
+
+    def settle(self, call: Call, attempts: list[Attempt]) -> None:
+        now, payer = time(), call.payer
+        periods = payer.calendar.periods(now)
+        caller, peer, last = call.caller, call.peer, attempts[-1] if attempts else None
+        row = Row(
+            call.id,
+            now,
+            periods[0],
+            call.runtime.version,
+            call.endpoint.path,
+            caller.name,
+            caller.key_id,
+            payer.project,
+            call.response.status,
+            call.result(),
+            call.response.error,
+            (monotonic() - call.started) * 1000,
+        )
+        try:
+            if call.is_read:
+                _add_routing(row, call, call.facts)
+            if call.cache_key is not None:
+                self._add_cache(row, call)
+            if peer is not None:
+                row.model, row.provider = peer.backend.model, peer.backend.provider
+                row.tier = peer.tier
+            if last is not None:
+                _add_attempts(row, call, attempts)
+                if last.usage is not None:
+                    _add_usage(row, call.facts, last, last.usage)
+        finally:
+            if last is not None:
+                last.settle(row.cost or 0, periods)
+            if call.counted is not None:
+                self._limiter.release(call, call.counted, row.prompt_tokens + row.completion_tokens)
+            if not self._spool.append(row):
+                self._counts[counters.ROWS_LOST] += 1
+            self._count(row, self._unserved_counts if peer is None else peer.counters)
+
+    def _add_cache(self, row: Row, call: Call) -> None:
+        self._counts[counters.CACHE_CELLS[call.cache]] += 1
+        if call.cache is not None:
+            row.cache, row.model, row.tier = (
+                call.cache,
+                call.cached_model.name,
+                call.cached_model.tier,
+            )
+            row.estimated_cost = 0
+
+    def _count(self, row: Row, cells: "memoryview[int]") -> None:
+        self._counts[row.status] += 1
+        if row.attempts > 1:
+            self._counts[counters.RETRIES] += row.attempts - 1
+        cells[RESULT_CELLS[row.result]] += 1
+        cells[counters.PROMPT_TOKENS] += row.prompt_tokens
+        cells[counters.COMPLETION_TOKENS] += row.completion_tokens
+        if row.cached_tokens or row.cache_write_tokens:
+            cells[counters.CACHED_TOKENS] += row.cached_tokens
+            cells[counters.CACHE_WRITE_TOKENS] += row.cache_write_tokens
+        if row.cost:
+            cells[counters.COST_NANOS] += row.cost
+        if row.error is None:
+            _observe(cells, counters.LATENCY, row.latency_ms)
+        if row.ttft_ms is not None:
+            _observe(cells, counters.TTFT, row.ttft_ms)
+
+
+def _observe(cells: "memoryview[int]", histogram: int, milliseconds: float) -> None:
+    cells[histogram + bisect_left(BUCKETS_MS, milliseconds)] += 1
+    cells[histogram + HISTOGRAM_CELLS - 1] += int(milliseconds * 1000)
+
+
+def _add_routing(row: Row, call: Call, facts: Facts) -> None:
+    row.requested_model = facts.model and facts.model[:MAX_NAME_LENGTH]
+    row.stream = facts.stream
+    if (decision := call.decision) is not None:
+        row.route, row.tag = decision.route, decision.tag
+    known = vars(facts)
+    row.prompt_estimate = known.get("prompt_tokens")
+    row.budget_used_percent = known.get("budget_used_percent")
+    if facts.classified is not None:
+        row.task_type = facts.classified.name
+        row.budget_pressure = known.get("budget_pressure")
+        if "capabilities" in known:
+            row.capabilities = tuple(facts.capabilities)
+    if facts.content_policy.scanner is not None:
+        row.is_private = known.get("is_private")
+    if "prompt_class" in known:
+        row.prompt_class = facts.prompt_class or ""
+    try:
+        row.max_tokens = facts.max_tokens
+    except Refusal:
+        row.max_tokens = None  # Malformed, which is the upstream's to say if no rule asked.
+    row.project_pays = row.project is not None
+    if not call.is_ordinary:
+        row.project = facts.project
+        row.session, row.tool = facts.session, facts.tool
+        row.profile, row.max_cost = facts.profile, facts.max_cost
+        row.pin, row.no_fallback = facts.pin and facts.pin[:MAX_NAME_LENGTH], facts.no_fallback
+        given = ((name, facts.headers.get(name)) for name in call.runtime.rule_headers)
+        named = call.runtime.rule_headers
+        matched = {
+            name: value for name, value in given if value is not None and value in named[name]
+        }
+        row.matched_headers = matched or None
+        row.traceparent = valid_traceparent(facts.headers.get("traceparent"))
+
+
+def _add_attempts(row: Row, call: Call, attempts: list[Attempt]) -> None:
+    for attempt in attempts:
+        if attempt.started:
+            row.attempts += 1
+        if (failure := attempt.failure) is not None:
+            backend = attempt.peer.backend
+            failed = backend.model, backend.provider, failure.status, failure.code
+            row.failed_attempts += (failed,)
+    if call.response.first_output:
+        row.ttft_ms = (call.response.first_output - call.started) * 1000
+
+
+def _add_usage(row: Row, facts: Facts, attempt: Attempt, usage: Usage) -> None:
+    peer, prompt, completion = attempt.peer, usage.prompt, usage.completion
+    if completion is None and not facts.generates_text:
+        completion = 0
+    if prompt is None or completion is None or usage.is_partial:
+        row.usage_estimated = True
+        completion = max(completion or 0, usage.guessed_completion)
+        if prompt is None:
+            prompt = 0
+            with suppress(Refusal):
+                prompt = facts.prompt_tokens or 0
+    row.prompt_tokens, row.completion_tokens, row.stop_reason = (
+        prompt,
+        completion,
+        usage.stop_reason,
+    )
+    row.cached_tokens = cached = min(usage.cached, prompt)
+    row.cache_write_tokens = written = min(usage.cache_write, prompt - cached)
+    if usage.cost_usd is None:
+        row.cost = peer.backend.price.bill(prompt, completion, cached, written)
+    else:
+        row.cost = round(usage.cost_usd * NANOS_PER_USD)
+    if attempt.expected_cost is not None:
+        row.estimated_cost = attempt.expected_cost
+        return
+    try:
+        row.estimated_cost = expected_cost(peer.backend, facts)
+    except Refusal:
+        row.estimated_cost = None

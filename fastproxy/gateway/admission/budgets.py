@@ -1,0 +1,100 @@
+"""Holding money for an attempt, and turning the hold into spend."""
+
+import time
+from typing import Final
+
+from fastproxy.config.prices import to_nanos
+from fastproxy.dialects.endpoints import CHAT
+from fastproxy.dialects.request.body import OUTPUT_CAP_FIELDS, Body, Edits
+from fastproxy.errors import Refusal
+from fastproxy.gateway.admission.leases import beyond_lease
+from fastproxy.gateway.call import Call
+from fastproxy.routing.catalog import Backend
+from fastproxy.services.budgets.payers import Cap, Payer
+from fastproxy.state.accounts import DAY, MONTH
+from fastproxy.state.board import Board
+
+# More than any budget, and small enough that a board full of them fits in its cells.
+_LARGEST_HOLD: Final = 10**14
+
+
+class BudgetReservations:
+    """One worker's part in the budgets. A hold is money reserved for an attempt under way."""
+
+    def __init__(self, index: int, board: Board) -> None:
+        self._index = index
+        self._lock = board.lock
+
+    def hold(self, call: Call, backend: Backend, expected: int | None) -> int | Refusal:
+        """Reserves money for an attempt, and returns how much; or says why the budgets refuse it.
+
+        `expected` is its expected cost. In a cluster it may raise `AwaitsLease`.
+        """
+        facts, payer = call.facts, call.payer
+        if expected is None and not backend.is_local:
+            message = f"`{backend.model}` has no price and is not local, so a budget rules it out"
+            return Refusal(402, "unpriced_model", message)
+        if not expected:
+            return 0
+        output_tokens = _output_to_hold(call, backend) if facts.generates_text else 0
+        hold = to_nanos(backend.price.cost(facts.prompt_tokens or 0, output_tokens) or 0)
+        hold = min(max(hold, expected), _LARGEST_HOLD)
+
+        periods = payer.calendar.periods(time.time())
+        with self._lock:
+            for budget in payer.caps:
+                account = budget.account
+                if account.periods[DAY] < periods[0]:
+                    account.roll_over(*periods)
+                committed = sum(account.committed) - account.periods[budget.period + 1]
+                if committed + expected > budget.nanos:
+                    return _refusal(payer.caps, budget, periods, expected)
+                if (lease := budget.lease) is not None:
+                    number = periods[budget.period == MONTH]
+                    if committed + expected > lease.allowance(budget.nanos, number):
+                        if committed + expected + lease.elsewhere(number) > budget.nanos:
+                            return _refusal(payer.caps, budget, periods, expected)
+                        return beyond_lease(call, lease, expected, hold, budget.describe())
+            for account in payer.accounts:
+                account.committed[self._index] += hold
+        return hold
+
+    def settle(self, payer: Payer, hold: int, cost: int, periods: tuple[int, int]) -> None:
+        """Gives a hold back, and counts `cost` as spent in `periods`, a day and a month."""
+        index, change = self._index, cost - hold
+        for account in payer.accounts:
+            if account.periods[DAY] < periods[0]:
+                with self._lock:
+                    account.roll_over(*periods)
+            account.spent[index] += cost
+            account.committed[index] += change
+        for lease in payer.leases:
+            lease.touched[0] = 1
+
+
+def _output_to_hold(call: Call, backend: Backend) -> int:
+    tokens, cap = call.runtime.hold_output_tokens, call.facts.max_tokens
+    # Some servers read 0 as no cap. A backend that strips or sets a cap may not keep the caller's.
+    if cap and cap < tokens:
+        peer = call.runtime.peers[backend.index]
+        if not (peer.edits_cap and _overrules_cap(peer.edits, call.body)):
+            tokens = cap
+    if call.body.has_only_messages:
+        return tokens
+    prompts = None if call.endpoint is CHAT else call.body.get("prompt")
+    if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int):
+        tokens *= len(prompts)  # A batch, and not one prompt's token ids.
+    return tokens * call.choices()
+
+
+def _overrules_cap(edits: Edits, body: Body) -> bool:
+    edited = edits.removed.intersection(OUTPUT_CAP_FIELDS)
+    return body.has_any(edited) or not edited.isdisjoint(edits.added)
+
+
+def _refusal(caps: list[Cap], full: Cap, periods: tuple[int, int], expected: int) -> Refusal:
+    for cap in caps:
+        if cap.spent(periods) + expected > cap.nanos:
+            return Refusal(402, "budget_exhausted", f"{cap.describe()} can't cover this request")
+    message = f"what is left of {full.describe()} is held by requests that are still open"
+    return Refusal(429, "budget_held", message, retry_after=1)

@@ -1,0 +1,120 @@
+"""Request, token and concurrency limits, exact across workers."""
+
+from time import monotonic
+
+from fastproxy.errors import Refusal
+from fastproxy.gateway.admission.leases import beyond_lease
+from fastproxy.gateway.call import Call
+from fastproxy.gateway.server.downstream import ResponseHeaders
+from fastproxy.services.budgets.payers import Rate
+from fastproxy.state.accounts import WINDOW_SECONDS
+from fastproxy.state.board import Board
+
+_HEADERS = {
+    unit: tuple(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset"))
+    for unit in ("requests", "tokens")
+}
+_FULL_WINDOW = f"{WINDOW_SECONDS}s"
+
+
+class RateLimiter:
+    def __init__(self, index: int, board: Board) -> None:
+        self._index = index
+        self._lock = board.lock
+
+    def admit(self, call: Call) -> None:
+        """Counts the request against all of its limits, or raises 429 and counts it nowhere."""
+        payer = call.payer
+        tokens = 0
+        if payer.token_rates and not call.endpoint.is_free:
+            tokens = call.facts.prompt_tokens or 0
+        with self._lock:
+            now = monotonic()
+            for limit in payer.concurrency:
+                if sum(limit.open_requests) >= limit.limit:
+                    message = f"{limit.owner} may have {limit.limit} requests open at once"
+                    raise Refusal(429, "too_many_concurrent_requests", message, retry_after=1)
+            second = int(now)
+            requests_left = _tightest(payer.request_rates, second)
+            tokens_left = _tightest(payer.token_rates, second) if payer.token_rates else None
+            if (requests_left and requests_left[0] < 1) or (
+                tokens_left and tokens_left[0] < (tokens or 1)
+            ):
+                raise _refusal(call, tokens, now)
+            if payer.leases:
+                _check_leases(call, payer.request_rates, 1, second)
+                _check_leases(call, payer.token_rates, tokens or 1, second)
+
+            for limit in payer.concurrency:
+                limit.open_requests[self._index] += 1
+            for rate in payer.request_rates:
+                rate.window.add(second, 1)
+            for rate in payer.token_rates:
+                rate.window.add(second, tokens)
+        call.counted = second, tokens
+        if requests_left:
+            call.response.headers += _headers("requests", *requests_left, 1, _FULL_WINDOW)
+        if tokens_left:
+            call.response.headers += _headers("tokens", *tokens_left, tokens, _FULL_WINDOW)
+
+    def release(self, call: Call, counted: tuple[int, int], tokens_used: int) -> None:
+        """The prompt's estimate was counted at the start; now the real figure replaces it."""
+        payer = call.payer
+        for limit in payer.concurrency:
+            limit.open_requests[self._index] -= 1
+        if payer.token_rates:
+            then, estimate = counted
+            with self._lock:
+                second = int(monotonic())
+                for rate in payer.token_rates:
+                    rate.window.count(second)
+                    rate.window.add(
+                        second if tokens_used > estimate else then, tokens_used - estimate
+                    )
+
+
+def _check_leases(call: Call, rates: list[Rate], amount: int, second: int) -> None:
+    for rate in rates:
+        lease = rate.lease
+        if lease and rate.window.count(second) + amount > lease.allowance(rate.limit, 0):
+            raise beyond_lease(call, lease, amount, amount, f"the rate limit of {rate.owner}")
+
+
+def _tightest(rates: list[Rate], second: int) -> tuple[int, int] | None:
+    """What is left of the rate with least room, and its limit."""
+    tightest = None
+    for rate in rates:
+        left = rate.room() - rate.window.count(second)
+        if tightest is None or left < tightest[0]:
+            tightest = left, rate.limit
+    return tightest
+
+
+def _headers(unit: str, left: int, limit: int, taken: int, reset: str) -> ResponseHeaders:
+    limit_header, remaining_header, reset_header = _HEADERS[unit]
+    remaining = str(max(left - taken, 0))
+    return [(limit_header, str(limit)), (remaining_header, remaining), (reset_header, reset)]
+
+
+def _refusal(call: Call, tokens: int, now: float) -> Refusal:
+    """It names the longest wait, since a retry after any shorter one would be refused again."""
+    second, reasons = int(now), []
+    for unit, rates, amount in (
+        ("requests", call.payer.request_rates, 1),
+        ("tokens", call.payer.token_rates, tokens or 1),
+    ):
+        waits = []
+        for rate in rates:
+            if rate.window.count(second) + amount > rate.room():
+                message = f"{rate.owner} is limited to {rate.limit} {unit} a minute"
+                if unit == "tokens" and tokens > rate.limit:
+                    message += f", and this prompt alone has about {tokens}"
+                waits.append((rate.window.seconds_until(rate.room() - amount, now), message))
+        if tightest := _tightest(rates, second):
+            reset = f"{max(waits)[0]:.3f}s" if waits else _FULL_WINDOW
+            call.response.headers += _headers(unit, *tightest, 0, reset)
+        reasons += waits
+    # Other nodes' counts can run out between two looks.
+    wait, message = max(reasons, default=(1.0, "the rate limit is reached"))
+    # SDKs ignore a Retry-After of more than a minute.
+    return Refusal(429, "rate_limit_exceeded", message, retry_after=min(wait, WINDOW_SECONDS))

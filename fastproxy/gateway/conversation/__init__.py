@@ -1,0 +1,1 @@
+"""What carries over between turns: sessions, reasoning signatures, stored responses."""

@@ -1,0 +1,1 @@
+"""Sending a request upstream: attempts, retries, failover and timeouts."""

@@ -1,0 +1,253 @@
+"""One try at one backend with one key."""
+
+from asyncio import CancelledError, Future
+from math import inf
+from time import monotonic
+
+from fastproxy.dialects.answer.failures import opens_with_error
+from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.endpoints import Endpoint
+from fastproxy.dialects.translation import Translation
+from fastproxy.gateway.admission.budgets import BudgetReservations
+from fastproxy.gateway.admission.slots import Slots
+from fastproxy.gateway.call import Call
+from fastproxy.gateway.dispatch.failures import (
+    Failure,
+    Fault,
+    failure_from_answer,
+    failure_from_error,
+)
+from fastproxy.gateway.dispatch.outgoing import Outgoing, needs_preparing, prepare
+from fastproxy.gateway.peers import Key, Peer
+from fastproxy.gateway.response.events import ErrorEvent, EventRelay
+from fastproxy.gateway.response.relay import AudioRelay, Relay, RelayOwner, content_type_of
+from fastproxy.gateway.response.translating import TranslatingRelay, translated_answer
+from fastproxy.gateway.response.validation import is_malformed
+from fastproxy.gateway.response.writer import JSON
+from fastproxy.gateway.server.downstream import ResponseHeaders, Send
+from fastproxy.upstream.connection import Answer, Connection
+from fastproxy.upstream.errors import ClosedOnReuse, TimedOut, TooLarge, UpstreamError
+
+
+class Attempt(RelayOwner):
+    """One try at a backend. It owns a slot there, a hold, its deadlines, its relay and its usage.
+
+    Whoever runs it calls `release`, however it ends.
+    """
+
+    __slots__ = (
+        *("_budgets", "_call", "_connection", "_exchange", "_outgoing", "_slots", "expected_cost"),
+        *("failure", "has_slot", "hold", "key", "peer", "relay", "started", "usage"),
+    )
+
+    def __init__(
+        self,
+        call: Call,
+        peer: Peer,
+        key: Key,
+        outgoing: Outgoing | None,
+        slots: Slots,
+        budgets: BudgetReservations,
+    ) -> None:
+        """A slot on `peer` has been taken. `outgoing` is the request, if it is already prepared."""
+        self._call = call
+        self.peer = peer
+        self.key = key
+        self._outgoing = outgoing
+        self._slots = slots
+        self._budgets = budgets
+        self.has_slot = True
+        self.hold = 0
+        """In nano-dollars, as is `expected_cost`."""
+        self.expected_cost: int | None = None
+        self.started = 0.0
+        self._connection: Connection | None = None
+        self._exchange: Future[Answer] | None = None
+        self.relay: Relay | None = None
+        self.usage: Usage | None = None
+        """Set if the attempt is to be paid for."""
+        self.failure: Failure | None = None
+
+    async def run(self) -> Failure | None:
+        """None means that the response holds the whole answer."""
+        call, peer, key = self._call, self.peer, self.key
+        endpoint, translation = call.endpoint, None
+        if needs_preparing(call, peer):
+            outgoing = self._outgoing or prepare(call, peer)
+            peer, endpoint, translation = outgoing.peer, outgoing.endpoint, outgoing.translation
+            body, head = outgoing.body, outgoing.head(call, key)
+            self.peer, self._outgoing = peer, None
+        else:
+            body = call.body.encode(peer.edits)
+            head = key.heads.get(endpoint) or peer.make_head(key, endpoint)
+        head = b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n" % (
+            head,
+            call.forwarded_headers,
+            call.body.content_type,
+            len(body),
+        )
+        call.peer, call.dropped = peer, None if translation is None else translation.dropped
+        self.started = monotonic()
+        relay = self.relay = self._new_relay(endpoint, translation)
+        error = None
+        idle = peer.pool.idle
+        try:
+            connection = idle.popitem()[0] if idle else None
+            while True:
+                try:
+                    connection = connection or await peer.pool.connect(peer.timeouts.connect)
+                    exchange = self._send(connection, head, body)
+                    try:
+                        answer = await exchange
+                    except CancelledError:
+                        connection.abandon(exchange)
+                        # The provider has read the prompt, and will charge for it.
+                        self.usage = None if endpoint.is_free else Usage()
+                        raise
+                except ClosedOnReuse:
+                    connection = None  # A new connection can't fail this way, so this happens once.
+                    continue
+                except UpstreamError as raised:
+                    error = raised.with_traceback(None)
+                break
+
+            if relay is not None and relay.is_chosen:
+                error = relay.verdict(error)
+                if relay.send is not None:
+                    return await self._end_stream(relay, error)
+        finally:
+            self._end_exchange()
+        if error is not None:
+            return failure_from_error(call, peer, error)
+        return self._take_plain_answer(answer, endpoint, translation)
+
+    def release(self) -> None:
+        """Frees the slot. Frees the hold too, unless it is to become spend in `settle`."""
+        if self.has_slot:
+            self.has_slot = False
+            self._slots.release(self.peer)
+        if self.hold and self.usage is None:
+            self.settle(0, (0, 0))
+
+    def settle(self, cost: int, periods: tuple[int, int]) -> None:
+        """Replaces the hold with `cost`, as spent in `periods`."""
+        hold, self.hold = self.hold, 0
+        if hold or cost:
+            self._budgets.settle(self._call.payer, hold, cost, periods)
+
+    def enforce_deadlines(self, now: float) -> float:
+        """Aborts the attempt if it is late. Returns its nearest deadline."""
+        if self._exchange is None:
+            return inf
+        timeouts, relay = self.peer.timeouts, self.relay
+        deadlines = [(self.started + timeouts.total, "did not finish within total_ms")]
+        if relay is not None and relay.send is not None:
+            deadlines.append((relay.last_read + timeouts.idle, "fell silent for idle_ms"))
+        elif self._call.streams:
+            first_token = self.started + timeouts.first_token
+            deadlines.append((first_token, "gave no output within first_token_ms"))
+        due, reason = min(deadlines)
+        if now >= due:
+            self.abort(TimedOut(reason))
+        return due
+
+    def claim_response(self, status: int, headers: ResponseHeaders) -> Send:
+        call = self._call
+        self._note_latency()
+        if call.reschedule is not None:
+            call.reschedule()
+        return call.begin_output(status, headers)
+
+    def abort(self, error: UpstreamError) -> None:
+        if self._connection is not None and self._exchange is not None:
+            self._connection.abandon(self._exchange, error)
+
+    def choices(self) -> int:
+        return self._call.choices()
+
+    def prompt_estimate(self) -> int:
+        return self._call.facts.prompt_tokens or 0
+
+    def _new_relay(self, upstream: Endpoint, translation: Translation | None) -> Relay | None:
+        call = self._call
+        if call.streams and upstream.grammar is not None:
+            if translation is None:
+                return EventRelay(self, upstream.grammar, call.hides_usage)
+            max_bytes = call.runtime.max_response_bytes
+            return TranslatingRelay(self, upstream.grammar, translation, max_bytes)
+        # Broken audio can only be signalled by cutting the connection.
+        return AudioRelay(self) if upstream.gives_audio and call.downstream.can_abort else None
+
+    def _send(self, connection: Connection, head: bytes, body: bytes) -> Future[Answer]:
+        call, divert = self._call, None if self.relay is None else self.relay.divert
+        exchange = connection.send(head, body, call.runtime.max_response_bytes, divert)
+        self._connection, self._exchange = connection, exchange
+        if call.reschedule is not None:
+            call.reschedule()
+        return exchange
+
+    def _end_exchange(self) -> None:
+        relay = self.relay
+        if relay is not None:
+            if relay.send is not None:
+                self.usage = relay.usage()
+            relay.release()
+        self.relay = self._connection = self._exchange = None
+
+    async def _end_stream(self, relay: Relay, error: UpstreamError | None) -> Failure | None:
+        """Ends an answer that the client has begun to receive."""
+        call, peer, response = self._call, self.peer, self._call.response
+        if error is None:
+            try:
+                response.last_bytes = relay.ending()
+            except TooLarge as raised:
+                response.refuse(raised.as_refusal(peer.backend.provider), relay.sent_last())
+            return None
+        if isinstance(relay, AudioRelay):
+            response.status, response.error = error.status, error.code
+            await call.downstream.abort()
+        elif isinstance(error, ErrorEvent):
+            call.relay_error(peer, error.status, error.code, "", error.body, relay.sent_last())
+        else:
+            response.refuse(error.as_refusal(peer.backend.provider), relay.sent_last())
+        return Failure(Fault.MIDWAY, peer, error)
+
+    def _take_plain_answer(
+        self, answer: Answer, endpoint: Endpoint, translation: Translation | None
+    ) -> Failure | None:
+        call, peer, response = self._call, self.peer, self._call.response
+        status, headers, content = answer
+        if status >= 300 or opens_with_error(content):
+            return failure_from_answer(call, peer, answer)
+        if response.send is not None:
+            return Failure(Fault.SETUP, peer, UpstreamError("did not answer with a stream"))
+        content_type = content_type_of(headers)
+        if not endpoint.is_free:
+            usage = Usage()
+            if endpoint.generates_text and endpoint.grammar is not None:
+                endpoint.grammar.note_answer(content, usage)
+            else:
+                usage.read(content)
+            # Usage is read from an answer's end, so an answer that has it is whole.
+            if usage.prompt is None and is_malformed(endpoint, content_type, content):
+                error = UpstreamError("gave an answer that is not JSON")
+                return Failure(Fault.BACKEND, peer, error)
+            if translation is not None:
+                completed = usage.completed(self.prompt_estimate())
+                max_bytes, content_type = call.runtime.max_response_bytes, JSON
+                try:
+                    content = translated_answer(translation, content, completed, max_bytes)
+                except UpstreamError as raised:
+                    return failure_from_error(call, peer, raised.with_traceback(None))
+            self.usage = usage
+            self._note_latency()
+        response.status, response.content_type, response.last_bytes = status, content_type, content
+        return None
+
+    def _note_latency(self) -> None:
+        peer = self.peer
+        if peer.backend.is_timed:
+            peer.backend_cells.note_latency(monotonic() - self.started)
+        if peer.tier is not None:
+            now = monotonic()
+            peer.backend_cells.note_sample(now - self.started, now)

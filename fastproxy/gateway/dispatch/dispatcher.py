@@ -1,0 +1,156 @@
+"""Following a request's plan, step by step, until some backend answers."""
+
+import asyncio
+import math
+from time import monotonic
+from typing import Final
+
+from fastproxy.dialects.endpoints import COUNT_TOKENS
+from fastproxy.errors import Refusal
+from fastproxy.gateway.admission.budgets import BudgetReservations
+from fastproxy.gateway.admission.slots import Slots, rank_of
+from fastproxy.gateway.cache.lookup import ResponseCache
+from fastproxy.gateway.call import Call
+from fastproxy.gateway.conversation.responses import remember_location, remember_location_later
+from fastproxy.gateway.conversation.sessions import session_choices
+from fastproxy.gateway.conversation.signatures import disown_signatures, remember_origins
+from fastproxy.gateway.conversation.store import SessionStore
+from fastproxy.gateway.dispatch.attempt import Attempt
+from fastproxy.gateway.dispatch.counting import answer_with_estimate
+from fastproxy.gateway.dispatch.failures import Failure, Fault
+from fastproxy.gateway.dispatch.health import HealthTracker
+from fastproxy.gateway.dispatch.plan import Plan
+from fastproxy.gateway.dispatch.retry_budget import RetryBudget
+from fastproxy.gateway.dispatch.steps import Pause, WaitForSlot
+from fastproxy.gateway.outcome import Outcome
+from fastproxy.gateway.peers import Peer
+from fastproxy.gateway.response.writer import retry_after_header
+from fastproxy.routing.decide import Decision
+from fastproxy.routing.eligibility import open_backends
+from fastproxy.state.board import Board
+
+_NO_SUCH_ROUTE: Final = (404, 405, 501)
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        board: Board,
+        slots: Slots,
+        budgets: BudgetReservations,
+        cache: ResponseCache,
+        sessions: SessionStore,
+    ) -> None:
+        self.retry_budget = RetryBudget()
+        self._health = HealthTracker(board)
+        self._slots = slots
+        self._budgets = budgets
+        self._cache = cache
+        self._sessions = sessions
+
+    async def dispatch(self, call: Call, decision: Decision, attempts: list[Attempt]) -> Outcome:
+        """Adds each attempt that it makes to `attempts`."""
+        self.retry_budget.requests += 1
+        plan = Plan(call, decision, self._slots, self._budgets, self.retry_budget)
+        try:
+            for step in plan.steps():
+                if isinstance(step, Attempt):
+                    attempts.append(step)
+                    failure = await step.run()
+                    if call.conversation is not None:
+                        failure = await self._follow_up(call, plan, attempts, failure)
+                    attempt = attempts[-1]
+                    if failure is None:
+                        attempt.peer.cells.note_answer()
+                        if call.facts.session is not None:
+                            await self._keep_session(call, decision, attempt.peer)
+                        if call.cache_key is not None and attempt.usage is not None:
+                            self._cache.store(call, call.cache_key, attempt.usage)
+                        return Outcome.ANSWERED
+                    self._note_failure(attempt, failure)
+                    if failure.fault is Fault.MIDWAY:
+                        return Outcome.ANSWERED
+                    plan.note_failure(attempt, failure)
+                    attempt.release()
+                    if failure.fault is Fault.REQUEST:
+                        break
+                elif isinstance(step, WaitForSlot):
+                    plan.note_wakeup(*await self._queue(call, step.peers, decision.ceiling))
+                elif isinstance(step, Pause):
+                    await asyncio.sleep(step.seconds)
+                elif (key := call.cache_key) and self._cache.serve_under(
+                    call, step.model, key.digest
+                ):
+                    return Outcome.ANSWERED
+            return _give_up(call, decision, plan)
+        finally:
+            plan.release()
+            for attempt in attempts:
+                attempt.release()
+                usage = attempt.usage
+                if usage is not None and usage.is_partial and usage.response_id:
+                    remember_location_later(call, attempt.peer, attempt.key, usage, self._sessions)
+
+    async def _follow_up(
+        self, call: Call, plan: Plan, attempts: list[Attempt], failure: Failure | None
+    ) -> Failure | None:
+        """Mends the two failures that the gateway can, and remembers what the next turn needs."""
+        attempt, context = attempts[-1], call.conversation
+        if failure is not None and context is not None:
+            if call.endpoint is COUNT_TOKENS and failure.status in _NO_SUCH_ROUTE:
+                answer_with_estimate(call, failure.peer)
+                return None
+            if failure.fault is Fault.REQUEST and disown_signatures(call, context, failure.body):
+                self._note_failure(attempt, failure)
+                attempt = plan.repeat(attempt)
+                attempts.append(attempt)
+                failure = await attempt.run()
+        usage = attempt.usage
+        if usage is not None and usage.signatures:
+            await remember_origins(call, attempt.peer, usage.signatures, self._sessions)
+        if failure is None:
+            await remember_location(call, attempt.peer, attempt.key, usage, self._sessions)
+        return failure
+
+    async def _keep_session(self, call: Call, decision: Decision, peer: Peer) -> None:
+        runtime, session = call.runtime, call.facts.session_key
+        choices = session_choices(decision, runtime.table, session, peer.backend)
+        await self._sessions.keep(choices, runtime.view)
+
+    async def _queue(self, call: Call, peers: list[Peer], ceiling: int | None) -> tuple[Peer, bool]:
+        limits = call.runtime.config.queue
+        call.queued_at = call.queued_at or monotonic()
+        seconds = call.queued_at + limits.max_wait_ms / 1000 - monotonic()
+        rank = rank_of(call.facts.caller.grants.priority, call.started)
+        return await self._slots.wait(peers, ceiling, rank, limits, seconds)
+
+    def _note_failure(self, attempt: Attempt, failure: Failure) -> None:
+        attempt.failure = failure
+        self._health.note_failure(failure, attempt.key)
+
+
+def _give_up(call: Call, decision: Decision, plan: Plan) -> Outcome:
+    """Tells the client why nobody served it, unless the fleet only changed after the decision."""
+    failures = plan.failures
+    backends = [b for model in decision.chain for b in open_backends(model, call.facts)]
+    cooldowns = [plan.cooldown_left(call.runtime.peers[backend.index]) for backend in backends]
+    call.dropped = None
+    if not failures:
+        if not plan.met_cooldown:
+            refusal = plan.unaffordable or (None if plan.was_overtaken else plan.untranslatable)
+            if refusal is None:
+                return Outcome.DECIDE_AGAIN
+            call.response.refuse(refusal)
+            return Outcome.ANSWERED
+        seconds = min((each for each in cooldowns if each > 0), default=0)
+        message = f"every backend is in a cooldown; try again in {max(math.ceil(seconds), 1)} s"
+        raise Refusal(429, "backends_resting", message, retry_after=seconds)
+    answers = [failure for failure in failures if failure.error is None]
+    last = answers[-1] if answers and failures[-1].fault is not Fault.REQUEST else failures[-1]
+    call.peer = last.peer
+    if last.error is not None:
+        raise last.error.as_refusal(last.peer.backend.provider)
+    if last.cooldown_seconds and last.fault is not Fault.SETUP:
+        call.response.headers.append(retry_after_header(min(cooldowns)))
+    call.relay_error(last.peer, last.status, last.code, last.content_type, last.body, b"")
+    return Outcome.ANSWERED

@@ -1,0 +1,1 @@
+"""Writing the response, and relaying an upstream's stream into it."""

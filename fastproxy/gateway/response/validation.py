@@ -1,0 +1,44 @@
+"""Checking that an answer is well formed, in the few cases where that is worth reading it all."""
+
+import json
+
+import msgspec
+
+from fastproxy.dialects.answer.events import DONE_EVENT, Grammar, Meaning
+from fastproxy.dialects.answer.reported import UNREADABLE
+from fastproxy.dialects.answer.sse import split_events
+from fastproxy.dialects.endpoints import Endpoint
+from fastproxy.gateway.response.writer import JSON
+
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def is_json(document: bytes) -> bool:
+    try:
+        _skim(document)
+    except UNREADABLE:
+        try:
+            # Engines written in Python send -Infinity as a logprob.
+            json.loads(document.decode("utf-8-sig", errors="replace"))
+        except (ValueError, RecursionError):
+            return False
+    return True
+
+
+def is_valid_stream(stream: bytes, grammar: Grammar) -> bool:
+    """False if any event is unreadable. The relay passes the middle on unread."""
+    # Nearly every stream reads as one JSON array once its framing is replaced.
+    data = [line[5:] for line in stream.splitlines() if line.startswith(b"data:")]
+    if data and data[-1].strip() == b"[DONE]":
+        data.pop()
+    return is_json(b"[%b]" % b",".join(data)) or all(
+        grammar.interpret(event)[0] is not Meaning.MALFORMED for event in split_events(stream)
+    )
+
+
+def is_malformed(endpoint: Endpoint, content_type: str, content: bytes) -> bool:
+    """True for a proxy's sign-in page, say, or a body cut off by the end of its connection."""
+    if not (endpoint.generates_text or content_type.startswith(JSON)):
+        return content_type.startswith("text/html")
+    # A whole stream under the wrong type is still of use to its client.
+    return not (is_json(content) or content.endswith(DONE_EVENT))

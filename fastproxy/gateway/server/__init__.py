@@ -1,0 +1,1 @@
+"""The HTTP server. No other folder imports Granian."""

@@ -1,0 +1,62 @@
+"""Bringing requests from Granian's thread to the event loop.
+
+Granian's own way gives each request a wake-up of the loop and a task before anybody can refuse it.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable
+from typing import Any
+
+from mypy_extensions import mypyc_attr
+
+from fastproxy.gateway.server.downstream import Downstream
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Handler:
+    """What serves a port's requests."""
+
+    def handle(self, downstream: Downstream) -> Awaitable[None]:
+        raise NotImplementedError
+
+    def admits(self) -> bool:
+        """Called on Granian's thread for each request. If it is false, `shed` is called."""
+        return True
+
+    def shed(self, downstream: Downstream) -> bool:
+        """Called on Granian's thread. True if it has answered the request itself."""
+        return False
+
+
+class Intake:
+    def __init__(self, loop: asyncio.AbstractEventLoop, handler: Handler) -> None:
+        self._loop = loop
+        self._handler = handler
+        self._waiting: deque[Any] = deque()
+        self._is_loop_called = False
+
+    def receive(self, request: Any) -> None:
+        """Called on Granian's thread."""
+        handler = self._handler
+        if not handler.admits() and handler.shed(Downstream(request.scope, request.proto)):
+            request.done()
+            return
+        self._waiting.append(request)
+        if not self._is_loop_called:
+            self._is_loop_called = True
+            self._loop.call_soon_threadsafe(self._start_waiting)
+
+    def _start_waiting(self) -> None:
+        self._is_loop_called = False  # First, so that a request arriving now calls the loop again.
+        for _ in range(len(self._waiting)):
+            request = self._waiting.popleft()
+            request.taskref(asyncio.Task(self._serve(request), loop=self._loop))
+
+    async def _serve(self, request: Any) -> None:
+        try:
+            await self._handler.handle(Downstream(request.scope, request.proto))
+        except BaseException as error:
+            request.err(error)
+        else:
+            request.done()

@@ -1,0 +1,69 @@
+"""A worker's side of publishing."""
+
+import gc
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from fastproxy.gateway.admission.authentication import Authenticator
+from fastproxy.gateway.runtime import Runtime
+from fastproxy.services.inference.embeddings import EmbedderClient
+from fastproxy.services.snapshot.watcher import SnapshotWatcher
+from fastproxy.state.board import Board
+from fastproxy.state.datadir import DataDir, write_json
+from fastproxy.state.store import Snapshot, Store
+
+log = logging.getLogger(__name__)
+
+_MANY_OBJECTS = 20_000
+
+
+@contextmanager
+def _kept_from_the_collector() -> Iterator[None]:
+    """A runtime has no cycles, and walking one of 1,000 models would stall every stream 45 ms."""
+    gc.disable()
+    before = gc.get_count()[0]
+    try:
+        yield
+    finally:
+        if gc.get_count()[0] - before > _MANY_OBJECTS:
+            gc.freeze()
+        gc.enable()
+
+
+class WorkerWatcher(SnapshotWatcher[Runtime]):
+    """A worker's snapshot watcher. It says on the board which change it has taken up.
+
+    Whoever changes the store waits for that, so a request never has to check the store itself.
+    """
+
+    authenticator: Authenticator
+    """Set whenever `current` is."""
+
+    def __init__(self, index: int, data_dir: DataDir, board: Board) -> None:
+        super().__init__(board, Store(data_dir.store))
+        self.embedder = EmbedderClient(data_dir)
+        self._index = index
+        self._data_dir = data_dir
+
+    def compile(self, snapshot: Snapshot) -> Runtime:
+        old_pools = self.current.pools if self.current else {}
+        with _kept_from_the_collector():
+            runtime = Runtime(self._index, snapshot, self.board, self.drained, old_pools)
+        if self._index == 0:  # All workers find the same, so one speaks for them.
+            for problem in runtime.secrets.problems:
+                log.warning("%s", problem)
+            with suppress(OSError):  # A full disk must not keep a snapshot from being served.
+                write_json(self._data_dir.unreadable_secrets, runtime.secrets.problems)
+        return runtime
+
+    def caught_up(self, previous: Runtime | None) -> None:
+        if (runtime := self.current) is not None:
+            self.authenticator = Authenticator(runtime, self.store)
+            self.board.versions[self._index] = runtime.version
+            if runtime.config.needs_embedder:
+                self.embedder.wake()
+            for route, pool in previous.pools.items() if previous else ():
+                if route not in runtime.pools:
+                    pool.retire()
+        self.board.generations[self._index] = self.generation

@@ -1,0 +1,1 @@
+"""The `auto` selector: the cheapest model that can do the job."""

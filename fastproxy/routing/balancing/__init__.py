@@ -1,0 +1,1 @@
+"""Choosing among a model's backends and among a pool's members."""

@@ -1,0 +1,1 @@
+"""What a prompt's text means for routing: its task, and whether it is private."""

@@ -1,0 +1,71 @@
+"""What routing may know about the fleet."""
+
+import math
+from typing import Any
+
+from mypy_extensions import mypyc_attr
+
+from fastproxy.routing.catalog import Auto, Backend, Group, Model
+
+HEALTHY, UNHEALTHY, DRAINED = 0, 1, 2
+"""A backend's health, best first."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Fleet:
+    """The backends' state, read-only. In this base class every backend is healthy and idle."""
+
+    def __init__(self, auto: Auto) -> None:
+        self.auto = auto
+
+    def health(self, backend: Backend) -> int:
+        return HEALTHY
+
+    def load(self, backend: Backend) -> int:
+        return 0
+
+    def latency(self, backend: Backend) -> float | None:
+        """Recent seconds to the first token; None if it has not been measured lately."""
+        return None
+
+    def median_latency(self, backend: Backend) -> float | None:
+        return None
+
+    def window(self, model: Model) -> int | None:
+        return model.context
+
+    def turn(self, group: Group[Any]) -> int:
+        """How many requests the group has chosen for."""
+        return 0
+
+    def last_choice(self, group: Group[Any], conversation: int) -> int:
+        """The identity of the option that last served a conversation, or some other number."""
+        return 0
+
+    def session_choice(self, chooser: int, session: int) -> int:
+        """The identity of what `chooser` last gave a session, or 0."""
+        return 0
+
+    def state(self) -> "FleetState":
+        return FleetState(self)
+
+
+class FleetState:
+    """The fleet as `auto` sees it. It can be reused for as long as `basis` is the same."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        auto = fleet.auto
+        windows = list(map(fleet.window, auto.models))
+        self.basis = windows, list(map(fleet.health, auto.one_backend_per_provider))
+        self.windows = [0, *sorted(set(filter(None, windows)))]
+        self.shortlists: dict[tuple[Any, ...], Any] = {}
+        """The selector's memo: a shortlist for each kind of request."""
+        self._latencies: dict[Model, float] = {}
+
+    def median_latencies(self, fleet: Fleet) -> dict[Model, float]:
+        """Of each model's quickest backend; infinite if none has been measured."""
+        if not self._latencies:
+            for model in fleet.auto.models:
+                medians = filter(None, map(fleet.median_latency, model.backends))
+                self._latencies[model] = min(medians, default=math.inf)
+        return self._latencies

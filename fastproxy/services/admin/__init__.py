@@ -1,0 +1,1 @@
+"""Changing what is stored: snapshots, their history, and minted keys."""

@@ -1,0 +1,39 @@
+"""Snapshots as operators see them: who changed what, and when."""
+
+from dataclasses import asdict
+from typing import Any
+
+from fastproxy.config.difference import changes
+from fastproxy.services.admin.publishing import find_snapshot
+from fastproxy.services.times import timestamp
+from fastproxy.state.store import Snapshot, Transaction
+
+
+def list_snapshots(txn: Transaction, limit: int, before: int | None = None) -> dict[str, Any]:
+    """Newest first."""
+    newest = txn.version() if before is None else min(before - 1, txn.version())
+    described: list[dict[str, Any]] = []
+    snapshot = txn.snapshot(newest)
+    while snapshot is not None and len(described) < limit:
+        previous = txn.snapshot(snapshot.version - 1)
+        described.append(_describe(snapshot, previous))
+        snapshot = previous
+    return {"current": txn.version(), "snapshots": described, "has_more": snapshot is not None}
+
+
+def show_snapshot(txn: Transaction, version: int | None) -> dict[str, Any]:
+    snapshot = find_snapshot(txn, version)
+    return _describe(snapshot, txn.snapshot(snapshot.version - 1)) | {"config": snapshot.document}
+
+
+def _describe(snapshot: Snapshot, previous: Snapshot | None) -> dict[str, Any]:
+    difference = changes(previous.document if previous else {}, snapshot.document)
+    is_known = previous is not None or snapshot.version == 1  # The one before may have been pruned.
+    return {
+        "version": snapshot.version,
+        "time": timestamp(snapshot.time),
+        "author": snapshot.author,
+        "source": snapshot.source,
+        "note": snapshot.note,
+        "changes": list(map(asdict, difference)) if is_known else [],
+    }

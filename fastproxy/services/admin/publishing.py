@@ -1,0 +1,141 @@
+"""The one transaction by which a configuration becomes a snapshot."""
+
+import hashlib
+import os
+import pwd
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from fastproxy.config.difference import Change, changes
+from fastproxy.config.schema import Config, Document
+from fastproxy.config.validation import validate
+from fastproxy.errors import OperatorError, Refusal
+from fastproxy.services.admin.keys import revoke_where
+from fastproxy.state.board import read_generations
+from fastproxy.state.datadir import DataDir
+from fastproxy.state.store import SNAPSHOTS_KEPT, Snapshot, Source, Store, Transaction
+
+CATCH_UP_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Publication:
+    version: int
+    changes: list[Change]
+    is_new: bool
+    revoked_keys: dict[str, str]
+    """The principal of each key that goes with it, by the key's id."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    source: Source
+    author: str
+    note: str = ""
+
+
+def stored_document(data_dir: DataDir) -> Document | None:
+    """The configuration that a file would replace. Not for a process that has the store open."""
+    if not data_dir.store.exists():
+        return None
+    with Store(data_dir.store) as store, store.reading() as txn:
+        snapshot = txn.snapshot()
+    return snapshot.document if snapshot else None
+
+
+def preview(txn: Transaction, config: Config) -> Publication:
+    current = txn.snapshot()
+    before = current.document if current else {}
+    difference = list(changes(before, config.document()))
+    is_new = current is None or bool(difference)
+    gone = before.get("principals", {}).keys() - config.principals.keys()
+    keys = [key for _, key in txn.keys_by_digest()] if gone else []
+    revoked = {key.id: key.principal for key in keys if key.principal in gone and not key.revoked}
+    return Publication(txn.version() + is_new, difference, is_new, revoked)
+
+
+def publish(txn: Transaction, config: Config, origin: Origin, force: bool = False) -> Publication:
+    """A configuration equal to the current one makes no new version."""
+    publication = preview(txn, config)
+    if origin.source == "file":
+        if publication.is_new and not force and (reason := why_a_file_may_not_replace(txn)):
+            raise Refusal(409, "edited_since_last_file", reason)
+        txn.set_meta("file_version", publication.version)
+    if publication.is_new:
+        if publication.revoked_keys:
+            # Or a later principal of the same name would bring its keys back to life.
+            revoke_where(txn, lambda key: key.id in publication.revoked_keys)
+        version, document = publication.version, config.document()
+        txn.add_snapshot(
+            Snapshot(version, time.time(), origin.author, origin.source, document, origin.note)
+        )
+    return publication
+
+
+def why_a_file_may_not_replace(txn: Transaction) -> str | None:
+    current = txn.snapshot()
+    if current is None or current.source not in ("admin", "rollback"):
+        return None
+    if txn.meta("file_version") == current.version:  # A file has been found equal to it.
+        return None
+    return (
+        f"version {current.version} ({current.note}, by {current.author}) was not made from a "
+        "file, and would be overwritten; see the difference with --dry-run, then use --force"
+    )
+
+
+def publish_if_changed(txn: Transaction, config: Config, name: str) -> Publication | None:
+    """For `serve -c`: a file that is as it was last read must not undo a later `publish`."""
+    digest = hashlib.sha256(orjson.dumps(config.document())).digest()
+    if txn.meta("served_file") == digest:
+        return None
+    publication = publish(txn, config, Origin("file", local_user(), name))
+    txn.set_meta("served_file", digest)
+    return publication
+
+
+def roll_back(txn: Transaction, version: int | None, author: str) -> Publication:
+    """An old configuration becomes the newest version. By default, the one before the current."""
+    if version is None and txn.version() < 2:
+        raise Refusal(404, "not_found", "there is no earlier version to roll back to")
+    old = find_snapshot(txn, txn.version() - 1 if version is None else version)
+    config = validate(old.document, Path(), old.document)
+    return publish(txn, config, Origin("rollback", author, f"rollback to version {old.version}"))
+
+
+def find_snapshot(txn: Transaction, version: int | None) -> Snapshot:
+    """None is the current one."""
+    newest = txn.version()
+    snapshot = txn.snapshot(version) if version is None or 0 < version <= newest else None
+    if snapshot is None:
+        kept = f"{max(newest - SNAPSHOTS_KEPT, 0) + 1} to {newest}"
+        message = f"there is no version {version}; those kept are {kept}"
+        raise Refusal(404, "not_found", message if newest else "nothing has been published yet")
+    return snapshot
+
+
+def wait_for_workers(data_dir: DataDir, store: Store) -> bool:
+    """Returns once every worker has seen what is stored now; False if no gateway is running."""
+    generation = store.generation()
+    deadline = time.monotonic() + CATCH_UP_SECONDS
+    while data_dir.is_served():
+        # Until gateway.json is there, the board may be the last run's.
+        if data_dir.gateway.exists() and min(read_generations(data_dir.board)) >= generation:
+            return True
+        if time.monotonic() > deadline:
+            raise OperatorError(
+                f"the change is stored, but not every worker took it up in {CATCH_UP_SECONDS} s; "
+                "see the gateway's log"
+            )
+        time.sleep(0.01)
+    return False
+
+
+def local_user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # Containers often run under an id that has no name.
+        return f"uid {os.getuid()}"

@@ -1,0 +1,1 @@
+"""Who pays for a request, and in which day and month."""

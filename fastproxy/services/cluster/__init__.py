@@ -1,0 +1,1 @@
+"""Joining a cluster, and keeping a node's store equal to the cluster's."""

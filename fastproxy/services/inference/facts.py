@@ -1,0 +1,147 @@
+"""A real request's facts, each worked out only if routing asks for it."""
+
+import math
+import time
+from collections.abc import Collection
+from urllib.parse import unquote
+
+from fastproxy.config.prices import NANOS_PER_USD
+from fastproxy.config.values import MAX_NAME_LENGTH
+from fastproxy.dialects.request.body import Body
+from fastproxy.dialects.request.prompt import conversation_hash, estimate_prompt_tokens, output_cap
+from fastproxy.dialects.request.texts import (
+    Unscannable,
+    last_user_text,
+    needed_capabilities,
+    scannable_text,
+)
+from fastproxy.errors import Refusal
+from fastproxy.routing.callers import Caller
+from fastproxy.routing.facts import Facts, Headers, Pending, lazy
+from fastproxy.services.budgets.payers import Payer
+
+OPTION_HEADERS = {"x-claude-code-session-id": "session"} | {
+    f"{prefix}-{option}": option
+    for prefix in ("x-llmux", "x-fastproxy")
+    for option in (
+        *("model", "no-fallback", "no-cache", "max-cost", "profile"),
+        *("project", "session", "tool"),
+    )
+}
+_PROFILES = {"balanced": "balanced", "batch": "balanced", "interactive": "interactive"}
+
+
+class RequestFacts(Facts):
+    def __init__(
+        self, caller: Caller, body: Body, headers: Headers, generates_text: bool, payer: Payer
+    ) -> None:
+        # The base's four lines again: calling it would cost every request 0.2 µs.
+        self.caller = caller
+        self.model = body.model
+        self.stream = body.stream
+        self.headers = headers
+        self.generates_text = generates_text
+        self.project = payer.project
+        self._body = body
+        self._payer = payer
+
+    @lazy
+    def prompt_tokens(self) -> int | None:
+        return estimate_prompt_tokens(self._body)
+
+    @lazy
+    def max_tokens(self) -> int | None:
+        return output_cap(self._body)
+
+    @lazy
+    def conversation(self) -> int | None:
+        return conversation_hash(self._body) if self.generates_text else None
+
+    @lazy
+    def budget_used_percent(self) -> float | None:
+        return self._payer.used_percent()
+
+    @lazy
+    def budget_pressure(self) -> float | None:
+        return self._payer.used_percent(with_gateway=True) if self._payer.caps else None
+
+    @lazy
+    def budget_remaining(self) -> int | None:
+        return self._payer.remaining() if self._payer.caps else None
+
+    @lazy
+    def capabilities(self) -> frozenset[str]:
+        return needed_capabilities(self._body)
+
+    @lazy
+    def is_private(self) -> bool:
+        scanner = self.content_policy.scanner
+        try:
+            return scanner is not None and scanner.flags(
+                # Speech's `instructions` are no system prompt.
+                scannable_text(self._body, scanner.reads_system or not self.generates_text)
+            )
+        except Unscannable:
+            return True
+
+    def user_text(self) -> str:
+        return last_user_text(self._body, self.content_policy.user_messages)
+
+    @lazy
+    def task_label(self) -> str:
+        if self.content_policy.asks_a_model:
+            raise Pending("task_label")
+        return self.content_policy.keywords.classify(self.user_text())
+
+    @lazy
+    def prompt_class(self) -> str | None:
+        if self.content_policy.class_floors:
+            raise Pending("prompt_class")
+        return None
+
+    @lazy
+    def now(self) -> float:
+        return time.time()
+
+
+def apply_option_headers(facts: Facts, projects: Collection[str]) -> None:
+    given = ((option, facts.headers.get(name)) for name, option in OPTION_HEADERS.items())
+    options = {option: value for option, value in given if value}
+    if "model" in options:
+        facts.pin = unquote(options["model"])
+    facts.no_fallback, facts.no_cache = _flag(options, "no-fallback"), _flag(options, "no-cache")
+    if "profile" in options:
+        facts.profile = _PROFILES.get(options["profile"].lower())
+        if facts.profile is None:
+            message = "x-fastproxy-profile must be balanced or interactive"
+            raise Refusal(400, "invalid_header", message)
+    if "max-cost" in options:
+        facts.max_cost = _nanos(options["max-cost"])
+    facts.session, facts.tool = _label(options, "session"), _label(options, "tool")
+    if facts.project is None:  # A principal's own project can't be changed.
+        project = _label(options, "project")
+        if project and projects and project not in projects:
+            raise Refusal(400, "unknown_project", f"there is no project `{project}`")
+        facts.project = project
+
+
+def _label(options: dict[str, str], option: str) -> str | None:
+    return unquote(options[option])[:MAX_NAME_LENGTH] if option in options else None
+
+
+def _nanos(text: str) -> int:
+    try:
+        usd = float(text)
+    except ValueError:
+        usd = math.nan
+    if not 0 <= usd <= 1e9:
+        message = "x-fastproxy-max-cost must be a number of dollars, such as 0.05"
+        raise Refusal(400, "invalid_header", message)
+    return round(usd * NANOS_PER_USD)
+
+
+def _flag(options: dict[str, str], option: str) -> bool:
+    value = options.get(option, "false").lower()
+    if value not in ("true", "false", "1", "0"):
+        raise Refusal(400, "invalid_header", f"x-fastproxy-{option} must be true or false")
+    return value in ("true", "1")

@@ -1,0 +1,79 @@
+"""Calls that the gateway makes for itself, to a classifier or an embedding model."""
+
+from collections.abc import Container
+from typing import Any
+
+import orjson
+
+from fastproxy.routing.catalog import Backend
+from fastproxy.routing.fleet import HEALTHY
+from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.upstream.errors import UpstreamError
+from fastproxy.upstream.pool import ConnectionPool, Route
+
+
+class Subrequests:
+    """They leave no ledger row, and never wait for a provider that is full."""
+
+    def __init__(self) -> None:
+        self._pools: dict[Route, ConnectionPool] = {}
+
+    async def post(
+        self,
+        compiled: Compiled,
+        model: str,
+        path: str,
+        request: dict[str, Any],
+        providers: Container[str] | None,
+    ) -> Any:
+        """The JSON answer of the idlest backend that gives one. The caller sets the time limit.
+
+        Only `providers` may see the request; None allows any.
+        """
+        view = compiled.view
+        backends = [
+            backend
+            for backend in compiled.table.entries[model].models[0].backends
+            if (providers is None or backend.provider in providers)
+            and view.health(backend) == HEALTHY
+            and _has_room(compiled, backend.provider)
+        ]
+        failure = UpstreamError("has no backend that may take this call now")
+        for backend in sorted(backends, key=view.load):
+            try:
+                return await self._post(compiled, backend, path, request)
+            except UpstreamError as error:
+                failure = error
+        raise failure
+
+    async def _post(
+        self, compiled: Compiled, backend: Backend, path: str, request: dict[str, Any]
+    ) -> Any:
+        config, address = compiled.config, compiled.addresses[backend.provider]
+        pool = self._pools.get(address.route)
+        if pool is None:
+            pool = self._pools[address.route] = ConnectionPool(address.route)
+        model = config.models[backend.model]
+        stripped = {*address.provider.strip_params, *model.strip_params}
+        fields = {name: value for name, value in request.items() if name not in stripped}
+        body = orjson.dumps(fields | model.set_params | {"model": backend.upstream_model})
+        headers = address.headers_with(address.keys[0][0]) | {
+            "content-type": "application/json",
+            "content-length": str(len(body)),
+        }
+        head = pool.head("POST", address.target(path, backend.upstream_model), headers) + b"\r\n"
+        connect_ms = config.timeouts.overridden_by(address.provider.timeouts).connect_ms
+        status, _, answer = await pool.fetch(
+            head, body, config.limits.max_response_bytes, connect_ms / 1000
+        )
+        if status >= 300:
+            raise UpstreamError(f"answered {status}")
+        try:
+            return orjson.loads(answer)
+        except orjson.JSONDecodeError:
+            raise UpstreamError("did not answer with JSON") from None
+
+
+def _has_room(compiled: Compiled, provider: str) -> bool:
+    cap = compiled.config.providers[provider].max_inflight
+    return cap is None or sum(compiled.view.providers[provider].inflight) < cap

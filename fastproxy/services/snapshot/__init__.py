@@ -1,0 +1,1 @@
+"""A published configuration, made ready for use and kept up to date."""

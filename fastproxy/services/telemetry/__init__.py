@@ -1,0 +1,1 @@
+"""Setting up logs and traces."""

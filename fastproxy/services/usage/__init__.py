@@ -1,0 +1,1 @@
+"""Questions about past requests, answered from the ledger."""
