@@ -1,4 +1,4 @@
-# Two gateways as one cluster. docs/deploying.md says how to start it.
+# Two gateways as one cluster. docs/guides/deploying.md says how to start it.
 name: fastproxy
 
 x-gateway: &gateway

@@ -1,4 +1,4 @@
-# It needs a Secret and a ConfigMap, both named fastproxy. docs/deploying.md makes them.
+# It needs a Secret and a ConfigMap, both named fastproxy. docs/guides/deploying.md makes them.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

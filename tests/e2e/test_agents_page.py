@@ -1,4 +1,4 @@
-"""The configuration and the Python of docs/agents.md, with only their addresses changed."""
+"""The configuration and the Python of docs/guides/agents.md, with only their addresses changed."""
 
 import re
 import sys
@@ -6,7 +6,7 @@ import sys
 from .gateway import REPOSITORY, run
 from .replies import answer
 
-PAGE = (REPOSITORY / "docs" / "agents.md").read_text()
+PAGE = (REPOSITORY / "docs" / "guides" / "agents.md").read_text()
 GATEWAY = "http://127.0.0.1:4000"
 
 

@@ -1,4 +1,4 @@
-"""The compiled rules against a plain, slow reading of docs/rules.md, on random input."""
+"""The compiled rules against a plain, slow reading of docs/reference/rules.md, on random input."""
 
 import math
 import random
