@@ -18,7 +18,7 @@ def test_no_held_out_pair_was_tuned_on() -> None:
     assert not tuning & held_out
 
 
-def test_the_held_out_rates_are_no_worse_than_documented(monkeypatch) -> None:
+def test_the_held_out_rates_are_no_worse_than_documented(monkeypatch, model_folder) -> None:
     # A pair that the guards keep apart can't hit, so most need no embedding.
     possible = [
         pair
@@ -26,6 +26,6 @@ def test_the_held_out_rates_are_no_worse_than_documented(monkeypatch) -> None:
         if may_share_answer(traits_of(pair["second"]), traits_of(pair["first"]))
     ]
     monkeypatch.setattr(semantic, "read", lambda name: possible)
-    rates = semantic.pair_rates(MiniLM(), "held-out", semantic.DEFAULT_THRESHOLD)["all"]
+    rates = semantic.pair_rates(MiniLM(model_folder), "held-out", semantic.DEFAULT_THRESHOLD)["all"]
     assert rates.hits.count >= 46
     assert rates.false_hits.count <= 1

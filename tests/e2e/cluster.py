@@ -1,20 +1,21 @@
 """A real Redis, and gateways on it."""
 
-import shutil
 import socket
 import subprocess
 
 import pytest
 import redis
 
+from tests import needs
+
 from .gateway import Gateway
 from .waiting import PATIENCE, in_parallel, wait_until
 
-SERVER = shutil.which("redis-server") or shutil.which("valkey-server")
+SERVERS = ("redis-server", "valkey-server")
 ENV = {"FASTPROXY_ADMIN_TOKEN": "the-same-on-every-node"}
 PASSWORD = "redis-password-0123456789"
 
-needs_redis = pytest.mark.skipif(not SERVER, reason="needs redis-server on the PATH")
+needs_redis = pytest.mark.needs(*SERVERS)
 
 
 class Redis:
@@ -25,7 +26,8 @@ class Redis:
             self.port = probe.getsockname()[1]
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/2"
         self.client = redis.Redis.from_url(self.url)
-        self._argv = [SERVER, "--bind", "127.0.0.1", "--port", str(self.port), "--dir", folder]
+        server = needs.program(*SERVERS)
+        self._argv = [server, "--bind", "127.0.0.1", "--port", str(self.port), "--dir", folder]
         self._argv += ["--save", "", "--requirepass", PASSWORD, *flags]
         self.start()
 

@@ -15,6 +15,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests import needs
+
 from .client import chat_body
 from .gateway import alive, family
 from .money import as_, bill_of, each_call, metric, priced, rows_of, statuses
@@ -192,7 +194,7 @@ def filled(disk):
 def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]
+    mount = [needs.program("mount"), "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]
     if subprocess.run(mount, capture_output=True, check=False).returncode:
         pytest.skip("needs the right to mount a tmpfs")
     yield disk

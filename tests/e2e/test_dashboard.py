@@ -1,7 +1,6 @@
 """The dashboard, in a real browser."""
 
 import re
-import shutil
 import time
 
 import httpx
@@ -11,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from fastproxy.services.recent import recent as read_recent
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.database import reading
+from tests import needs
 
 from .client import bearer
 from .cluster import needs_redis
@@ -19,7 +19,6 @@ from .gateway import Gateway
 from .replies import error
 from .waiting import PATIENCE, wait_until
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -41,10 +40,9 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 @pytest.fixture(scope="module")
 def browser():
-    if CHROMIUM is None:
-        pytest.skip("Chromium is not installed")
+    chromium = needs.program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture(scope="module")

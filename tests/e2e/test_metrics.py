@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -104,7 +103,7 @@ def test_every_family_has_the_figures_of_all_workers(busy):
     assert Page(gateway)("requests_total", **model) == MANY
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
+@pytest.mark.needs("promtool")
 def test_promtool_finds_nothing_wrong(busy, launch):
     for gateway in (busy[0], launch(workers=1)):
         result = subprocess.run(

@@ -5,7 +5,6 @@ Needs `llama-server` on the PATH, and in TEST_MODEL_GGUF a model from tools/make
 
 import contextlib
 import os
-import shutil
 import socket
 import subprocess
 import threading
@@ -14,15 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from tests import needs
+
 from .client import bearer, text_of
 from .waiting import wait_until
 
-LLAMA_SERVER = shutil.which("llama-server")
 MODEL = os.environ.get("TEST_MODEL_GGUF")
 
-pytestmark = pytest.mark.skipif(
-    not (LLAMA_SERVER and MODEL), reason="needs llama-server on the PATH and TEST_MODEL_GGUF"
-)
+pytestmark = pytest.mark.needs("llama-server")
 
 QUESTION = {
     "model": "chat",
@@ -41,6 +39,8 @@ COUNTING = {
 
 class Engine:
     def __init__(self, log_file, slots=2):
+        if not MODEL:
+            needs.lacking("a model in TEST_MODEL_GGUF")
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.origin = f"http://127.0.0.1:{port}"
@@ -48,7 +48,7 @@ class Engine:
         flags = f"--host 127.0.0.1 --port {port} --alias smol --metrics -np {slots} -c 1024 -t 1"
         with log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [LLAMA_SERVER, "-m", MODEL, *flags.split()], stdout=log, stderr=log
+                ["llama-server", "-m", MODEL, *flags.split()], stdout=log, stderr=log
             )
 
     def ready(self):

@@ -19,7 +19,7 @@ CLASSES = {
 
 
 @pytest.fixture(scope="module")
-def stage(tmp_path_factory):
+def stage(tmp_path_factory, model_folder):
     folder, general, cook = tmp_path_factory.mktemp("semantic"), Upstream(), Upstream()
     rule = {"class": "cooking", "targets": [cook.name]}
     config = chain(
@@ -33,7 +33,7 @@ def stage(tmp_path_factory):
     gateway = Gateway(folder, config)
     try:
         gateway.wait_until_ready().http.headers.update(bearer(key_of("ada")))
-        gateway.admin.timeout = 120  # The first question waits for the model's download.
+        gateway.admin.timeout = 120  # The first question waits for the model to load.
         assert evaluate(gateway) == {"collisions": []}
         yield gateway, general, cook
     finally:

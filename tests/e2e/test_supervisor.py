@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import stat
 import threading
@@ -171,7 +170,7 @@ def test_backend_flags_are_refused_off_loopback(upstream, tmp_path):
     assert "loopback" in one_line_error(*flags)
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+@pytest.mark.needs("curl")
 def test_the_demo_prints_a_curl_line_that_works(launch):
     gateway = launch(None, "--demo")
     line = wait_until(

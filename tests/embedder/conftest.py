@@ -1,12 +1,9 @@
 import asyncio
 import contextlib
-from pathlib import Path
 
 import pytest
 import uvloop
-from huggingface_hub import hf_hub_download
 
-from fastproxy.embedder import minilm
 from fastproxy.services.embeddings import EmbedderClient
 from fastproxy.state.datadir import DataDir
 from tests.e2e.gateway import Gateway
@@ -70,14 +67,7 @@ def running(folder, config, **options):
 
 
 @pytest.fixture(scope="session")
-def model_folder():
-    """Downloaded here, so that no test's patience is spent on that."""
-    hf_hub_download(minilm.NAME, "onnx/model.onnx")
-    return Path(hf_hub_download(minilm.NAME, "tokenizer.json")).parent
-
-
-@pytest.fixture(scope="session")
-def shared(tmp_path_factory, model_folder):
+def shared(tmp_path_factory):
     with running(tmp_path_factory.mktemp("embedder"), {"anonymous": True}) as embedder:
         yield embedder
 

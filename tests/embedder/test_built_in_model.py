@@ -11,6 +11,8 @@ from tests.e2e.configs import replicas
 from tests.e2e.gateway import replace_file, run
 from tests.e2e.waiting import wait_until
 
+pytestmark = pytest.mark.usefixtures("model_folder")
+
 QUESTION, REWORDED = "How do I reverse a list in Python?", "How can I reverse a Python list?"
 CLASSES = {
     "billing": {"examples": ["I was charged twice", "Can I get a refund?", "Send me my invoice"]},
