@@ -16,7 +16,7 @@ _SHORTHANDS = {"backends": "provider", "members": "model"}
 
 def as_yaml(document: Document) -> str:
     """Loading the text gives the same configuration."""
-    yaml, text = YAML(), io.StringIO()
+    yaml, text = YAML(pure=True), io.StringIO()
     yaml.width = 2**20
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(_styled(document, ()), text)

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 import httpx
-from ruamel.yaml import YAML
 
+from fastproxy.config.loading import parse_bytes
 from fastproxy.config.validation import validate
 from fastproxy.gateway.server import serve_app
 from fastproxy.state.datadir import DataDir
@@ -40,7 +40,7 @@ class Demo(StoredSnapshot):
         self._listeners = {name: listen("127.0.0.1", 0)[0] for name in _SECONDS_PER_WORD}
 
     def prepare(self, data_dir: DataDir) -> None:
-        document = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
+        document = parse_bytes(Path(__file__).with_suffix(".yaml").read_bytes())
         document["providers"] = {
             name: {"base_url": f"{url_of(listener)}/v1", "local": name != "cloud"}
             for name, listener in self._listeners.items()

@@ -11,6 +11,7 @@ import threading
 
 import httpx
 import pytest
+import ruamel.yaml
 
 from .client import Events, chat_body, text_of
 from .configs import chain
@@ -185,6 +186,12 @@ def test_the_demo_prints_a_curl_line_that_works(launch):
         events = Events(printed.encode())
         assert events.whole
         assert events.text
+
+
+def test_the_demo_starts_beside_a_c_parser_that_refuses_its_file(launch):
+    with pytest.raises(ruamel.yaml.YAMLError):
+        ruamel.yaml.YAML(typ="safe").load(REPOSITORY / "fastproxy/supervisor/demo.yaml")
+    assert text_of(launch(None, "--demo").chat())
 
 
 def test_the_demo_shows_auto_privacy_classes_and_both_caches(launch):
