@@ -2,6 +2,7 @@
 
 import json
 import select
+import time
 from collections import Counter
 
 from .client import chat_body, receive_status, refusal, request_head, text_of
@@ -17,7 +18,7 @@ from .money import (
     statuses,
     unused_name,
 )
-from .replies import answer, completion, delta, drop, error, hang, held, respond, stream
+from .replies import answer, completion, delta, drop, error, hang, held, respond, script, stream
 from .waiting import in_parallel, wait_until
 
 A_DOLLAR = {"daily_max_usd": 1}
@@ -254,6 +255,49 @@ def test_tokens_count_as_estimated_and_then_as_used(charge, upstream, gate):
     assert rate_headers(reply, "tokens") == ["1000", "936"]
     refused = gateway.chat(prompt="", headers=as_(name))
     assert (refused.status_code, rate_headers(refused, "tokens")) == (429, ["1000", "0"])
+
+
+def refused_for(gateway, name, tokens):
+    """The tokens left, and the seconds until a prompt of that size fits. It counts nowhere."""
+    body = {"model": "chat", "prompt": "x" * 4 * tokens}
+    refused = gateway.post("/v1/completions", json=body, headers=as_(name))
+    assert code_of(refused) == (429, "rate_limit_exceeded")
+    seconds = float(refused.headers["x-ratelimit-reset-tokens"].removesuffix("s"))
+    return int(refused.headers["x-ratelimit-remaining-tokens"]), seconds
+
+
+def answer_seconds_later(gateway, name, mock, gate, estimate):
+    """Begin a request, and let it end in a later second. Returns the time just before its end."""
+    sock = gateway.begin(prompt="x" * 4 * estimate, headers=as_(name))
+    mock.wait_for_calls()
+    wait_until(lambda: refused_for(gateway, name, 995)[1] < 58, "it to age", interval=0.1)
+    ending = time.monotonic()
+    gate.set()
+    assert receive_status(sock) == 200
+    return ending
+
+
+def test_unused_tokens_are_refunded_to_the_second_that_counted_them(charge, upstream, gate):
+    mock = upstream(script(gate, using(10, 10)), using(10, 490))
+    gateway, name = charge({mock: FREE}, limits={"tokens_per_minute": 1000})
+    ending = answer_seconds_later(gateway, name, mock, gate, estimate=900)
+    wait_until(lambda: refused_for(gateway, name, 995)[0] == 980, "the refund")
+    assert gateway.chat(headers=as_(name)).status_code == 200
+    wait_until(lambda: refused_for(gateway, name, 995)[0] == 480, "the second request's tokens")
+
+    # The first request will free only its 20, so a prompt of 600 must wait for the second's 500.
+    _, seconds = refused_for(gateway, name, 600)
+    assert time.monotonic() + seconds > ending + 59.9
+
+
+def test_tokens_beyond_the_estimate_count_for_a_minute_from_the_answer(charge, upstream, gate):
+    mock = upstream(script(gate, using(10, 890)))
+    gateway, name = charge({mock: FREE}, limits={"tokens_per_minute": 1000})
+    ending = answer_seconds_later(gateway, name, mock, gate, estimate=10)
+    wait_until(lambda: refused_for(gateway, name, 995)[0] == 100, "the answer's tokens")
+
+    _, seconds = refused_for(gateway, name, 600)
+    assert time.monotonic() + seconds > ending + 59.9
 
 
 def test_a_project_shares_its_limits(charge, upstream, gate):

@@ -143,6 +143,14 @@ def test_a_backend_that_lacks_the_model_is_rested(serve, upstream):
     assert len(a.calls) == 1
 
 
+def test_a_backend_that_lacks_the_model_is_rested_under_every_key(serve, upstream, keys):
+    a = upstream(error(404, "The model `x` does not exist.", code="model_not_found"), keys=keys)
+    b = upstream()
+    gateway = serve(chain(a, b))
+    assert {text_of(gateway.chat()) for _ in range(ENOUGH_FOR_BOTH_WORKERS)} == {b.name}
+    assert len(a.calls) == 1
+
+
 @plain_and_streamed
 @pytest.mark.parametrize("status", [400, 413, 422])
 def test_a_fault_of_the_request_is_relayed_and_stops(serve, upstream, status, streamed):
