@@ -8,8 +8,7 @@ ENV FASTPROXY_COMPILE=1
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 RUN python -m venv --without-pip /opt/fastproxy \
-    && pip --python /opt/fastproxy/bin/python install --no-cache-dir \
-        --constraint requirements-dev.txt ".[${EXTRAS}]"
+    && pip --python /opt/fastproxy/bin/python install --no-cache-dir ".[${EXTRAS}]"
 
 FROM python:3.11-slim-bookworm
 RUN groupadd --gid 10001 fastproxy \

@@ -18,7 +18,8 @@ from .client import OpenStream, bearer, chat_body, chat_request, receive_status
 from .waiting import PATIENCE, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-FASTPROXY = (sys.executable, "-m", "fastproxy")
+# Another environment's Python tries the gateway on other versions of its dependencies.
+FASTPROXY = (os.environ.get("TEST_GATEWAY_PYTHON", sys.executable), "-m", "fastproxy")
 
 # Each new connection lands on either of two workers: this many miss one twice in a million runs.
 ENOUGH_FOR_BOTH_WORKERS = 20
