@@ -1,7 +1,7 @@
 """Benchmarks and load tests. Run each from the repository root; all take --help.
 
 python -m bench.install         put the peers in environments of their own
-python -m bench.compare         fastproxy beside its peers, on a mock upstream
+python -m bench.compare         fastproxy beside its peers or another commit, on a mock upstream
 python -m bench.chart           draw the README's chart from that
 python -m bench.scale           memory when idle and per stream, and the stall in a large publish
 python -m bench.overload        one worker, offered twice its capacity

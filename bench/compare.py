@@ -2,8 +2,13 @@
 
 The contenders are pinned to one core; the load and the mock, to another. Absolute times on a shared
 machine drift from minute to minute, so the contenders take turns of about a second, and each is
-compared with vllm-router in the same round. A round's CPU is that of every process, and includes
+compared with the reference in the same round. A round's CPU is that of every process, and includes
 moving its rows into the ledger. Any error fails the run, and so does a row too few or too many.
+
+To compare the working tree with a commit, both compiled:
+
+    python -m bench.install --peers fastproxy
+    python -m bench.compare --contenders fastproxy,commit:main --reference commit:main
 """
 
 import contextlib
@@ -21,7 +26,14 @@ from rich.progress import track
 
 from bench import command, install, report, wrk
 from bench.command import BenchError
-from bench.contenders import CONTENDERS, REFERENCE, Contender, launch_mock, launch_profile
+from bench.contenders import (
+    CONTENDERS,
+    REFERENCE,
+    Contender,
+    contender_named,
+    launch_mock,
+    launch_profile,
+)
 from bench.control import Control
 from bench.processes import ProcessTree, Server, serving
 from bench.profiles import PROFILES
@@ -29,9 +41,10 @@ from bench.workloads import WORKLOADS, Round, Workload, check_answer, run_round
 from fastproxy.state.datadir import DataDir
 
 
-def _installed(names: list[str]) -> list[Contender]:
+def _installed(listed: str) -> list[Contender]:
+    named = (contender_named(name.strip()) for name in listed.split(","))
     installed = []
-    for contender in (CONTENDERS[name] for name in names):
+    for contender in {each.name: each for each in named}.values():
         if contender.is_installed:
             installed.append(contender)
         else:
@@ -40,6 +53,15 @@ def _installed(names: list[str]) -> list[Contender]:
     if not installed:
         raise BenchError("none of these contenders is installed")
     return installed
+
+
+def _reference_among(entrants: list[Contender], wanted: str | None) -> str:
+    if wanted is None:
+        return REFERENCE
+    name = contender_named(wanted).name
+    if all(each.name != name for each in entrants):
+        raise BenchError(f"the reference {name} is not among the contenders that will run")
+    return name
 
 
 def two_cores() -> tuple[int, int]:
@@ -87,7 +109,12 @@ def main(
     profile: Annotated[
         str, typer.Option(help=f"What fastproxy does: any of {', '.join(PROFILES)}.")
     ] = "production",
-    contenders: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(CONTENDERS),
+    contenders: Annotated[
+        str, typer.Option(help="Comma-separated. commit:REVISION is fastproxy at that commit.")
+    ] = ",".join(CONTENDERS),
+    reference: Annotated[
+        str | None, typer.Option(help=f"The contender that ratios are to; or else {REFERENCE}.")
+    ] = None,
     workloads: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(WORKLOADS),
     rounds: Annotated[int, typer.Option(min=1, help="Per workload, after one to warm up.")] = 15,
     json: Annotated[Path | None, typer.Option(help="Save the figures and every round.")] = None,
@@ -95,10 +122,13 @@ def main(
     """Compare the CPU cost, added latency and memory of fastproxy and its peers."""
     profiles = command.choose("profile", profile, list(PROFILES))
     chosen = [WORKLOADS[name] for name in command.choose("workload", workloads, list(WORKLOADS))]
-    entrants = _installed(command.choose("contender", contenders, list(CONTENDERS)))
+    entrants = _installed(contenders)
+    reference = _reference_among(entrants, reference)
     wrk.check_installed()
     command.check_writable(json)
     load_core, contender_core = two_cores()
+    # Before pinning, so that compiling has every core.
+    builds = {each.name: each.build() for each in entrants if each.build}
     os.sched_setaffinity(0, {load_core})  # wrk and the mock inherit it
 
     saved = {}
@@ -111,14 +141,14 @@ def main(
         upstreams = [mock.url for mock in mocks]
         servers, controls = {}, {}
         for contender, each in itertools.product(entrants, profiles):
-            is_ours = contender.is_compiled is not None
+            is_ours = contender.name in builds
             name = f"{contender.name} {each}" if is_ours and len(profiles) > 1 else contender.name
             if name in servers:
                 continue
             folder = scratch / name
             folder.mkdir()
             if is_ours:
-                launch = launch_profile(PROFILES[each], upstreams, folder, contender.is_compiled)
+                launch = launch_profile(PROFILES[each], upstreams, folder, builds[contender.name])
             else:
                 launch = contender.launch(upstreams, folder)
             servers[name] = stack.enter_context(serving(name, launch, folder, contender_core))
@@ -130,8 +160,8 @@ def main(
         for workload in chosen:
             baseline = {report.DIRECT: mocks[0]} if workload.measures_latency else {}
             measured = run_rounds(workload, baseline | servers, controls, rounds)
-            figures = report.summarise(measured)
-            command.results.print(report.table(workload, figures), "")
+            figures = report.summarise(measured, reference)
+            command.results.print(report.table(workload, figures, reference), "")
             saved[workload.name] = {"title": workload.title, "figures": figures, "rounds": measured}
         rows = sum(control.catch_up() for control in controls.values())
         command.results.print(f"The ledger kept up: {rows:,} rows, one a request.")
@@ -141,7 +171,7 @@ def main(
         "platform": platform.platform(),
         "python": platform.python_version(),
         "peers": install.REQUIREMENTS,
-        "reference": REFERENCE,
+        "reference": reference,
     }
     command.write_json(json, {**setting, "workloads": saved})
 

@@ -16,13 +16,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import chat, install, mock, profiles
-from bench.command import write_json
+from bench import builds, chat, install, mock, profiles
+from bench.builds import Build
+from bench.command import BenchError, write_json
 from bench.processes import Launch, free_port
 
 KEY = f"sk-{secrets.token_hex(24)}"
 REFERENCE = "vllm-router"
 CACHE_AWARE = "vllm-router-cache-aware"
+COMMIT = "commit:"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Contender:
     # For one so slow that the full load would finish nothing in a round.
     max_connections: int | None = None
     round_seconds: int = 1
-    is_compiled: bool | None = None  # None for a peer
+    build: Callable[[], Build] | None = None  # None for a peer. A commit's can take minutes.
 
 
 def launch_mock() -> Launch:
@@ -46,12 +48,9 @@ def fastproxy_config(upstream: str) -> dict[str, Any]:
     return profiles.plain([upstream])
 
 
-def fastproxy_command(action: str, folder: Path, compiled: bool | None = None) -> list[str]:
+def fastproxy_command(action: str, folder: Path, build: Build | None = None) -> list[str]:
     """Unless told, it runs this checkout, or with BENCH_COMPILED=1 what bench.install built."""
-    python = [sys.executable]
-    if os.environ.get("BENCH_COMPILED") == "1" if compiled is None else compiled:
-        python = [str(install.program(install.COMPILED).with_name("python")), "-I"]
-    return [*python, "-m", "fastproxy", action, "--data-dir", str(folder / "data")]
+    return [*(build or builds.default()).command, action, "--data-dir", str(folder / "data")]
 
 
 def launch_fastproxy(upstream: str, folder: Path, workers: int = 1) -> Launch:
@@ -59,22 +58,23 @@ def launch_fastproxy(upstream: str, folder: Path, workers: int = 1) -> Launch:
 
 
 def launch_fastproxy_with(
-    document: dict[str, Any], folder: Path, workers: int = 1, compiled: bool | None = None
+    document: dict[str, Any], folder: Path, workers: int = 1, build: Build | None = None
 ) -> Launch:
     port, config = free_port(), folder / "fastproxy.json"
     write_json(config, document)
-    argv = fastproxy_command("serve", folder, compiled)
+    argv = fastproxy_command("serve", folder, build)
     argv += ["-c", str(config), "--port", str(port), "--workers", str(workers)]
     return Launch(argv, port, "/readyz", {"FASTPROXY_ADMIN_PORT": "0", "BENCH_KEY": KEY})
 
 
 def launch_profile(
-    profile: profiles.Profile, upstreams: list[str], folder: Path, compiled: bool | None = None
+    profile: profiles.Profile, upstreams: list[str], folder: Path, build: Build | None = None
 ) -> Launch:
+    build = build or builds.default()
     document = profile.config(upstreams[: profile.backends])
     if profile.minted_keys:
-        profiles.mint_keys(folder / "data", profile.minted_keys, KEY)
-    return launch_fastproxy_with(document, folder, compiled=compiled)
+        build.mint_keys(folder / "data", profile.minted_keys, KEY)
+    return launch_fastproxy_with(document, folder, build=build)
 
 
 def _launch_vllm_router(policy: str, upstreams: list[str], folder: Path) -> Launch:
@@ -173,19 +173,22 @@ def _in_peers(peer: str) -> tuple[bool, str]:
     return install.program(peer).exists(), f"python -m bench.install --peers {peer}"
 
 
+def _ours(
+    name: str, build: Callable[[], Build], is_installed: bool = True, how_to_install: str = ""
+) -> Contender:
+    def launch(upstreams: list[str], folder: Path) -> Launch:
+        return launch_profile(profiles.PROFILES["production"], upstreams, folder, build())
+
+    return Contender(name, launch, is_installed, how_to_install, build=build)
+
+
 _ALL = (
-    Contender(
-        "fastproxy",
-        partial(launch_profile, profiles.PROFILES["production"], compiled=True),
-        *_in_peers(install.COMPILED),
-        is_compiled=True,
-    ),
-    Contender(
+    _ours("fastproxy", lambda: builds.COMPILED, *_in_peers(install.COMPILED)),
+    _ours(
         "fastproxy-python",
-        partial(launch_profile, profiles.PROFILES["production"], compiled=False),
+        lambda: builds.CHECKOUT,
         importlib.util.find_spec("fastproxy") is not None,
         "pip install -e .",
-        is_compiled=False,
     ),
     Contender(REFERENCE, partial(_launch_vllm_router, "round_robin"), *_in_peers("vllm-router")),
     Contender(
@@ -199,3 +202,14 @@ _ALL = (
     ),
 )
 CONTENDERS = {contender.name: contender for contender in _ALL}
+
+
+def contender_named(name: str) -> Contender:
+    """A commit goes by its hash, so that saved figures keep their meaning when a branch moves."""
+    if name.startswith(COMMIT):
+        commit = builds.commit_id(name.removeprefix(COMMIT))
+        return _ours(COMMIT + commit, partial(builds.of_commit, commit))
+    if name not in CONTENDERS:
+        known = ", ".join(CONTENDERS)
+        raise BenchError(f"unknown contender {name!r}; choose from {known}, {COMMIT}REVISION")
+    return CONTENDERS[name]

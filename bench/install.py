@@ -16,15 +16,21 @@ PEERS_FOLDER = Path(__file__).resolve().parent / ".peers"
 REQUIREMENTS = {"vllm-router": "vllm-router==0.1.17", "litellm": "litellm[proxy]==1.108.22"}
 COMPILED = "fastproxy"
 """This checkout as a wheel, in which the request path is compiled."""
-_SOURCES = REQUIREMENTS | {COMPILED: f"{PEERS_FOLDER.parents[1]}[cluster]"}
+
+
+def requirement_of(source: Path) -> str:
+    return f"{source}[cluster]"
+
+
+_SOURCES = REQUIREMENTS | {COMPILED: requirement_of(PEERS_FOLDER.parents[1])}
 
 
 def program(peer: str) -> Path:
     return PEERS_FOLDER / peer / "bin" / peer
 
 
-def _install(peer: str) -> None:
-    folder = PEERS_FOLDER / peer
+def into(folder: Path, requirement: str) -> None:
+    """Make a new environment that holds the requirement."""
     python = str(folder / "bin" / "python")
     if shutil.which("uv"):
         create = ["uv", "venv", "--quiet", "--clear", "--python", sys.executable, str(folder)]
@@ -33,9 +39,9 @@ def _install(peer: str) -> None:
         create = [sys.executable, "-m", "venv", "--clear", str(folder)]
         add = [python, "-m", "pip", "install", "--quiet"]
     environment = os.environ | {"FASTPROXY_COMPILE": "1"}
-    for step in (create, [*add, _SOURCES[peer]]):
+    for step in (create, [*add, requirement]):
         if subprocess.run(step, env=environment, check=False).returncode:
-            raise command.BenchError(f"could not install {_SOURCES[peer]}")
+            raise command.BenchError(f"could not install {requirement}")
 
 
 def main(
@@ -44,7 +50,7 @@ def main(
     """Install the peers that come from PyPI. For the rest: apt-get install wrk nginx"""
     for peer in command.choose("peer", peers, list(_SOURCES)):
         command.remarks.print(f"installing {_SOURCES[peer]} in {PEERS_FOLDER / peer}")
-        _install(peer)
+        into(PEERS_FOLDER / peer, _SOURCES[peer])
 
 
 if __name__ == "__main__":

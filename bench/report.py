@@ -26,7 +26,7 @@ class Figures:
 
     cpu_us: float  # per request or event
     work_per_cpu_ratio: Spread | None  # to the reference's: higher is better
-    cache_aware_ratio: Spread | None  # the same, to the reference's default policy
+    cache_aware_ratio: Spread | None  # the same, to vllm-router's default policy
     per_second: float
     core_share: float
     largest_rss_mb: float
@@ -35,31 +35,41 @@ class Figures:
     added_p99: AddedLatency | None
 
 
-def summarise(rounds: Mapping[str, Sequence[Round]]) -> dict[str, Figures]:
-    return {name: _figures(name, rounds) for name in rounds if name != DIRECT}
+def summarise(
+    rounds: Mapping[str, Sequence[Round]], reference: str = REFERENCE
+) -> dict[str, Figures]:
+    return {name: _figures(name, rounds, reference) for name in rounds if name != DIRECT}
 
 
-def _figures(name: str, rounds: Mapping[str, Sequence[Round]]) -> Figures:
+def _figures(name: str, rounds: Mapping[str, Sequence[Round]], reference: str) -> Figures:
+    # With several profiles a fastproxy runs once for each, and like is compared with like.
+    _, _, profile = name.partition(" ")
+    if f"{reference} {profile}" in rounds:
+        reference = f"{reference} {profile}"
     own = rounds[name]
     costs = [one.cpu_us for one in own]
 
     def ratio_to(peer: str) -> Spread | None:
         return paired_ratio([one.cpu_us for one in rounds[peer]], costs) if peer in rounds else None
 
+    medians = {each: [one.median_us for one in rounds[each]] for each in rounds}
+    p99s = {each: [one.p99_us for one in rounds[each]] for each in rounds}
     return Figures(
         cpu_us=median(costs),
-        work_per_cpu_ratio=ratio_to(REFERENCE),
+        work_per_cpu_ratio=ratio_to(reference),
         cache_aware_ratio=ratio_to(CACHE_AWARE),
         per_second=median(one.count / one.seconds for one in own),
         core_share=median(one.cpu_seconds / one.seconds for one in own),
         largest_rss_mb=max(max(one.resident_bytes) for one in own) / 1e6,
         tree_pss_mb=max(one.proportional_bytes for one in own) / 1e6,
-        added_median=_added_latency(name, {n: [r.median_us for r in rounds[n]] for n in rounds}),
-        added_p99=_added_latency(name, {n: [r.p99_us for r in rounds[n]] for n in rounds}),
+        added_median=_added_latency(name, medians, reference),
+        added_p99=_added_latency(name, p99s, reference),
     )
 
 
-def _added_latency(name: str, latencies: Mapping[str, Sequence[int]]) -> AddedLatency | None:
+def _added_latency(
+    name: str, latencies: Mapping[str, Sequence[int]], reference: str
+) -> AddedLatency | None:
     if DIRECT not in latencies:
         return None
 
@@ -67,19 +77,20 @@ def _added_latency(name: str, latencies: Mapping[str, Sequence[int]]) -> AddedLa
         pairs = zip(latencies[contender], latencies[DIRECT], strict=True)
         return [through - direct for through, direct in pairs]
 
-    ratio = paired_ratio(added(name), added(REFERENCE)) if REFERENCE in latencies else None
+    ratio = paired_ratio(added(name), added(reference)) if reference in latencies else None
     return AddedLatency(median(added(name)), ratio)
 
 
-def table(workload: Workload, figures: Mapping[str, Figures]) -> Table:
+def table(workload: Workload, figures: Mapping[str, Figures], reference: str) -> Table:
     unit = "event" if workload.is_streamed else "request"
     if workload.measures_latency:
         columns = ["added µs\nmedian", "ratio\n(quartiles)", "added µs\np99", "ratio\n(quartiles)"]
-        notes = [f"Ratio: added latency over {REFERENCE}'s; lower is better."]
+        notes = [f"Ratio: added latency over {reference}'s; lower is better."]
     else:
-        columns = [f"CPU µs\n/{unit}", "ratio to\nround robin", "ratio to\ncache_aware"]
+        against = "round robin" if reference == REFERENCE else reference
+        columns = [f"CPU µs\n/{unit}", f"ratio to\n{against}", "ratio to\ncache_aware"]
         columns += [f"{unit}s\n/s", "core\nbusy", "RSS MB\nlargest", "PSS MB\ntree"]
-        notes = [f"Ratio: {unit}s per CPU-second over {REFERENCE}'s (quartiles); higher is better."]
+        notes = [f"Ratio: {unit}s per CPU-second over {reference}'s (quartiles); higher is better."]
     for name in figures:
         limit = CONTENDERS[name].max_connections if name in CONTENDERS else None
         if limit and limit < workload.connections:

@@ -7,7 +7,7 @@ import pytest
 
 from bench import report, wrk
 from bench.command import BenchError
-from bench.contenders import CACHE_AWARE, REFERENCE
+from bench.contenders import CACHE_AWARE, REFERENCE, contender_named
 from bench.processes import ProcessTree
 from bench.stats import Spread, paired_ratio, percentile
 from bench.workloads import Round
@@ -57,6 +57,25 @@ def test_there_is_a_ratio_to_each_policy_of_the_reference() -> None:
 
 def test_there_is_no_ratio_without_the_reference() -> None:
     assert report.summarise({"ours": [a_round()]})["ours"].work_per_cpu_ratio is None
+
+
+def test_any_contender_can_be_the_reference() -> None:
+    costs = {"ours": (1, 30), "older": (3, 60), REFERENCE: (2, 120), report.DIRECT: (1, 20)}
+    ours = report.summarise({name: [a_round(*costs[name])] for name in costs}, "older")["ours"]
+    assert ours.work_per_cpu_ratio == Spread(3, 3, 3)
+    assert ours.added_median.ratio == Spread(0.25, 0.25, 0.25)
+
+
+def test_each_profile_is_compared_with_the_same_profile_of_the_reference() -> None:
+    costs = {"ours plain": 1, "ours large": 2, "older plain": 2, "older large": 8}
+    figures = report.summarise({name: [a_round(costs[name])] for name in costs}, "older")
+    assert [each.work_per_cpu_ratio.median for each in figures.values()] == [2, 4, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["nonesuch", "commit:nonesuch", "commit:", "commit:--all"])
+def test_an_unknown_contender_is_refused_by_name(name: str) -> None:
+    with pytest.raises(BenchError, match=repr(name.removeprefix("commit:"))):
+        contender_named(name)
 
 
 def test_added_latency_is_over_going_straight_to_the_mock() -> None:
