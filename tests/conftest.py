@@ -7,6 +7,9 @@ from hypothesis import settings
 from fastproxy.embedder import minilm
 from tests import needs
 
+pytest.register_assert_rewrite("tests.harness")
+pytest_plugins = ["tests.harness.fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -23,7 +26,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def model_folder():
-    """The built-in embedding model. Downloaded here, so that no test's patience is spent on it."""
+    """The built-in embedding model. Downloaded here, so that it counts against no test's wait."""
     try:
         hf_hub_download(minilm.NAME, "onnx/model.onnx")
         return Path(hf_hub_download(minilm.NAME, "tokenizer.json")).parent

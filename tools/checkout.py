@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.e2e.gateway import REPOSITORY, run
+from tests.harness.gateway import REPOSITORY, run
 
 FIRST_RELEASE = "08ae2dc"
 

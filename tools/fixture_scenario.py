@@ -3,10 +3,10 @@
 from typing import Any
 
 from tests.compatibility.stored.surroundings import FIRST_DAY, SECOND_DAY, VARIABLES
-from tests.e2e.client import bearer
-from tests.e2e.dialects import ask
-from tests.e2e.gateway import Gateway
-from tests.e2e.upstream import Upstream
+from tests.harness.client import bearer
+from tests.harness.dialects import ask
+from tests.harness.gateway import Gateway
+from tests.harness.upstream import Upstream
 
 Json = dict[str, Any]
 

@@ -5,7 +5,7 @@
 """Build the small chat model that the real-engine tests give to llama-server.
 
     uv run tools/make_test_model.py smol.gguf
-    TEST_MODEL_GGUF=smol.gguf pytest tests/e2e/test_real_engine.py
+    TEST_MODEL_GGUF=smol.gguf pytest tests/engine/test_real_engine.py
 
 llama.cpp's own converter needs PyTorch. One known model needs only numpy.
 """

@@ -24,10 +24,10 @@ from tests.compatibility.stored.surroundings import (
     start_upstream,
     variables,
 )
-from tests.e2e.cluster import ENV, Redis
-from tests.e2e.gateway import Gateway, alive, family
-from tests.e2e.upstream import Upstream
-from tests.e2e.waiting import WAIT_SECONDS, wait_until
+from tests.harness.cluster import ENV, Redis
+from tests.harness.gateway import Gateway, alive, family
+from tests.harness.upstream import Upstream
+from tests.harness.waiting import WAIT_SECONDS, wait_until
 from tools.checkout import FIRST_RELEASE, checkout, short_name
 from tools.fixture_scenario import CONFIG, Json, Scenario
 

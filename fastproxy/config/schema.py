@@ -1,4 +1,4 @@
-"""Every field of the configuration, with its default. docs/configuration.md explains them."""
+"""Every field of the configuration, with its default. See docs/reference/configuration.md."""
 
 import re
 from typing import Annotated, Any, Literal, Self

@@ -74,5 +74,6 @@ class Dialect:
         code = str(error.get("code") or error.get("type") or "upstream_error")
         # Clients know an overflow by its wording or its code, and then shorten the conversation.
         if says_prompt_too_long(body):
-            code, message = "context_length_exceeded", self.overflow_prefix + message
+            code = "context_length_exceeded"
+            message = self.overflow_prefix + message
         return self.refusal_body(Refusal(status, code, message))

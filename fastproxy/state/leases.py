@@ -1,4 +1,4 @@
-"""A node's share of a limit that a whole cluster has, on the board. docs/cluster.md has the bounds.
+"""A lease is one node's part of a cluster's limit. docs/reference/cluster.md has the bounds.
 
 A node's `figure` is what it has taken of a limit itself: nano-dollars spent or held in a period, or
 a count over the last minute. Workers test figures and ask for more; control talks to Redis.

@@ -15,7 +15,7 @@ from fastproxy.routing.decide import decide
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
-from tests.e2e.commands import invoke
+from tests.harness.commands import invoke
 
 TEXT = """\
 providers:

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.e2e.client import refusal
-from tests.e2e.cluster import ENV, Redis, needs_redis
-from tests.e2e.gateway import run
-from tests.e2e.money import metric
-from tests.e2e.upstream import Upstream
+from tests.harness.client import refusal
+from tests.harness.cluster import ENV, Redis, needs_redis
+from tests.harness.gateway import run
+from tests.harness.money import metric
+from tests.harness.upstream import Upstream
 
 from . import RELEASES, releases_with
 from .stored import checks

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.e2e.client import bearer, refusal
+from tests.harness.client import bearer, refusal
 
 from . import RELEASES, releases_with
 from .stored import checks

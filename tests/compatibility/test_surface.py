@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.e2e.gateway import REPOSITORY
+from tests.harness.gateway import REPOSITORY
 
 from . import RELEASES, releases_with
 from .surface import KINDS, broken, gather

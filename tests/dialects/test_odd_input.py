@@ -98,7 +98,7 @@ def test_a_request_that_was_only_just_readable_still_gives_its_facts():
     assert further_down(body.canonical, ()) == [b'{"messages":%b}' % bytes(body.fields["messages"])]
 
 
-def test_a_seal_that_is_deeply_nested_is_no_seal():
+def test_a_deeply_nested_signature_is_no_signature():
     template = b'{"messages":[{"content":[{"type":"thinking","signature":%b}]}]}'
     body = deepest(with_messages_read, template)
     assert further_down(find_signatures, body, DIALECTS["messages"]) == ([UNSIGNED], UNSIGNED)

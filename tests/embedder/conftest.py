@@ -6,9 +6,9 @@ import uvloop
 
 from fastproxy.services.inference.embeddings import EmbedderClient
 from fastproxy.state.datadir import DataDir
-from tests.e2e.gateway import Gateway
-from tests.e2e.upstream import Upstream
-from tests.e2e.waiting import WAIT_SECONDS, wait_until
+from tests.harness.gateway import Gateway
+from tests.harness.upstream import Upstream
+from tests.harness.waiting import WAIT_SECONDS, wait_until
 
 
 class Embedder:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.configs import replicas
-from tests.e2e.gateway import replace_file, run
-from tests.e2e.waiting import wait_until
+from tests.harness.configs import replicas
+from tests.harness.gateway import replace_file, run
+from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("model_folder")
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.e2e.configs import replicas
-from tests.e2e.replies import drop, error, hang, respond
-from tests.e2e.waiting import wait_until
+from tests.harness.configs import replicas
+from tests.harness.replies import drop, error, hang, respond
+from tests.harness.waiting import wait_until
 
 CACHE = {"enabled": True, "semantic": {"enabled": True}}
 CLASSES = {"cats": {"examples": ["a cat"]}, "dogs": {"examples": ["a dog"]}}

@@ -77,7 +77,7 @@ def test_damage_is_a_miss_and_the_cache_starts_afresh(cache, tmp_path, damage):
     assert kept(cache, [1, 2]) == [2]
 
 
-def test_only_a_sealed_and_untouched_cache_is_taken_up_again(cache, tmp_path):
+def test_only_a_cache_marked_clean_and_untouched_is_taken_up_again(cache, tmp_path):
     cache.put(key(1), "a/b", b"x", ROOMY)
     folder, generation = tmp_path / "cache", int(data_file(tmp_path).parent.name)
     mark_clean(folder, generation)

@@ -1,4 +1,4 @@
-"""`auto`: the cheapest model that can do the job. docs/auto.md has the steps."""
+"""`auto`: the cheapest model that can do the job. docs/reference/auto.md has the steps."""
 
 import math
 from bisect import bisect_left

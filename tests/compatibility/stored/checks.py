@@ -2,10 +2,10 @@
 
 from ruamel.yaml import YAML
 
-from tests.e2e.client import bearer
-from tests.e2e.commands import invoke_on
-from tests.e2e.money import code_of
-from tests.e2e.replies import respond
+from tests.harness.client import bearer
+from tests.harness.commands import invoke_on
+from tests.harness.money import code_of
+from tests.harness.replies import respond
 
 from .surroundings import VARIABLES
 
@@ -27,7 +27,7 @@ def _without_additions(new, old):
 def check_history(gateway, expected):
     check_answers(gateway, expected["history"])
     exported = invoke_on(gateway, "export").stdout
-    assert YAML(typ="safe").load(exported) == YAML(typ="safe").load(expected["export"])
+    assert YAML(typ="safe", pure=True).load(exported) == YAML(typ="safe").load(expected["export"])
 
 
 def check_keys(gateway, expected):

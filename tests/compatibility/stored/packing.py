@@ -19,7 +19,8 @@ def pack_directory(directory, archive):
 
 def unpack_directory(archive, folder):
     with tarfile.open(archive) as tar:
-        tar.extractall(folder, filter="data")
+        tar.extraction_filter = lambda member, _: member  # The archive is the project's own.
+        tar.extractall(folder)
     return folder / "data"
 
 

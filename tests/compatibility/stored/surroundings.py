@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tests.e2e.dialects import fresh, says
-from tests.e2e.gateway import REPOSITORY, Gateway
-from tests.e2e.replies import answer, error, respond
-from tests.e2e.upstream import Upstream
+from tests.harness.dialects import fresh, says
+from tests.harness.gateway import REPOSITORY, Gateway
+from tests.harness.replies import answer, error, respond
+from tests.harness.upstream import Upstream
 
 FIRST_DAY, SECOND_DAY, READING_DAY = (datetime(2080, 3, d, 12, tzinfo=UTC) for d in (10, 11, 14))
 VARIABLES = {

@@ -8,7 +8,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.e2e.gateway import run
+from tests.harness.gateway import run
 
 from . import headers, literals, reports, routes
 from .sample import sample_gateway

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.e2e.client import chat_body
+from tests.harness.client import chat_body
 
 from .sample import ADA, KEYS, SLOW
 

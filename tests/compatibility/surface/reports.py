@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.e2e.waiting import wait_until
+from tests.harness.waiting import wait_until
 
 # The values of the other labels are the operator's own names.
 _FIXED_VALUES = ("kind", "le", "outcome", "result")

@@ -1,6 +1,6 @@
 """The routes of both ports, with what they take and the fields of what they answer."""
 
-from tests.e2e.client import chat_body
+from tests.harness.client import chat_body
 
 from .reports import field_paths
 from .sample import ADA

@@ -2,10 +2,10 @@
 
 from contextlib import closing, contextmanager
 
-from tests.e2e.client import bearer
-from tests.e2e.gateway import Gateway
-from tests.e2e.replies import answer, error, respond, vllm_metrics
-from tests.e2e.upstream import Upstream
+from tests.harness.client import bearer
+from tests.harness.gateway import Gateway
+from tests.harness.replies import answer, error, respond, vllm_metrics
+from tests.harness.upstream import Upstream
 
 KEYS = {"ada": "sk-test-ada-0123456789abcdef", "slow": "sk-test-slow-0123456789abcdef"}
 ADA, SLOW = map(bearer, KEYS.values())

@@ -1,0 +1,10 @@
+"""What tests use in order to run a real gateway, and to see it from outside.
+
+fixtures   `upstream`, `gate`, `serve` and `launch`
+gateway    a `fastproxy serve` process, and the other commands
+upstream   a scripted server that records what it receives
+replies    what that server can be told to do
+configs    configurations over such servers
+client     reading streams and errors, and writing requests by hand
+waiting    waiting on conditions, and doing things at once
+"""
