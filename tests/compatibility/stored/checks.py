@@ -27,7 +27,8 @@ def _without_additions(new, old):
 def check_history(gateway, expected):
     check_answers(gateway, expected["history"])
     exported = invoke_on(gateway, "export").stdout
-    assert YAML(typ="safe", pure=True).load(exported) == YAML(typ="safe").load(expected["export"])
+    load = YAML(typ="safe", pure=True).load
+    assert load(exported) == load(expected["export"])
 
 
 def check_keys(gateway, expected):
