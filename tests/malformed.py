@@ -1,4 +1,4 @@
-"""Rules that must be refused, as changes to a sound one, each with the field at fault."""
+"""Rules that must be refused, as changes to a valid one, each with the field at fault."""
 
 MALFORMED_RULES = [
     ({"after": "25:00"}, "after"),

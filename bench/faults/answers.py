@@ -1,4 +1,4 @@
-"""The one right answer to each token, and what a client makes of what it was sent."""
+"""The expected answer to each request token, and how a client classifies what it received."""
 
 from enum import StrEnum
 from hashlib import shake_128
@@ -14,7 +14,7 @@ class Outcome(StrEnum):
     REFUSED = "error status"
     BROKEN = "error event"
     GARBLED = "unreadable event"
-    """Passed on from the upstream. SDKs raise on it."""
+    """A malformed event passed on from the upstream. SDKs raise on it."""
     CUT = "connection cut"
     LEFT = "client left"
     WRONG = "wrong"
@@ -27,7 +27,7 @@ def words_for(token: str) -> list[str]:
 
 
 def usage_for(token: str) -> tuple[int, int]:
-    """Prompt and completion tokens, by which a row is known to be this request's."""
+    """The request's prompt and completion tokens, which identify its ledger row."""
     return 1 + int(token[:3], 16), len(words_for(token))
 
 
@@ -43,7 +43,7 @@ def request_body(dialect: str, model: str, token: str, stream: bool) -> bytes:
 def judge(
     dialect: str, stream: bool, expected: str, status: int, body: bytes, is_complete: bool
 ) -> Outcome:
-    """`is_complete` says whether the HTTP message ended as it should."""
+    """The outcome of one response. `is_complete` is whether the HTTP message ended properly."""
     if stream and status == 200:
         try:
             return _judge_stream(dialect, expected, body, is_complete)

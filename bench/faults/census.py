@@ -1,4 +1,4 @@
-"""What a gateway still holds when nobody is calling it."""
+"""Measuring what an idle gateway still holds, in order to find leaks."""
 
 import asyncio
 import os
@@ -16,6 +16,8 @@ _SETTLING_SECONDS = 10
 
 @dataclass(frozen=True)
 class Holdings:
+    """One process's open descriptors and memory."""
+
     pid: int
     descriptors: int
     memory: int
@@ -23,16 +25,18 @@ class Holdings:
 
 @dataclass(frozen=True)
 class Census:
+    """An idle gateway's resources, gauges and spend at one moment."""
+
     processes: dict[str, Holdings]
     gauges: dict[str, float]
     enforced_nanos: int
     billed_nanos: int
     probes: list[int]
-    """The statuses of two requests, with room for exactly one in the budget and one at a time."""
+    """The statuses of two requests sent when the budget and concurrency limit fit only one."""
 
 
 def memory_of(pid: int) -> int:
-    """Anonymous memory. Mapped files, such as the cache's, are the kernel's to drop."""
+    """A process's anonymous memory. Mapped files are left out, as the kernel can drop them."""
     fields = dict(
         line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
     )
@@ -40,7 +44,7 @@ def memory_of(pid: int) -> int:
 
 
 async def settled_metrics(gateway: Gateway) -> dict[str, float]:
-    """Once no request is open, or when one should no longer be."""
+    """The metrics once no request is open, or after `_SETTLING_SECONDS`."""
     deadline = monotonic() + _SETTLING_SECONDS
     while True:
         metrics = await gateway.metrics()
@@ -55,7 +59,8 @@ async def take_census(gateway: Gateway, load: Load, urls: list[str]) -> Census:
     enforced = round(metrics["budget_used_ratio"] * BUDGET_NANOS)
     billed = sum(int(line["cost_nanos"]) for line in await gateway.bill())
 
-    # No metric shows holds or a principal's open requests, but one of either refuses the probe.
+    # No metric shows budget holds or a principal's open requests, but a leak of either gets the
+    # probe refused.
     tight = at_rest(urls)
     tight["budgets"] = {"monthly_max_usd": (enforced + PROBE_NANOS) / 1e9}
     tight["principals"]["busy"]["limits"]["concurrent"] = 1
@@ -70,7 +75,7 @@ async def take_census(gateway: Gateway, load: Load, urls: list[str]) -> Census:
 
 
 async def _holdings(pids: dict[str, int]) -> dict[str, Holdings]:
-    """The least of several looks, since a probe or a write of the ledger may be under way."""
+    """Each process's minimum over several samples, as a probe or ledger write may be under way."""
     looks: dict[str, list[tuple[int, int]]] = {name: [] for name in pids}
     for _ in range(20):
         await asyncio.sleep(0.13)

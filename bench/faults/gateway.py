@@ -31,7 +31,10 @@ _WAIT_SECONDS = 30
 
 
 def configuration(urls: list[str], edition: int) -> dict[str, Any]:
-    """Each edition has an alias of its own. Every tenth moves a provider, which retires a pool."""
+    """One edition of the configuration, with an alias of its own.
+
+    Every tenth edition moves a provider to another address, which retires a connection pool.
+    """
     slots = 9 + edition % 3
     budget = {"monthly_max_usd": BUDGET_NANOS / 1e9}
     prices = {"input_per_mtok": 0.4 + edition % 2, "output_per_mtok": 1.6}
@@ -58,7 +61,7 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
             for name, rate in (("busy", 10**6), ("limited", 200))
         },
         "budgets": budget,
-        # Small, so that it is full, and evicting, long before memory is compared.
+        # The cache is small, so that it is full and evicting long before memory is compared.
         "cache": {"enabled": True, "max_entries": 3000},
         "timeouts": {
             "first_token_ms": 2000,
@@ -71,7 +74,7 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
 
 
 def at_rest(urls: list[str]) -> dict[str, Any]:
-    """It has none of the others' addresses, so every kept-alive connection must close."""
+    """A configuration with a new upstream address, so that every keep-alive connection closes."""
     document = configuration([urls[-1]] * len(urls), 0)
     document["models"][PROBE_MODEL] = {"backends": ["a"], "per_request_usd": PROBE_NANOS / 1e9}
     return document
@@ -89,7 +92,7 @@ class Gateway:
         self._starting = threading.Lock()
         self._http = httpx.AsyncClient(
             trust_env=False,
-            verify=False,  # Plain HTTP, which is spared the loading of root certificates.
+            verify=False,  # Plain HTTP does not need the root certificates loaded.
             timeout=_WAIT_SECONDS,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
@@ -105,7 +108,7 @@ class Gateway:
             return self._running.enter_context(server)
 
     def stop(self) -> None:
-        with self._starting:  # Or a start that was interrupted would outlive the run.
+        with self._starting:  # Waits for a start under way, which would outlive the run.
             self._running.close()
 
     def pids(self) -> dict[str, int]:
@@ -113,7 +116,7 @@ class Gateway:
         return {"supervisor": info["pid"], **info["children"]} if info else {}
 
     async def kill(self, name: str) -> None:
-        """Returns once it has a successor."""
+        """Kills a process, and returns once it has been restarted."""
         before = self.pids()
         if not before[name]:  # To `os.kill`, 0 is our own process group.
             raise BenchError(f"{name} had died by itself")
@@ -133,7 +136,7 @@ class Gateway:
         await self._admin("POST", "/admin/snapshots", json=document)
 
     async def metrics(self) -> dict[str, float]:
-        """Each family's sum."""
+        """The sum of each metric family."""
         sums: dict[str, float] = {}
         for line in (await self._admin("GET", "/metrics")).text.splitlines():
             if line.startswith("fastproxy_"):

@@ -19,20 +19,24 @@ _MOST_IDLE = 16
 
 @dataclass(frozen=True)
 class Ask:
+    """One request to send, and the faults planned for it."""
+
     token: str
     dialect: str = "chat"
     stream: bool = False
     model: str = MODEL
     principal: str = "busy"
     faults: tuple[str, ...] = ()
-    """What the upstream does to its first attempts."""
+    """What the upstream does to the request's first attempts."""
     leaves: str | None = None
-    """By `close`, by `reset`, or `mid-request`."""
+    """How the client disconnects early: `close`, `reset` or `mid-request`."""
     leaves_after: float = 0.0
 
 
 @dataclass(frozen=True)
 class Exchange:
+    """A request that was sent, and how it ended."""
+
     ask: Ask
     outcome: Outcome
     status: int = 200
@@ -71,7 +75,7 @@ class Load:
     def _draw(self) -> Ask:
         random = self._random
         if len(self._earlier) > RATE and random.random() < 0.2:
-            # Also of those that met a fault, which must have left nothing bad in the cache.
+            # Requests that met a fault are repeated too, to show that nothing bad was cached.
             ask = replace(self._earlier.popleft(), faults=(), leaves=None)
         else:
             ask = Ask(
@@ -81,7 +85,7 @@ class Load:
                 principal="limited" if random.random() < 0.05 else "busy",
             )
             if random.random() < 0.12:
-                # One fault is failed over. Four outlast every retry.
+                # A single fault is failed over. Four faults outlast every retry.
                 ask = replace(ask, faults=tuple(random.choices(FAULTS, k=random.choice((1, 1, 4)))))
             self._earlier.append(ask)
         if random.random() < (0.2 if ask.faults else 0.05):

@@ -34,7 +34,7 @@ _KINDS = (
 class Stall:
     kind: str
     memory: int
-    """How much the workers had grown once the answer was waiting for it."""
+    """How much the workers had grown once the answer was waiting for the client."""
     waited: float = 0.0
     was_dropped: bool = False
     untrimmed: int = 0
@@ -75,7 +75,7 @@ class StalledReader:
                 break
         self.stall.waited, self.stall.was_dropped = monotonic() - self._began, not self._is_held()
         reply = Reply()
-        if self.stall.was_dropped:  # What it finds when it wakes must not pass for an answer.
+        if self.stall.was_dropped:  # A cut-off answer must not look complete to the client.
             with contextlib.suppress(OSError):
                 await asyncio.wait_for(self._line.receive(reply), 10)
         self._line.close()

@@ -84,7 +84,7 @@ class Trial:
             await self._load.ask(Ask(f"{edition:016x}", model=f"edition-{edition}"))
 
     async def _kill_in_turn(self, seconds: float) -> None:
-        """The supervisor goes once, early: its restart would wipe out what kills had leaked."""
+        """Kills processes in turn. The supervisor is killed early, as its restart hides leaks."""
         children = [name for name in self._gateway.pids() if name != "supervisor"]
         rounds = max(int(seconds / _SECONDS_PER_KILL / len(children)) - 1, 1)
         victims = [*children, "supervisor", *children * rounds]

@@ -27,13 +27,13 @@ _STRANGER = "0" * 16
 
 
 class Upstream:
-    """It never closes a sound connection, so one that the gateway forgets stays to be counted."""
+    """A mock upstream. It never closes a healthy connection, so leaked ones can be counted."""
 
     def __init__(self, seed: int) -> None:
         self.scripts: dict[str, list[str]] = {}
-        """By token, what its next attempts meet."""
+        """The faults that the next attempts meet, by request token."""
         self.floods: dict[str, int] = {}
-        """By token, the size of its answer."""
+        """The size of a huge answer, by request token."""
         self.faults = Counter[str]()
         self.urls: list[str] = []
         self._random = Random(seed)
@@ -103,7 +103,7 @@ class Upstream:
                 for whose in (token, _STRANGER):
                     writer.write(_whole(200, kind, b"".join(_parts(whose, stream))))
             case "cut an unframed body":
-                # After a brace, where it is hardest to tell.
+                # Cut after a brace, where truncation is hardest to detect.
                 whole = b"".join(parts)
                 end = whole.index(b"}", len(whole) // 3) + 1
                 writer.write(_head(200, kind, b"connection: close\r\n") + whole[:end])

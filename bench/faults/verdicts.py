@@ -1,4 +1,4 @@
-"""What broke, given what was seen. Each function returns a sentence for each kind of breach."""
+"""The run's checks. Each function yields a sentence for each kind of failure that it finds."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -73,7 +73,7 @@ def of_rows(
     if billed_requests != len(rows):
         yield f"the bill counts {billed_requests} requests, and the ledger has {len(rows)} rows"
 
-    # Only a kill excuses a request from its row, and only if its answer had not ended.
+    # Only a kill excuses a missing row, and only if the request's answer had not ended.
     ended = (Outcome.WHOLE, Outcome.REFUSED, Outcome.BROKEN)
     owed = [e for e in exchanges if e.id and (e.outcome in ended or e.began > last_kill)]
     yield from _some("lost rows", [each for each in owed if each.id not in ids])

@@ -39,7 +39,7 @@ class Reply:
 
 
 class Line:
-    """A bare socket, since a transport would go on reading when its client has stopped."""
+    """A client connection on a bare socket. A transport would read on when the client stalls."""
 
     def __init__(self) -> None:
         self.socket = socket.socket()

@@ -17,8 +17,10 @@ from fastproxy.state.datadir import read_json
 
 
 class Admin:
+    """A client of the admin API. Failures are raised as `OperatorError`."""
+
     def __init__(self, data_dir: Path | None, url: str | None) -> None:
-        import httpx  # Late, since the commands that need no gateway should start quickly.
+        import httpx  # Imported late, so that commands that need no gateway start quickly.
 
         if url:
             token = os.environ.get("FASTPROXY_ADMIN_TOKEN", "").strip()
@@ -35,7 +37,7 @@ class Admin:
                 raise OperatorError(
                     f"no gateway is running in {folder.path}; check --data-dir, or use --url"
                 )
-            # This host's own port, whose certificate is made out to its public name.
+            # TLS is not verified: the port is local, and its certificate is for the public name.
             self._url, token, verify = gateway["admin_url"], gateway["local_token"], False
         self._http = httpx.Client(
             headers={"authorization": f"Bearer {token}", "x-fastproxy-author": quote(local_user())},
@@ -53,7 +55,7 @@ class Admin:
             raise OperatorError(answer["error"]["message"])
 
     def lines(self, path: str, body: Any) -> Iterator[dict[str, Any]]:
-        """An answer that comes a line of JSON at a time. A refusal is one line with `error`."""
+        """Posts `body` and yields each JSON line of the answer. A refusal has `error`."""
         headers = {"accept": "application/x-ndjson"}
         with (
             self._explained(),

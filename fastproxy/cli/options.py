@@ -10,7 +10,7 @@ from fastproxy.state.datadir import DataDir, default_path
 
 
 def option(flag: str, help: str, *short: str, **settings: Any) -> Any:
-    """Every flag has a variable: --data-dir is FASTPROXY_DATA_DIR."""
+    """A flag with an environment variable: --data-dir is FASTPROXY_DATA_DIR."""
     variable = "FASTPROXY_" + flag.removeprefix("--").replace("-", "_").upper()
     return typer.Option(flag, *short, help=help, envvar=variable, **settings)
 

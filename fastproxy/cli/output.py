@@ -34,5 +34,5 @@ def print_table(
 
 
 def printable(text: str) -> str:
-    """Callers choose some of these names, and must not be able to steer a terminal."""
+    """Escapes control characters, so that a name chosen by a caller can't steer the terminal."""
     return text if text.isprintable() else repr(text)

@@ -22,7 +22,7 @@ Answer = dict[str, Any]
 
 
 class Local:
-    """Works whether or not the gateway runs. Its answers are those of the admin API."""
+    """A gateway reached through its data directory, running or not. It answers as the API does."""
 
     def __init__(self, data_dir: Path | None) -> None:
         self._folder = data_dir_at(data_dir)
@@ -67,12 +67,12 @@ class Local:
         return self._write(lambda txn: keys.revoke_key(txn, key_id))[0]
 
     def replay(self, config: Config, since: str) -> Iterator[Answer]:
-        """Lines of progress, and then the report's."""
+        """Yields lines of progress, and then the report."""
         folder = existing_data_dir(self._folder.path)
-        if folder.is_served():  # It knows the windows that the engines report.
+        if folder.is_served():  # A running gateway knows the engines' context windows.
             yield from Remote(folder.path, None).replay(config, since)
             return
-        from fastproxy.services.replay.run import Replay  # Late, for numpy's sake.
+        from fastproxy.services.replay.run import Replay  # Imported late, as numpy is slow to load.
         from fastproxy.state.ledger.writer import take_in_spool
 
         take_in_spool(folder.ledger, folder.spool)
@@ -88,7 +88,7 @@ class Local:
             return query(txn)
 
     def _write(self, change: Callable[[Transaction], Answer]) -> tuple[Answer, bool]:
-        """Also whether a gateway is running, in which case every worker has the change."""
+        """The answer, and whether a gateway is running. If so, every worker has the change."""
         if is_cluster_node(self._folder):
             raise OperatorError(
                 f"{self} is a cluster's node and is not running; use another's --url"
@@ -105,6 +105,8 @@ class Local:
 
 
 class Remote:
+    """A gateway reached through its admin port."""
+
     def __init__(self, data_dir: Path | None, url: str | None) -> None:
         self._admin = Admin(data_dir, url)
 

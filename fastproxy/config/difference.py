@@ -47,7 +47,7 @@ def changes(
 
 
 def _rule_changes(before: list[Any], after: list[Any], location: Location) -> Iterator[Change]:
-    """So that inserting one rule does not show as a change to every rule after it."""
+    """Aligns the rules, so that an insertion does not show as a change to every later rule."""
     old, new = (list(map(orjson.dumps, rules)) for rules in (before, after))
     for _, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
         if end - start == new_end - new_start:

@@ -11,7 +11,7 @@ SECTIONS = (
     *("providers", "models", "pools", "frontend_models", "aliases", "roles", "principals"),
     *("projects", "prompt_classes"),
 )
-"""Those whose entries have names."""
+"""The sections whose entries have names."""
 
 Rules = list[dict[str, Any]]
 
@@ -44,7 +44,7 @@ def delete_entry(document: Document, section: str, name: str) -> None:
 
 
 def insert_rule(document: Document, frontend: str, rule: dict[str, Any]) -> int:
-    """At its `position`, or else last. The rule that was there moves down. Returns the position."""
+    """Inserts a rule at its `position` or else last, moving others down. Returns the position."""
     rules, is_numbered = _numbered_rules(document, frontend)
     end = rules[-1]["position"] + 1 if rules else 0
     wanted = _position_of(rule, end)
@@ -58,7 +58,7 @@ def insert_rule(document: Document, frontend: str, rule: dict[str, Any]) -> int:
 
 
 def replace_rule(document: Document, frontend: str, position: int, rule: dict[str, Any]) -> int:
-    """A different `position` in the rule moves it."""
+    """Replaces a rule. A different `position` in the rule moves it."""
     rules, is_numbered = _numbered_rules(document, frontend)
     del rules[_place(rules, frontend, position)]
     _store(document, frontend, rules, is_numbered)
@@ -72,7 +72,7 @@ def delete_rule(document: Document, frontend: str, position: int) -> None:
 
 
 def _numbered_rules(document: Document, frontend: str) -> tuple[Rules, bool]:
-    """In the order they are tested, each with a position; and whether any was written with one."""
+    """The rules in test order, each with a position; and whether any had one written."""
     written = find_entry(document, "frontend_models", frontend).get("rules", [])
     rules = [{"position": at} | rule for at, rule in enumerate(written)]
     rules.sort(key=lambda rule: rule["position"])

@@ -8,7 +8,7 @@ _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "ex
 
 
 def _with_bounds(node: Any) -> Any:
-    """pydantic leaves a bound in its own words where it follows a validator."""
+    """Renames `ge`, `le` and the like, which pydantic leaves as they are after a validator."""
     if isinstance(node, dict):
         later_bounds = {_BOUNDS[key]: value for key, value in node.items() if key in _BOUNDS}
         return {k: _with_bounds(v) for k, v in node.items() if k not in _BOUNDS} | later_bounds

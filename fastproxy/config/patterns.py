@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Iterable
 from fnmatch import filter as filter_by_glob
 
-# What a client fills in can end up in an upstream's path.
+# The part that matches `*` comes from the client, and can end up in an upstream's path.
 _is_model_name = re.compile(r"(?!\.+$)[\w.:/@+=-]{1,200}", re.ASCII).fullmatch
 
 
 def wildcard_match(wildcard: str, name: str) -> str | None:
-    """What stands in `name` where the wildcard has its one `*`."""
+    """The part of `name` that matches the wildcard's `*`, or None."""
     prefix, _, suffix = wildcard.partition("*")
     if not (name.startswith(prefix) and name.endswith(suffix)):
         return None

@@ -17,7 +17,7 @@ def to_nanos(picos: int) -> int:
 
 @dataclass(frozen=True)
 class Price:
-    """In trillionths of a dollar, so that a price per token is a whole number. None is unknown."""
+    """A backend's prices, in trillionths of a dollar so that they are whole. None is unknown."""
 
     input: int | None
     output: int | None
@@ -57,12 +57,12 @@ class Price:
         return self.per_request + prompt_tokens * self.input + output_tokens * (self.output or 0)
 
     def bill(self, prompt_tokens: int, output_tokens: int, cached: int, written: int) -> int | None:
-        """In nano-dollars. `cached` and `written` are parts of the prompt."""
+        """A request's cost in nano-dollars. `cached` and `written` are parts of the prompt."""
         cost = self.cost(prompt_tokens - cached - written, output_tokens)
         if cost is None:
             return None
         cost += cached * self.cached_input + written * self.cache_write
-        return min(to_nanos(cost), _DEAREST_REQUEST_NANOS)  # Sums of these must fit in 64 bits.
+        return min(to_nanos(cost), _DEAREST_REQUEST_NANOS)  # Sums of costs must fit in 64 bits.
 
 
 def prices_of(model: Model) -> list[Price]:

@@ -8,7 +8,7 @@ from fastproxy.config.rules import Rule
 from fastproxy.config.schema import Config, Document
 from fastproxy.config.selection import AUTO, TASKS
 
-# The board has fixed room for these.
+# The board (the workers' shared memory) has fixed room for these.
 MAX_PROVIDERS = 2048
 MAX_BACKEND_KEYS = 32_768
 MAX_ACCOUNTS = 131_072
@@ -17,7 +17,7 @@ _ASKABLE_SECTIONS = ("models", "pools", "frontend_models", "aliases")
 
 
 def find_broken_references(config: Config, document: Document, stored: Document) -> list[Problem]:
-    """`config` may be only the sound part of `document`; names are looked up in the whole."""
+    """`config` may be only the valid part of `document`; names are looked up in the whole."""
     return list(_Checker(config, document, stored).problems())
 
 
@@ -118,7 +118,7 @@ class _Checker:
             yield Problem((*here, "class"), message + suggestion(rule.class_, classes))
         yield from self._find_all((*here, "principals"), rule.principals or (), "principals")
         yield from self._find_all((*here, "roles"), rule.roles or (), "roles")
-        # A jump that is already stored may outlive its destination; a new one must have one.
+        # A stored jump may outlive its destination, but a new jump needs an existing one.
         stored_rules = self.stored.get("frontend_models", {}).get(frontend, {}).get("rules", ())
         if rule.jump_to and all(rule.jump_to != old.get("jump_to") for old in stored_rules):
             yield from self._find((*here, "jump_to"), rule.jump_to, "frontend_models")

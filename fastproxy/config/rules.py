@@ -11,9 +11,9 @@ from fastproxy.config.values import Count, Name, Positive, Section, Text, Whole,
 
 MINUTES_A_DAY = 24 * 60
 RANGES = ("prompt_tokens", "max_tokens", "budget_used_percent", "request_cost_micros")
-"""Each has a `min_` and a `max_` field."""
+"""The quantities that have a `min_` and a `max_` field."""
 
-# These would put a key into the snapshot.
+# A rule that matched on these headers would put a credential into the snapshot.
 _CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"}
 
 
@@ -118,7 +118,7 @@ class Rule(Section):
 
     @property
     def minutes(self) -> tuple[int, int]:
-        """The first minute of the day at which it holds, and the first at which it does not."""
+        """The rule's time window, in minutes of the day: start inclusive, end exclusive."""
         start = minute_of_day(self.after) if self.after else 0
         # `before: "00:00"` means up to midnight.
         return start, (minute_of_day(self.before) if self.before else 0) or MINUTES_A_DAY

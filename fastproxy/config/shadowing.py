@@ -33,7 +33,7 @@ def _covers_range(
 ) -> bool:
     if wide == (None, None):
         return True
-    # Any bound at all fails on an unknown value, which a rule without one lets through.
+    # Any bound fails on an unknown value, which a rule with no bound matches.
     if narrow == (None, None):
         return False
     wide_top, narrow_top = (math.inf if top is None else top for top in (wide[1], narrow[1]))

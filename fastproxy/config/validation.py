@@ -59,7 +59,7 @@ def explain(error: ErrorDetails) -> Problem:
 
 
 def in_plain_words(kind: str, message: str) -> str:
-    """For the type and the message of one of pydantic's errors."""
+    """Rewords a pydantic error, given its type and message."""
     message = message.removeprefix("Value error, ")
     for subject in ("Input", "String", "List"):
         message = message.replace(f"{subject} should", "must")
@@ -67,7 +67,7 @@ def in_plain_words(kind: str, message: str) -> str:
 
 
 def _location(error: ErrorDetails) -> Location:
-    """Without pydantic's own steps. Those never come first or second, nor as an unknown key."""
+    """An error's path without pydantic's own steps, which are never first, second or unknown."""
     steps = error["loc"]
     unknown = len(steps) - 1 if error["type"] == "extra_forbidden" else None
     return tuple(

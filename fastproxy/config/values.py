@@ -41,7 +41,7 @@ class Section(BaseModel):
 
 
 def field_errors(faults: dict[str, str]) -> ValidationError:
-    """For a check across fields to raise, so that each fault is reported at its own field."""
+    """The error for a cross-field check to raise, so that each fault is reported at its field."""
     return ValidationError.from_exception_data(
         "Section",
         [

@@ -15,7 +15,7 @@ _SHORTHANDS = {"backends": "provider", "members": "model"}
 
 
 def as_yaml(document: Document) -> str:
-    """Loading the text gives the same configuration."""
+    """The configuration as YAML text that loads back to the same configuration."""
     yaml, text = YAML(pure=True), io.StringIO()
     yaml.width = 2**20
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -42,7 +42,7 @@ def _styled(value: Any, path: tuple[str | int, ...]) -> Any:
 
 
 def _quoted(value: Any) -> Any:
-    """ruamel.yaml writes these in ways that it reads back as something else."""
+    """Quotes the strings that ruamel.yaml would otherwise read back as something else."""
     if isinstance(value, str) and (value.startswith(("?", ":")) or not value.isprintable()):
         return DoubleQuotedScalarString(value)
     return value

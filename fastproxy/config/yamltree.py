@@ -25,7 +25,7 @@ class Tree:
         self.problems: list[Problem] = []
         self._lines: dict[Location, int] = {}
         self._yaml = YAML(typ="safe", pure=True)
-        self._yaml.composer.warn_double_anchors = False  # YAML allows them.
+        self._yaml.composer.warn_double_anchors = False  # YAML allows an anchor to be redefined.
         self._sizes: dict[int, int] = {}
         root = self._compose(text)
         if self._size(root, 0) > MAX_VALUES:

@@ -13,7 +13,7 @@ from fastproxy.errors import Refusal
 
 
 class RequireToken:
-    """Stands before every route, so that a new one can't be left open by mistake."""
+    """Middleware that checks the admin token, so that no new route is left open by mistake."""
 
     def __init__(self, app: ASGIApp, tokens: Sequence[str], open_paths: Container[str]) -> None:
         self._open_paths = open_paths

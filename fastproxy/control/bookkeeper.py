@@ -1,4 +1,4 @@
-"""Keeping the ledger up with the spool."""
+"""Flushing rows from the workers' spool files into the ledger."""
 
 import asyncio
 import logging
@@ -26,7 +26,10 @@ _LONGEST_WAIT_SECONDS = 2.0
 
 
 class Bookkeeper:
-    """All writing happens on one thread. While it fails, rows simply wait in the spool."""
+    """A task that moves spooled rows into the ledger, and trims old ones.
+
+    All writing happens on one thread. While writing fails, rows wait in the spool.
+    """
 
     def __init__(
         self,
@@ -48,9 +51,9 @@ class Bookkeeper:
         self._task = asyncio.create_task(self._keep_up())
 
     async def catch_up(self) -> None:
-        """So that a report holds every request that ended before it was asked for.
+        """Flushes the spool, so that a report holds every request that has already ended.
 
-        Behind a long backlog it gives up waiting, and the report is as of then.
+        Behind a long backlog it stops waiting, and the report lacks the newest rows.
         """
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
@@ -58,7 +61,7 @@ class Bookkeeper:
                     pass
 
     def finish(self) -> None:
-        """At shutdown, after the workers have ended."""
+        """Flushes the last rows. Call it at shutdown, after the workers have ended."""
         while self._thread.submit(self._guarded, self._take_batch).result():
             pass
 
@@ -78,7 +81,7 @@ class Bookkeeper:
         try:
             self._writer = self._writer or LedgerWriter(self._data_dir.ledger, self._data_dir.spool)
             return work(self._writer)
-        except Exception as error:  # Whatever it is, the next second may go better.
+        except Exception as error:  # Any failure is retried in the next round.
             self.failures += 1
             if self._writer is not None:
                 self._writer.connection.close()

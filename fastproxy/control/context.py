@@ -31,13 +31,15 @@ Answer = TypeVar("Answer")
 
 
 class Control(PlainWatcher):
+    """The control process's state: the store, the current snapshot and background tasks."""
+
     def __init__(
         self, data_dir: DataDir, board: Board, access_log: bool, joining: Joining | None
     ) -> None:
         super().__init__(board, Store(data_dir.store))
         self.data_dir = data_dir
         self.counter_rows: dict[tuple[str, str], int] = {}
-        """Of every backend seen, so that a counter does not vanish with a publish."""
+        """The board row of every backend ever seen, so that a publish makes no counter vanish."""
         self.classifier = ModelClassifier(EmbedderClient(data_dir))
         self.member: Member | None = None
         self.traces: Exporter | None = None
@@ -65,7 +67,7 @@ class Control(PlainWatcher):
             self.member.start()
 
     def finish(self) -> None:
-        """At shutdown, after the workers have ended."""
+        """Stops the background tasks. Call it at shutdown, after the workers have ended."""
         self.bookkeeper.finish()
         if self.member is not None:
             self.member.finish()
@@ -104,7 +106,10 @@ class Control(PlainWatcher):
     async def write(
         self, change: Callable[[Transaction], Answer], restores: bool = False
     ) -> Answer:
-        """Returns once every worker has the change. It `restores` a cluster that Redis has lost."""
+        """Commits a change, and returns once every worker has it.
+
+        With `restores`, the write may restore a cluster whose state Redis has lost.
+        """
 
         def in_transaction() -> Answer:
             if self.member is not None:
@@ -121,7 +126,7 @@ class Control(PlainWatcher):
 
 
 def _refuse_unknown_parameters(request: Request) -> None:
-    """Or a `dry_run` that is misspelt, or that the route lacks, would make the change for real."""
+    """An ignored `dry_run`, misspelt or unsupported, would make the change for real."""
     known = [field.alias for field in request.scope["route"].dependant.query_params]
     for name in request.query_params:
         if name not in known:

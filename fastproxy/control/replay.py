@@ -69,7 +69,7 @@ def _prepare(question: Any, control: Control) -> Replay:
 
 
 async def _run(replay: Replay) -> AsyncIterator[None]:
-    """A page at a time, so that a client which leaves ends it."""
+    """Replays a page at a time, so that the replay stops when its client disconnects."""
     while await asyncio.to_thread(replay.advance):
         yield
 

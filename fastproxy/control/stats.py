@@ -31,7 +31,7 @@ Answer = TypeVar("Answer")
 
 
 async def _refuse_repeats(request: Request) -> None:
-    """Only the last would count, and a bill for `model=a&model=b` would look like that of both."""
+    """Refuses repeated parameters: a bill for `model=a&model=b` would silently cover only b."""
     for name in request.query_params:
         if len(request.query_params.getlist(name)) > 1:
             raise Refusal(400, "invalid_field", f"{name}: give it only once", param=name)
@@ -187,7 +187,7 @@ async def _ask(control: Control, query: Callable[..., Answer], *arguments: Any) 
 
 
 async def _ask_totals(control: Control, query: Callable[..., Answer], *arguments: Any) -> Answer:
-    """In a cluster, of every node."""
+    """Runs a query on the usage totals: in a cluster, on those of all nodes."""
     if (member := control.member) is None:
         return await _ask(control, query, *arguments)
 
@@ -208,7 +208,7 @@ def _read(control: Control, query: Callable[..., Answer], *arguments: Any) -> An
 async def _export(
     control: Control, filters: RowFilters, start: float, end: float
 ) -> AsyncIterator[str]:
-    """A page at a time, so that a slow download holds no transaction open."""
+    """Yields CSV a page at a time, so that a slow download holds no transaction open."""
     left = filters.limit or 2**53
 
     def page(ledger: sqlite3.Connection) -> list[Row]:

@@ -15,11 +15,11 @@ _ROOM_FOR_WORKERS_SECONDS = 0.002
 
 
 class Sweeper:
-    """The cache is used from one thread only."""
+    """A task that evicts expired and excess cache entries. It uses the cache from one thread."""
 
     def __init__(self, folder: Path, board: Board, settings: Callable[[], Cache]) -> None:
         self.size = (0, 0)
-        """Entries and bytes, at most a second ago."""
+        """The cache's entries and bytes, at most a second ago."""
         self._folder = folder
         self._settings = settings
         self._cache = AnswerCache(folder, board)
@@ -27,7 +27,7 @@ class Sweeper:
         self._task = asyncio.create_task(self._sweep_regularly())
 
     async def empty(self) -> int:
-        """How many entries there were."""
+        """Empties the cache, and returns how many entries it had."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._empty)
 
     def _empty(self) -> int:

@@ -21,14 +21,14 @@ from fastproxy.state.store import Transaction
 
 
 async def read_document(request: Request) -> Any:
-    """JSON or YAML, read as a file would be."""
+    """The request's body as JSON or YAML, parsed as a file would be."""
     if not (body := await request.body()):
         raise Refusal(400, "invalid_field", "body: is required", param="body")
     return await asyncio.to_thread(parse_bytes, body)
 
 
 def body_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """For a route that reads its own body."""
+    """The OpenAPI description of a body, for a route that reads the body itself."""
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
@@ -41,6 +41,8 @@ def etag(version: int) -> str:
 
 
 class Writer:
+    """One admin request's change to the configuration, with its author and `If-Match`."""
+
     def __init__(
         self,
         control: CurrentControl,

@@ -16,10 +16,12 @@ from fastproxy.dialects.responses.events import RESPONSES_EVENTS
 
 @dataclass(frozen=True, eq=False)
 class Endpoint:
+    """An API path that is relayed upstream, and how its requests are treated."""
+
     path: str
-    """Below /v1 here, and below the provider's `base_url` upstream."""
+    """The path below /v1 here, and below the provider's `base_url` upstream."""
     grammar: Grammar | None = None
-    """How its answers read, if it can stream."""
+    """The parser of its answers, if it can stream."""
     dialect: Dialect = CHAT_DIALECT
     """OpenAI's other endpoints have chat's errors and events."""
     method: str = "POST"
@@ -33,7 +35,7 @@ class Endpoint:
 CHAT = Endpoint("/chat/completions", TEXT_EVENTS, generates_text=True)
 MESSAGES = Endpoint("/messages", MESSAGES_EVENTS, MESSAGES_DIALECT, generates_text=True)
 RESPONSES = Endpoint("/responses", RESPONSES_EVENTS, RESPONSES_DIALECT, generates_text=True)
-# It is routed as the message that it counts would be.
+# A token count is routed as the message itself would be.
 COUNT_TOKENS = Endpoint(
     "/messages/count_tokens", None, MESSAGES_DIALECT, generates_text=True, is_free=True
 )
@@ -54,7 +56,7 @@ _OPENAI_OTHERS: Final = (
 ENDPOINTS = {
     f"/v1{each.path}": each for each in (CHAT, MESSAGES, RESPONSES, COUNT_TOKENS, *_OPENAI_OTHERS)
 }
-"""Those that take a POST, by the client's path."""
+"""The endpoints that take a POST, by the client's path."""
 
 STORED_PREFIX: Final = "/v1/responses/"
 STORED = {
@@ -71,7 +73,7 @@ _BY_DIALECT: Final[dict[Dialect, tuple[Endpoint, ...]]] = {
 DIALECTS: Final[dict[str, Dialect]] = {dialect.name: dialect for dialect in _BY_DIALECT}
 _TRANSLATED_FROM: Final = frozenset(endpoints[0] for endpoints in _BY_DIALECT.values())
 _TRANSLATED_TO: Final = (CHAT, MESSAGES)
-"""In order of preference."""
+"""The endpoints that a request can be translated to, in order of preference."""
 
 
 def native_endpoints(dialects: Iterable[str], with_others: bool) -> frozenset[Endpoint]:

@@ -1,4 +1,4 @@
-"""Reasoning that only its maker takes back: signed thinking blocks, and encrypted reasoning items.
+"""Reasoning that only its own provider accepts back: signed thinking and encrypted items.
 
 A block is recognised by its signature. For a reasoning item, its id serves as the signature.
 """
@@ -31,7 +31,7 @@ rejects_a_signature = re.compile(
 
 
 def signature_of(block: Any) -> str | None:
-    """None for anything but reasoning."""
+    """A reasoning block's signature. None for any other block."""
     if type(block) is not dict:
         return None
     kind = block.get("type")

@@ -8,7 +8,7 @@ from fastproxy.config.schema import Provider
 from fastproxy.dialects.messages.dialect import MESSAGES_DIALECT
 
 ApiRoot = Callable[[str, Mapping[str, str], str, str], str]
-"""From the path of `base_url`, the query, an endpoint's path and a model, to what precedes it."""
+"""Gives the path before an endpoint's, from the base path, query, endpoint path and model."""
 
 
 def _as_configured(base: str, query: Mapping[str, str], path: str, model: str) -> str:
@@ -28,13 +28,13 @@ def _azure_root(base: str, query: Mapping[str, str], path: str, model: str) -> s
 
 @dataclass(frozen=True)
 class Vendor:
-    """The defaults describe an OpenAI-compatible engine."""
+    """A kind of provider. The defaults describe an OpenAI-compatible engine."""
 
     key_header: str = "authorization"
     key_prefix: str = "Bearer "
     api_root: ApiRoot = _as_configured
     probe_headers: Mapping[str, str] = field(default_factory=dict)
-    """What it needs, besides the key, in order to list its models."""
+    """The headers, besides the key, that are needed to list its models."""
     has_other_endpoints: bool = True
     """Whether it may serve completions, embeddings, images and audio."""
     refuses_extensions: bool = False

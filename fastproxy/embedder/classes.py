@@ -12,6 +12,8 @@ _COLLIDING_SIMILARITY = 0.8
 
 
 class Centroids:
+    """The mean vector of each prompt class's examples."""
+
     def __init__(
         self, examples: Mapping[str, Sequence[str]], vectors: Mapping[str, Vectors]
     ) -> None:
@@ -28,7 +30,7 @@ class Centroids:
         return dict(zip(self._names, (self._centroids @ vector).tolist(), strict=True))
 
     def collisions(self) -> list[dict[str, Any]]:
-        """Pairs with close centroids, or an example nearer to the other's. The closest first."""
+        """Pairs of classes whose centroids are close or whose examples overlap, closest first."""
         pairs: list[dict[str, Any]] = []
         for (i, a), (j, b) in itertools.combinations(enumerate(self._names), 2):
             similarity = float(self._centroids[i] @ self._centroids[j])

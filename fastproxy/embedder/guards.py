@@ -39,10 +39,10 @@ _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb", "''"
 
 
 class Traits(NamedTuple):
-    """All that is kept of a prompt: hashes, under a key that dies with the process."""
+    """What is kept of a prompt: only hashes, under a key that lasts as long as the process."""
 
     exact: bytes
-    """Of its numbers, negations, opposites and literals."""
+    """A hash of the prompt's numbers, negations, opposites and literals."""
     words: Sequence[int]
 
 
@@ -111,8 +111,10 @@ _DIRECTIONS = [*map(_hashes, vocabulary.DIRECTIONS), _NEGATION]
 
 
 def _differ_in_a_detail(a: Sequence[int], b: Sequence[int]) -> bool:
-    """Shared words make a high cosine whatever the others say. So it is believed only if all the
-    content words are the same, or if most are not."""
+    """Whether a few content words differ, and the prompt was not reworded as a whole.
+
+    Shared words make a high cosine whatever the other words say.
+    """
     first, second = ({word for word in words if word & _IS_CONTENT} for words in (a, b))
     differing = len(first ^ second)
     is_reworded = differing >= max(_LEAST_REWORDED, 2 * len(first & second) + 1)
@@ -120,13 +122,13 @@ def _differ_in_a_detail(a: Sequence[int], b: Sequence[int]) -> bool:
 
 
 def _differ_only_in_small_words(a: Sequence[int], b: Sequence[int]) -> bool:
-    """As in "a few" or "break in": with nothing else reworded, it was probably meant."""
+    """As in "few" and "a few". With nothing else reworded, the difference is probably meant."""
     first, second = ([word for word in words if word not in _SMALL_WORDS] for words in (a, b))
     return a != b and first == second
 
 
 def _swap_places(a: Sequence[int], b: Sequence[int]) -> bool:
-    """As in "dog bites man" or "chocolate milk". A clause that moves as a whole is no swap."""
+    """Whether words swap places, as in "dog bites man". Moving a whole clause is no swap."""
     in_a, in_b = Counter(a), Counter(b)
     place_in_b = {word: place for place, word in enumerate(b) if in_a[word] == in_b[word] == 1}
     for left, right in pairwise(a):

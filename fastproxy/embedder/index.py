@@ -15,13 +15,14 @@ from fastproxy.embedder.vectors import Vector
 _SKETCH_WORDS = 6
 _SHORTLIST = 256
 _LEAST_ROOM = 256
-_ROUNDING = 1e-4  # Of 16-bit storage. Without it, a threshold of 1 would miss the same vector.
+# The error of 16-bit storage. Without it, a threshold of 1 would miss the same vector.
+_ROUNDING = 1e-4
 
 Item = TypeVar("Item")
 
 
 class Index(Generic[Item]):
-    """Live entries are the rows from `_start` to `_end`. A `group` is a 64-bit number."""
+    """A nearest-neighbour index. Rows `_start` to `_end` are live. A `group` is a 64-bit number."""
 
     def __init__(self, dimensions: int) -> None:
         shape = (_SKETCH_WORDS * 64, dimensions)

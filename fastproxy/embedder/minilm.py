@@ -35,7 +35,7 @@ class MiniLM:
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
 
     def embed(self, text: str) -> Vector:
-        """Of as much of the text as the model reads."""
+        """The embedding of as much of the text as fits the model's window."""
         *tokens, closing = self._tokenizer.encode(text).ids
         ids = np.array([[*tokens[: WINDOW_TOKENS - 1], closing]], np.int64)
         inputs = {
@@ -46,7 +46,7 @@ class MiniLM:
         return unit(self._session.run(None, inputs)[0][0].mean(axis=0))
 
     def reads_whole(self, text: str) -> bool:
-        """Characters outside its vocabulary all look the same to it, so they count as unread."""
+        """Whether the text fits the window and has no characters outside the vocabulary."""
         ids = self._tokenizer.encode(text).ids
         return len(ids) <= WINDOW_TOKENS and self._unknown not in ids
 

@@ -34,7 +34,7 @@ class Audience(NamedTuple):
     def providers_in(self, compiled: Compiled) -> frozenset[str] | None:
         if self.providers is None or self.version == compiled.version:
             return self.providers
-        # A name that was local then may stand for a hosted API now.
+        # A provider that was local in that snapshot may be a hosted API now.
         defined = compiled.config.providers
         return frozenset(name for name in self.providers if name in defined and defined[name].local)
 
@@ -43,22 +43,27 @@ ANYONE = Audience(None, 0)
 
 
 class NoEmbedding(Exception):
-    """Its text completes "the embedder ..." and quotes no prompt. Without one, nothing is amiss
-    that the log has not been told."""
+    """No embedding could be made.
+
+    The message completes "the embedder ..." and never quotes a prompt. It is empty if there is
+    nothing new to log.
+    """
 
 
 class BuiltInModel:
+    """The built-in embedding model, run on one thread."""
+
     def __init__(self, folder: Path | None) -> None:
         self._thread = ThreadPoolExecutor(1)
         self._loaded = Retried("load the built-in model", partial(self._load, folder))
 
     async def embed_starts(self, texts: Sequence[str], audience: Audience) -> Vectors:
-        """Long texts are cut. Taking them one by one lets requests in between."""
+        """Embeds the start of each text, one text at a time so that other requests get a turn."""
         model = await self._model()
         return np.array([await self._in_thread(partial(model.embed, text)) for text in texts])
 
     async def embed_whole(self, text: str, audience: Audience) -> Vector | None:
-        """None if the model would not read all of it."""
+        """Embeds a text, or returns None if the model would not read all of it."""
         model = await self._model()
         return await self._in_thread(lambda: model.embed(text) if model.reads_whole(text) else None)
 
@@ -81,6 +86,8 @@ class BuiltInModel:
 
 
 class CatalogModel:
+    """An embedding model from the configuration, called through subrequests."""
+
     def __init__(
         self, name: str, subrequests: Subrequests, compiled: Callable[[], Compiled]
     ) -> None:
@@ -100,10 +107,10 @@ class CatalogModel:
         return vector
 
     def close(self) -> None:
-        """Its connections are `Subrequests`' to keep."""
+        """Nothing to close: `Subrequests` owns the connections."""
 
     def _readable_bytes(self) -> int:
-        """Its tokenizer is unknown, but no token is shorter than a byte."""
+        """The bytes that surely fit the model's window, since no token is shorter than a byte."""
         compiled = self._compiled()
         window = compiled.view.window(compiled.table.entries[self._name].models[0])
         return max((window or _ASSUMED_WINDOW_TOKENS) - _SPECIAL_TOKENS, 1)

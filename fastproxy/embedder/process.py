@@ -10,7 +10,7 @@ from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, socket_address
 
 _LIBRARY_SETTINGS = {
-    # The other cores are the workers'.
+    # The other cores are left to the workers.
     "OPENBLAS_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -33,6 +33,7 @@ def run_embedder(data_dir: DataDir, board: Board, listener: socket.socket) -> No
     first_connection.poll()
 
     os.environ.update(_LIBRARY_SETTINGS | os.environ)
-    from fastproxy.embedder.server import Server  # Only now, so that an unused one costs nothing.
+    # Imported late, so that an unused embedder costs nothing.
+    from fastproxy.embedder.server import Server
 
     uvloop.run(Server(data_dir, board).serve(listener))

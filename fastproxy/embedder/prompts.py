@@ -30,5 +30,5 @@ class CachedPrompts(Index[tuple[bytes, bytes, Traits]]):
 
 
 def _group(partition: bytes, traits: Traits) -> int:
-    """With the exact guards in it, prompts that differ only in a number can't fill a shortlist."""
+    """A prompt's index group. Prompts that differ in a number never share a shortlist."""
     return int.from_bytes(hashlib.blake2b(partition + traits.exact, digest_size=8).digest())

@@ -23,7 +23,7 @@ class Retried(Generic[Value]):
         self._task = asyncio.create_task(self._keep_trying(purpose, make))
 
     async def get(self) -> Value | None:
-        """Waits only for the first try, so that a lasting failure delays no request."""
+        """The value or None. Waits only for the first try, so a lasting failure delays nobody."""
         await self._tried.wait()
         return self._value
 

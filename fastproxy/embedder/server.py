@@ -98,13 +98,14 @@ class Server(PlainWatcher):
         except NoEmbedding as reason:
             if reason.args:
                 self._limited_log.write(f"the embedder {reason}")
-        except Exception as error:  # Its text might quote the prompt.
+        # Only the type is logged, as the message might quote the prompt.
+        except Exception as error:
             self._limited_log.write(f"the embedder failed with {type(error).__name__}")
         _answer(writer, job, value)
 
     async def _work(self, job: Job) -> Any:
         if self.current is None or job.version > self.current.version:
-            # Cancelled halfway, it would count the new snapshot as taken up.
+            # Shielded, or a cancelled catch-up would count the new snapshot as loaded.
             await asyncio.shield(self.catch_up())
         space = self._space
         if space is None:

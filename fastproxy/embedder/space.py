@@ -1,4 +1,4 @@
-"""One embedding model, and all that was made with it and means nothing under another."""
+"""One embedding model, with the vectors that are valid only for that model."""
 
 import asyncio
 import hashlib
@@ -28,7 +28,7 @@ Examples = dict[str, list[str]]
 
 
 def model_identity(config: Config) -> object:
-    """What decides the vectors. Another replica of the same model does not."""
+    """The settings that determine the vectors. Another replica of a model changes nothing."""
     name = config.embedder.model
     model = config.models.get(name or "")
     if model is None:
@@ -38,6 +38,8 @@ def model_identity(config: Config) -> object:
 
 
 class Space:
+    """An embedding model, its class centroids and its index of cached prompts."""
+
     def __init__(self, compiled: Compiled, subrequests: Subrequests) -> None:
         self.identity = model_identity(compiled.config)
         self._compiled = compiled
@@ -50,7 +52,7 @@ class Space:
         self._dimensions = 0
         self._prompts: CachedPrompts | None = None
         self._recent: OrderedDict[tuple[bytes, frozenset[str] | None], Vector] = OrderedDict()
-        """A request's class, look-up and storing share one embedding."""
+        """Recent embeddings, which a request's classification, look-up and storing share."""
         self._examples: Examples = {}
         self._centroids: Retried[Centroids] | None = None
         self.follow(compiled)
@@ -124,7 +126,7 @@ class Space:
         return vector
 
     def _note_dimensions(self, dimensions: int) -> None:
-        """If they change, the provider has put another model behind the same name."""
+        """Starts afresh if the vector length changes, which means that the model has changed."""
         before, self._dimensions = self._dimensions, dimensions
         if before and before != dimensions:
             self.forget_all()

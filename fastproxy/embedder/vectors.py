@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 Vector = NDArray[np.float32]
 Vectors = NDArray[np.float32]
-"""One in each row."""
+"""A matrix with a vector in each row."""
 
 
 def unit(values: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Language:
     fillers: frozenset[str]
-    """They come and go when a question is reworded."""
+    """Words that come and go when a question is reworded."""
     modals: frozenset[str]
-    """Fillers in "how should I", but the very question in "should I"."""
+    """Words that are fillers in "how should I", but matter in "should I"."""
     question_words: frozenset[str]
     synonyms: dict[str, str]
     numbers: dict[str, str]
@@ -103,20 +103,20 @@ OPPOSITES = _words("""
     he him his she her hers
     aktivieren aktiviere deaktivieren deaktiviere aufsteigend absteigend
 """)
-"""Embeddings put these next to their opposites, however the rest is worded."""
+"""Words that embeddings put next to their opposites, however the rest is worded."""
 
 PARTICLES = _words("in on at for with by about to from of like")
-"""Fillers, but for "log in", "check in for" or "what is it like"."""
+"""Words that are fillers, except as in "log in", "check in for" or "what is it like"."""
 
 ARTICLES = _words("a an the der die das den dem des ein eine einen einem einer eines")
 
 OPENERS = _words("name list")
-"""Fillers only as a prompt's first word."""
+"""Words that are fillers only at the start of a prompt."""
 
 ABOUT_WORDING = re.compile(
     r"translat|proofread|rephras|rewrit|reword|paraphras|gramma|spell|übersetz|korrigier|umformulier"
 )
-"""In such a request even the fillers are the subject."""
+"""Matches requests about wording, in which even the fillers matter."""
 
 DIRECTIONS = (
     _words("to nach zu zum zur"),

@@ -22,7 +22,7 @@ def parse_span(text: str) -> float | None:
 def parse_range(
     since: str | None, until: str | None, zone: tzinfo, now: float
 ) -> tuple[float, float]:
-    """From its start up to but not including its end. A bound that is missing is no bound."""
+    """The half-open range from `since` to `until`. A missing bound is unlimited."""
     start = _parse_time("from", since, zone, now) if since else 0
     end = _parse_time("to", until, zone, now) if until else 2 * _LATEST
     if since and until and start >= end:

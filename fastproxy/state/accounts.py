@@ -10,11 +10,11 @@ _TOTAL, _NEWEST = _BUCKETS, _BUCKETS + 1
 
 PERIOD_CELLS: Final = 4
 DAY, MONTH = 0, 2
-"""Each names two cells: the period's number, and what had been spent when it began."""
+"""Offsets of two cells each: the period's number, and the total spend when it began."""
 
 
 class Account:
-    """A principal's, a project's or the gateway's.
+    """The spend and open requests of a principal, a project or the gateway.
 
     Each worker adds to running totals of its own, so settling takes no lock. A period's spend is
     the sum of those, less what it was when the period began.
@@ -34,7 +34,7 @@ class Account:
         return 3 * workers + PERIOD_CELLS
 
     def roll_over(self, day: int, month: int) -> None:
-        """Call it under the board's lock, before counting anything in a later period."""
+        """Starts a new day or month. Call it under the board's lock, before counting spend."""
         # The day goes last: workers read it without the lock, to tell that all of this is done.
         for period, number in ((MONTH, month), (DAY, day)):
             if self.periods[period] < number:

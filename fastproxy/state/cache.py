@@ -25,13 +25,13 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 MAX_ANSWER_BYTES = 4 * 2**20
-"""Storing happens on the event loop, and this much takes a few milliseconds."""
+"""The largest answer cached. Storing blocks the event loop, for a few ms at this size."""
 
 _MAP_BYTES = 2**39  # Addresses only. The file grows as it is used, and the map is never full.
 _EVICTIONS_AT_ONCE = 200
 _ENTRY_OVERHEAD = 128
 _HEAD = struct.Struct("=Qd8sH")
-"""A checksum of the rest, when it was stored, its place in the order, its type's length."""
+"""An entry's header: checksum, time stored, place in eviction order, content type's length."""
 _NUMBER = struct.Struct(">q")
 _TOTAL_BYTES = b"bytes"
 
@@ -48,7 +48,7 @@ _DAMAGE = (
 
 
 class AnswerCache:
-    """No method raises. Use it from one thread, and keep one in a process."""
+    """The response cache's storage. No method raises. Keep one in a process, on one thread."""
 
     def __init__(self, path: Path, board: Board) -> None:
         self._path = path
@@ -119,7 +119,7 @@ class AnswerCache:
         return is_done
 
     def size(self) -> tuple[int, int]:
-        """Entries and bytes."""
+        """The number of entries, and their bytes."""
         try:
             with self._checked().begin() as txn:
                 return txn.stat(self._answers)["entries"], _total(txn)
@@ -133,7 +133,7 @@ class AnswerCache:
         self.remove_old_folders()
 
     def let_go(self) -> None:
-        """Closes a discarded generation, whose disk space is not free until everybody has."""
+        """Closes a discarded generation. Its disk space is freed once every process has."""
         if self._env is not None and self._generation != self._generations[0]:
             self._env.close()
             os.close(self._file)
@@ -188,7 +188,7 @@ class AnswerCache:
     def _evict(
         self, txn: Any, total: int, max_entries: int, max_bytes: int, oldest: float | None
     ) -> tuple[int, bool]:
-        """The bytes left, and whether that was enough."""
+        """Evicts the oldest entries. Returns the bytes still stored, and whether it is done."""
         entries = txn.stat(self._answers)["entries"]
         for _ in range(_EVICTIONS_AT_ONCE):
             is_over = entries > max_entries or total > max_bytes
@@ -230,7 +230,7 @@ def _total(txn: Any) -> int:
 
 
 def mark_clean(path: Path, generation: int) -> None:
-    """For the supervisor, when every process that could write has ended."""
+    """Marks the cache as safe to reopen. Call it once every writing process has ended."""
     with suppress(OSError):
         write_json(path / "seal.json", _state_of(path, generation))
 
@@ -243,7 +243,7 @@ def reopen(path: Path) -> int:
         if marked == _state_of(path, generation := int(marked["generation"])):
             return generation
     shutil.rmtree(path, ignore_errors=True)
-    return time.time_ns() // 1000  # In case something could not be removed.
+    return time.time_ns() // 1000  # A new number, in case an old folder could not be removed.
 
 
 def _state_of(path: Path, generation: int) -> dict[str, Any]:

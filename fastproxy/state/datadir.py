@@ -27,7 +27,7 @@ class DataDir:
         self.mirror = self.path / "cluster-totals.sqlite"
         self.cluster = self.path / "cluster.json"
         self.gateway = self.path / "gateway.json"
-        """The running gateway's addresses and process ids."""
+        """The file with the running gateway's addresses and process ids."""
         self.unreadable_secrets = self.path / "unreadable-secrets.json"
         self.admin_token = self.path / "admin-token"
         self.embedder = self.path / "embedder.sock"
@@ -79,7 +79,7 @@ def socket_address(path: Path) -> Iterator[str]:
 
 
 def write_privately(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
+    """Writes a file atomically, readable by its owner alone."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.touch(0o600)
     draft.write_bytes(content)
@@ -91,7 +91,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """None if the file is not there."""
+    """A file's JSON, or None if the file is missing."""
     try:
         return orjson.loads(path.read_bytes())
     except FileNotFoundError:

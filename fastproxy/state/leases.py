@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Final
 
 UNLEASED_SHARE: Final = 0.02
-"""Of each limit, what all nodes together may use without asking first."""
+"""The fraction of each limit that all nodes together may use without a lease."""
 REACHABLE_SECONDS: Final = 3.0
 _FRESH_MS: Final = 1500
 _MOST_WANTED: Final = 2**52
@@ -19,22 +19,27 @@ _SMALLEST, _RENEWALS = 8, 9
 
 
 class Membership:
+    """This node's cluster status on the board. Each attribute is one shared cell."""
+
     def __init__(self, counts: "memoryview[int]", times: "memoryview[float]") -> None:
         self.nodes = counts[:1]
-        """0 without a cluster."""
+        """The number of nodes, or 0 without a cluster."""
         self.is_urgent = counts[1:2]
-        """A request is waiting for a lease."""
+        """Set while a request is waiting for a lease."""
         self.is_joining = counts[2:]
-        """Until control has first heard from Redis, or failed to."""
+        """Set until control has first heard from Redis, or failed to."""
         self.reachable_until = times
-        """Control keeps moving it on, so its own death counts as an outage too."""
+        """When Redis counts as down. Control keeps extending it, so its death is an outage too."""
 
     def is_reachable(self) -> bool:
         return monotonic() < self.reachable_until[0]
 
 
 class Lease:
-    """Use it under the board's lock. `period` is a budget's day or month, and 0 for a rate."""
+    """This node's part of one limit. Use it under the board's lock.
+
+    `period` is a budget's day or month, and 0 for a rate.
+    """
 
     __slots__ = ("_cells", "_membership", "touched")
 
@@ -43,7 +48,7 @@ class Lease:
     ) -> None:
         self._cells = cells
         self.touched = touched
-        """Its one cell tells control that the lease is in use."""
+        """One cell, which tells control that the lease is in use."""
         self._membership = membership
 
     def elsewhere(self, period: int) -> int:
@@ -52,7 +57,7 @@ class Lease:
         if not cells[_ELSEWHERE] or cells[_PERIOD] != period:
             return 0
         if not period and monotonic() * 1000 > cells[_SYNCED_MS] + _FRESH_MS:
-            return 0  # A minute's count runs out by itself.
+            return 0  # A rate's count expires, so a stale one is ignored.
         return cells[_ELSEWHERE]
 
     def allowance(self, limit: int, period: int) -> int:
@@ -77,7 +82,7 @@ class Lease:
         return self._cells[_RENEWALS]
 
     def ask_for(self, least: int, amount: int) -> None:
-        """For a request that is let in if there is room for `least`, and then takes `amount`."""
+        """Asks for more, for a request that needs room for `least` and then takes `amount`."""
         cells = self._cells
         cells[_SMALLEST] = min(cells[_SMALLEST] or least, least)
         cells[_WANTED] = min(cells[_WANTED] + amount, _MOST_WANTED)
@@ -97,7 +102,7 @@ class Lease:
         return (cells[_REPORTED], cells[_ELSEWHERE]) if cells[_PERIOD] == period else (0, 0)
 
     def begin_renewal(self, figure: int, headroom: int) -> tuple[int, int]:
-        """The figures that one and all waiting requests need. Any more is given back here first."""
+        """Gives up any surplus, and returns the figures that one and all waiting requests need."""
         cells = self._cells
         least, needed = figure + cells[_SMALLEST], figure + cells[_WANTED]
         cells[_SMALLEST] = cells[_WANTED] = 0
@@ -105,7 +110,7 @@ class Lease:
         return least, needed
 
     def renew(self, period: int, figure: int, used: int, grant: tuple[int, int, int]) -> None:
-        """`grant` is this node's, what the others have claimed, and what they have used."""
+        """Records a grant: this node's share, and what the others have claimed and used."""
         cells = self._cells
         cells[_GRANTED], cells[_RESERVED], cells[_ELSEWHERE] = grant
         cells[_HEADROOM] = max(grant[0] - figure, 0)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 
 class FileLock:
-    """It dies with its holder. Never hold it across an await."""
+    """A lock that is released when its holder dies. Never hold it across an await."""
 
     def __init__(self, path: Path) -> None:
-        # Opened by each process for itself: a lock on an inherited descriptor excludes nobody.
+        # Each process opens the file itself: a lock on an inherited descriptor excludes nobody.
         self._descriptor = os.open(path, os.O_RDONLY)
 
     def __enter__(self) -> None:

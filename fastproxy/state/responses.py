@@ -21,7 +21,7 @@ PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS homes (name TEXT UNIQUE, time REAL NOT NULL, home BLOB NOT NULL);
 PRAGMA user_version = {FORMAT};
 """
-# Two for each one added, so that the table shrinks after a busy month.
+# Two expired rows go for each row added, so that the table shrinks after a busy month.
 _EXPIRE = """DELETE FROM homes
     WHERE rowid IN (SELECT rowid FROM homes ORDER BY rowid LIMIT 2) AND time < ?"""
 
@@ -29,6 +29,8 @@ Answer = TypeVar("Answer")
 
 
 class ResponseLocation(msgspec.Struct, array_like=True, frozen=True):
+    """The backend and provider key that hold a stored response."""
+
     model: str
     provider: str
     key: bytes
@@ -41,12 +43,15 @@ decode_location = msgspec.msgpack.Decoder(ResponseLocation).decode
 
 
 def location_name(owner: str | None, response_id: str) -> str:
-    """With its owner in its name, nobody else can find it."""
+    """A stored response's look-up key. It includes the owner, so nobody else can find it."""
     return f"{owner or ''}\n{response_id}"
 
 
 class ResponseLocations:
-    """It opens on first use, and works in a thread of its own. Calls raise `OperatorError`."""
+    """The table of response locations, opened on first use in its own thread.
+
+    Calls raise `OperatorError`.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -82,7 +87,7 @@ class ResponseLocations:
                 raise OperatorError(f"can't use {self._path.name}: {error}") from None
 
         loop = asyncio.get_running_loop()
-        # Shielded: a client that leaves now has a stored response all the same.
+        # Shielded, since the response is stored upstream even if the client disconnects now.
         return await asyncio.shield(loop.run_in_executor(self._thread, in_transaction))
 
     def _connect(self) -> sqlite3.Connection:

@@ -33,7 +33,7 @@ class SpoolWriter:
         self._paused_until = 0.0
 
     def append(self, row: Row) -> bool:
-        """True once the kernel has the row, from where it outlives this process."""
+        """Writes a row. True once the kernel has it, so that it survives this process."""
         data = encode(row)
         try:
             if self._room <= 0:
@@ -43,7 +43,7 @@ class SpoolWriter:
             if os.write(self._descriptor, data) != len(data):
                 raise OSError(0, "the disk took only part of a row")
         except OSError as error:
-            # Nothing may follow half a row, so this file is done with.
+            # Nothing may follow half a row, so the next row starts a new file.
             self._room, self._paused_until = 0, time.monotonic() + _PAUSE_AFTER_FAILURE_SECONDS
             self.close()
             log.error("usage is not being recorded: %s", error.strerror)
@@ -64,7 +64,7 @@ class SpoolWriter:
             self._descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             os.write(self._descriptor, encode({"format": FORMAT}))
-            # Named only once locked, or a reader could take it for finished.
+            # The file is renamed only once locked, or a reader could take it for finished.
             draft.rename(self._folder / f"{time.time_ns()}-{os.getpid()}.rows")
         finally:
             draft.unlink(missing_ok=True)

@@ -31,7 +31,7 @@ class Snapshot:
     source: Source
     document: dict[str, Any]
     note: str = ""
-    """Which file, route or rollback it came from."""
+    """The file, route or rollback that the snapshot came from."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class KeyRecord:
 
 
 class Store:
-    """Open it only after forking, and only once in a process."""
+    """The database of snapshots and keys. Open it only after forking, and once in a process."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -52,7 +52,7 @@ class Store:
                 str(path), map_size=_MAP_BYTES, max_dbs=8, max_readers=1024, mode=0o700
             )
             self._refuse_if_truncated(path)
-            self._env.reader_check()  # A killed reader pins pages until somebody looks.
+            self._env.reader_check()  # A killed reader pins pages until this clears its slot.
             self._tables = {
                 name: self._env.open_db(name.encode()) for name in ("meta", "snapshots", "keys")
             }
@@ -113,15 +113,15 @@ class Transaction:
         self._put("meta", name.encode(), value)
 
     def version(self) -> int:
-        """The newest snapshot's; 0 before the first."""
+        """The newest snapshot's version; 0 before the first."""
         return self.meta("version") or 0
 
     def edition(self) -> tuple[int, int]:
-        """Restoring a cluster can give a version's number to another snapshot."""
+        """The version and the cluster's epoch, since a restore can reuse a version's number."""
         return self.version(), (self.meta(CLUSTER_POSITION) or {}).get("epoch", 0)
 
     def snapshot(self, version: int | None = None) -> Snapshot | None:
-        """The newest, unless a version is given."""
+        """The snapshot of a version, by default the newest."""
         fields = self._get("snapshots", _ordered(self.version() if version is None else version))
         return Snapshot(**fields) if fields else None
 
@@ -134,7 +134,7 @@ class Transaction:
             self.written["snapshots", oldest] = b""
 
     def drained(self) -> set[str]:
-        """Kept apart from snapshots, so that publishing undoes no drain."""
+        """The drained providers. They are not in a snapshot, so publishing undoes no drain."""
         return set(self.meta("drained") or ())
 
     def set_drained(self, providers: set[str]) -> None:
@@ -160,7 +160,7 @@ class Transaction:
         }
 
     def take(self, records: Records) -> None:
-        """From another node. Nothing brings a revoked key back."""
+        """Applies records from another node. A revoked key stays revoked."""
         for (table, key), value in records.items():
             own = self.key(key) if table == "keys" else None
             if not value:

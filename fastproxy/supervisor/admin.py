@@ -39,9 +39,10 @@ def run_control(
     access_log: bool,
     joining: Joining | None,
 ) -> None:
-    from fastproxy.control.app import make_app  # After the fork, so that workers carry no FastAPI.
+    # Imported after the fork, so that workers carry no FastAPI.
+    from fastproxy.control.app import make_app
 
-    # Batches of rows hold no cycles, but publishes leave some: at 50,000, those took 5 MB.
+    # Publishes leave reference cycles, which took 5 MB at a threshold of 50,000. Rows leave none.
     gc.set_threshold(5_000, 20, 100)
     app = serve_asgi(
         partial(make_app, data_dir, board, tokens, access_log, joining),

@@ -24,7 +24,10 @@ _RELIST_SECONDS = 5
 
 
 class ListedBackends(StoredSnapshot):
-    """An engine that is down keeps the models it last listed; one that starts late is picked up."""
+    """A configuration made from the engines' model lists, which are read again regularly.
+
+    An engine that is down keeps the models it last listed; one that starts late is picked up.
+    """
 
     is_throwaway = True
 
@@ -67,7 +70,7 @@ class ListedBackends(StoredSnapshot):
                     log.warning("%s", error)
 
     def _relist(self) -> dict[str, str]:
-        """Returns why each engine that gave no list did not."""
+        """Reads each engine's model list. Returns the cause of each failure, by provider."""
         failures = {}
         with httpx.Client(timeout=3, trust_env=False, verify=self._tls) as client:
             for name, provider in self._providers.items():

@@ -32,9 +32,9 @@ class Child:
     listeners: Sequence[socket.socket] = ()
     """The supervisor keeps these open, so connections wait for a restart instead of failing."""
     after_death: Callable[[int], None] | None = None
-    """It is given the exit code."""
+    """Called with the exit code."""
     serves_clients: bool = False
-    """Such children are stopped first, while those they rely on still run."""
+    """Children that serve clients are stopped first, while those they rely on still run."""
 
     pid: int = 0
     start_at: float = 0.0
@@ -54,7 +54,7 @@ class Child:
             os.kill(self.pid, number)
 
     def note_death(self, exit_code: int) -> None:
-        """One that was killed comes back at once; one that keeps failing, more and more slowly."""
+        """Schedules the restart: at once after a kill, with backoff after repeated failures."""
         now = time.monotonic()
         failing = exit_code != -signal.SIGKILL and now - self._started < _STEADY_SECONDS
         self._pause = min(self._pause * 2 + 0.05, _LONGEST_PAUSE_SECONDS) if failing else 0.0

@@ -47,7 +47,7 @@ class ClusterNode(StoredSnapshot):
             try:
                 state = Replica(client, node, store).catch_up(seed)
             except Unreachable:
-                return  # Control says so, and keeps trying.
+                return  # Control logs the outage, and keeps trying.
         if state == "foreign":
             raise OperatorError(TROUBLES[state])
         if state == "empty":
@@ -62,7 +62,7 @@ class ClusterNode(StoredSnapshot):
 
 
 def leave_cluster(data_dir: DataDir) -> None:
-    """For a start without --cluster, after which the store goes its own way."""
+    """Detaches the store from its cluster, for a start without --cluster."""
     if is_cluster_node(data_dir):
         log.warning("started without --cluster, so this data directory has left its cluster")
         with Store(data_dir.store) as store, store.writing() as txn:

@@ -55,7 +55,7 @@ class OffersSignIn(Protocol):
 
 
 def serve(settings: Settings, source: StoredSnapshot) -> None:
-    wants_traces()  # Control exports them, but a mistake should stop the start.
+    wants_traces()  # Control exports the traces, but a wrong setting should stop the start.
     raise_open_file_limit()
     Config.model_rebuild()  # Once here, and not once in every child.
     with ExitStack() as stack:
@@ -156,7 +156,7 @@ def _workers(
 def _after_worker_death(board: Board, index: int, exit_code: int) -> None:
     board.clear_worker(index)
     if -exit_code in (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT):
-        board.cache_generation[0] += 1  # A damaged page of the cache would kill the next one too.
+        board.cache_generation[0] += 1  # A damaged cache page would kill the next worker too.
 
 
 def _describe(supervisor: Supervisor, data_dir: DataDir, **access: str) -> None:

@@ -23,10 +23,10 @@ log = logging.getLogger(__name__)
 
 
 class StoredSnapshot:
-    """Serves what was last published. The other sources add to this."""
+    """A configuration source that serves what was last published. The others extend it."""
 
     is_throwaway = False
-    """Whether it needs no data directory that lasts."""
+    """Whether a temporary data directory will do."""
     joining: Joining | None = None
     """Set by `prepare`, in a cluster."""
 
@@ -81,7 +81,7 @@ class ConfigFile(StoredSnapshot):
 
 
 def publish_generated(data_dir: DataDir, config: Config, source: Source) -> None:
-    """For --demo and --backend, which must never replace what an operator has published."""
+    """Publishes for --demo or --backend, but never over what an operator has published."""
     with Store(data_dir.store) as store, store.writing() as txn:
         current = txn.snapshot()
         if current is not None and current.source not in ("demo", "backend"):

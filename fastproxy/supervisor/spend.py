@@ -17,7 +17,7 @@ from fastproxy.state.ledger.writer import spooled_rows
 
 
 def restore_spend(data_dir: DataDir, board: Board) -> None:
-    """A ledger that can't be read stops the start: serving on would give every budget back."""
+    """Restores spend from the ledger. An unreadable one stops the start, or budgets would reset."""
     budgets = Budgets.model_validate((stored_document(data_dir) or {}).get("budgets"))
     today, month = Calendar(budgets.timezone).periods(time.time())
     daily, monthly = Counter[str](), Counter[str]()

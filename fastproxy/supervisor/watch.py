@@ -17,7 +17,10 @@ _HELPER_STOP_SECONDS = 5
 
 
 class Supervisor:
-    """Signals are blocked and waited for, so nothing here is ever interrupted halfway."""
+    """Starts, restarts and stops the children.
+
+    Signals are blocked and waited for, so nothing here is ever interrupted halfway.
+    """
 
     def __init__(self, children: Sequence[Child]) -> None:
         self.children = children
@@ -39,7 +42,7 @@ class Supervisor:
             self._wait(60)
 
     def drain(self, delay: float, seconds: float) -> None:
-        """A second stop signal cuts the waiting short."""
+        """Stops the children gracefully. A second stop signal cuts the waiting short."""
         self._wait_while(lambda: self.stop_requests < 2, delay)
         self._restarting = False
         front = [child for child in self.children if child.serves_clients]

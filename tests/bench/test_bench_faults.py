@@ -1,4 +1,4 @@
-"""Each of the fault run's checks passes what is sound and names what is not."""
+"""Each of the fault run's checks passes a correct run and names what is wrong with a bad one."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Whatever stands wherever, an import gives a valid configuration or a plain error."""
+"""Any value in any place gives a valid configuration or a plain error."""
 
 import copy
 import json

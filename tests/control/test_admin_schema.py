@@ -8,7 +8,7 @@ from fastproxy.config.editing import SECTIONS
 from tests.harness.configs import callers, chain
 from tests.harness.gateway import REPOSITORY, environment
 
-# It is brief, and collecting garbage would take a good part of its time.
+# The run is brief, and collecting garbage would take a good part of its time.
 SCHEMATHESIS = "import gc; gc.disable(); from schemathesis.cli import schemathesis; schemathesis()"
 
 

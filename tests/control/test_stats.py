@@ -31,7 +31,7 @@ NANOS = 5 * 81_000 + 2 * 250_000_000
 
 
 def noon_zone():
-    """One where it is about noon, so that no day or month ends during the tests."""
+    """A time zone where it is about noon, so that no day or month ends during the tests."""
     return f"Etc/GMT{datetime.now(UTC).hour - 12:+d}"
 
 

@@ -35,7 +35,7 @@ def streamed(caller, upstream, pieces, **fields):
 
 
 def comparable(value):
-    """Without what is made up anew for each answer."""
+    """The answer without the fields that are generated anew each time."""
     if isinstance(value, list):
         return list(map(comparable, value))
     if not isinstance(value, dict):

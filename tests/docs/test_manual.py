@@ -29,7 +29,7 @@ def prose(page):
 
 
 def relative_links(page):
-    """Each as the file that it names and its anchor, which may be empty."""
+    """A page's links, each as a file and an anchor, which may be empty."""
     text = re.sub(r"`[^`]*`", "", prose(page))
     for link in re.findall(r"\]\(([^)\s]+)\)", text):
         if not re.match(r"[a-z]+:", link):
@@ -38,7 +38,7 @@ def relative_links(page):
 
 
 def anchors(page):
-    """As GitHub makes them from headings, numbering the repeats."""
+    """A page's anchors, as GitHub makes them from headings, numbering the repeats."""
     headings = re.findall(r"(?m)^#+ (.*)", prose(page))
     slugs = Counter(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)
     return {f"{slug}-{n}" if n else slug for slug, count in slugs.items() for n in range(count)}

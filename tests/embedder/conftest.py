@@ -12,7 +12,7 @@ from tests.harness.waiting import WAIT_SECONDS, wait_until
 
 
 class Embedder:
-    """A gateway, and a blocking face on the client of its embedder."""
+    """A gateway, and a blocking wrapper around the client of its embedder."""
 
     def __init__(self, gateway, runner):
         self.gateway = gateway
@@ -39,7 +39,7 @@ class Embedder:
         return [key.decode() for key in keys]
 
     def offer(self, text, partition=b"p", providers=None):
-        """A text is its own key."""
+        """Remembers a text, with the text itself as its cache key."""
         key = text.encode(errors="replace")
         self.tell(self.client.remember, self.version, partition, text, providers, key)
 

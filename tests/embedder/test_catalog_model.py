@@ -21,7 +21,7 @@ def vectors(call, padding=()):
 
 
 def config(*upstreams, model=None, **sections):
-    """Under an upstream name of its own, so that nothing is kept from the test before."""
+    """A configuration with a new upstream model name, so no earlier test's vectors are kept."""
     model = {"model": upstreams[0].name, **(model or {})}
     return replicas(*upstreams, model=model, embedder={"model": "chat"}, cache=CACHE, **sections)
 

@@ -27,7 +27,7 @@ def test_token_totals_equal_the_engines_own(engine, launch):  # noqa: F811
         fields = {"max_tokens": chance.randint(1, 2), "stream": chance.random() < 0.5}
         if fields["stream"] and chance.random() < 0.5:
             fields["stream_options"] = {"include_usage": True}
-        # Like follows like, so that the engine's prompt cache saves it most of the work.
+        # Similar prompts are adjacent, so that the engine's prompt cache saves most of the work.
         text = "Count" + " on" * (number % 100 // 50)
         if number < 100:
             # Without a system turn, the model's template adds a long one.

@@ -42,7 +42,7 @@ def is_deep(data):
 
 
 def cut_up(data):
-    """The same pieces for the same bytes, so that a failure can be repeated."""
+    """Splits bytes into pieces, always the same way, so that a failure can be repeated."""
     rng = random.Random(data)
     cuts = sorted(rng.choices(range(len(data) + 1), k=12))
     cuts = sorted({*cuts, *(found.end() for found in re.finditer(rb"\r", data))})

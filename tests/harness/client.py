@@ -14,7 +14,7 @@ def bearer(key):
 
 
 class Events:
-    """An event stream, read by the SSE standard: an event without its blank line never was."""
+    """A parsed event stream. As in the SSE standard, an event without its blank line is dropped."""
 
     def __init__(self, raw):
         self.raw = raw
@@ -39,12 +39,12 @@ class Events:
 
     @property
     def whole(self):
-        """It ended as a success does."""
+        """Whether the stream ended as a success does."""
         return not self.errors and self.data.count("[DONE]") == 1 and self.data[-1] == "[DONE]"
 
     @property
     def broken(self):
-        """It ended in one error event, and nothing claimed a normal finish."""
+        """Whether the stream ended in one error event, with no normal finish."""
         finished = any(each.get("finish_reason") for each in self.choices)
         return len(self.errors) == 1 and "error" in self.chunks[-1] and not finished
 

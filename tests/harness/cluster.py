@@ -19,7 +19,7 @@ needs_redis = pytest.mark.needs(*SERVERS)
 
 
 class Redis:
-    """What it holds survives `kill` only if `save` came first."""
+    """A Redis server. Its contents survive `kill` only if `save` came first."""
 
     def __init__(self, folder, *flags):
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -61,7 +61,7 @@ class Cluster:
         return node
 
     def form(self, config, count=3):
-        """They start at the same moment, and any of them may be the one to seed it."""
+        """Starts nodes at the same moment, so that any of them may seed the cluster."""
         started = [self.start(config, workers=1 if number else 2) for number in range(count)]
         self.nodes = [node.wait_until_ready() for node in started]
         self.wait_for("joined")

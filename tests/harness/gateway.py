@@ -26,7 +26,7 @@ ENOUGH_FOR_BOTH_WORKERS = 20
 
 
 def environment(extra=None):
-    """Ours, less anything that would steer the gateway or send its traffic through a proxy."""
+    """This process's environment, less what would steer the gateway or set a proxy for it."""
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -152,7 +152,7 @@ class Gateway:
         return [each.name for each in [self.log_file, *self.data_dir.rglob("*")] if holds(each)]
 
     def stop(self):
-        """Without waiting for open requests: a second stop signal cuts the drain short."""
+        """Stops without waiting for open requests: a second stop signal cuts the drain short."""
         if self.http:
             self.http.close()
         if "admin" in vars(self):
@@ -173,7 +173,7 @@ class Gateway:
             self._sockets.pop().close()
 
     def kill_child(self, name):
-        """Return once the supervisor has started its successor."""
+        """Kills a child, and returns once the supervisor has restarted it."""
         victim = self.info["children"][name]
         os.kill(victim, signal.SIGKILL)
         wait_until(lambda: self.info["children"][name] not in (0, victim), f"a new {name}")

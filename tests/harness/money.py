@@ -18,7 +18,7 @@ def each_call(usd):
 
 
 def unused_name():
-    """Spend outlives a configuration, so tests that share a gateway share no account."""
+    """A new name. Spend outlives a configuration, so tests on one gateway share no account."""
     return f"payer{next(_numbers)}"
 
 
@@ -38,7 +38,7 @@ def priced(folder, prices, principals, **sections):
 
 
 def rows_of(gateway, **filters):
-    """Oldest first."""
+    """The ledger's rows, oldest first."""
     page = gateway.admin.get("/api/stats/requests", params={"limit": 10_000, **filters})
     return page.raise_for_status().json()["requests"][::-1]
 

@@ -31,7 +31,7 @@ class Connection:
             self._peer_left()
 
     def pause(self, seconds):
-        """Sleep with an eye on the socket."""
+        """Sleep, but raise Hangup if the peer leaves."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             self._receive(left)
@@ -110,7 +110,7 @@ class Upstream:
     """
 
     def __init__(self, *replies, host="127.0.0.1", tls=None, down=False, **provider):
-        # Never repeated, so what a shared gateway learns of one test's provider misleads no other.
+        # Names never repeat, so a shared gateway's state from one test can't affect another.
         self.name = f"mock{next(_numbers)}"
         self.calls = []
         self.gets = []

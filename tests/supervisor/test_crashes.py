@@ -1,4 +1,4 @@
-"""The books after kills, and on a disk that takes no more."""
+"""The ledger and spend after kills, and on a full disk."""
 
 import contextlib
 import errno

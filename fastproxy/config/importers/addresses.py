@@ -59,7 +59,7 @@ def read_headers(headers: Setting, draft: Draft) -> Document:
 
 
 def placeholder(label: str) -> Document:
-    """A provider that is never called. It keeps its models' names and fallbacks in place."""
+    """A disabled provider, which keeps its models' names and fallbacks in place."""
     host = re.sub(r"[^a-z0-9]+", "-", label.lower())[:60].strip("-") or "unknown"
     return {"base_url": f"https://{host}.invalid/v1", "enabled": False}
 

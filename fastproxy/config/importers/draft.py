@@ -36,21 +36,21 @@ class Draft:
         self._variables: dict[str, str] = {}
 
     def add_provider(self, wanted_name: str, provider: Document) -> str:
-        """Returns its name. Equal providers are one, so that they share their load and health."""
+        """Returns the provider's name. Equal providers are merged, to share load and health."""
         known = (name for name, other in self.providers.items() if other == provider)
         name = next(known, None) or unused_name(wanted_name, self.providers)
         self.providers[name] = provider
         return name
 
     def admit(self, principal: str, key_variable: str) -> None:
-        """Adds the one caller, who may use everything."""
+        """Adds the only principal, who may use every model."""
         self.sections["roles"] = {"everything": {"models": ["*"]}}
         self.sections["principals"] = {
             principal: {"roles": ["everything"], "key_env": key_variable}
         }
 
     def variable_for(self, secret: Setting, wanted_name: str) -> str:
-        """The variable that a secret is read from: the one it names, or else a new one."""
+        """The environment variable for a secret: the one that the file names, or a new one."""
         secret.settle()
         if secret.variable and is_variable(secret.variable):
             return secret.variable
@@ -62,7 +62,7 @@ class Draft:
         return name
 
     def new_variable(self, secret: str, wanted_name: str) -> str:
-        """Equal secrets share one."""
+        """Names an environment variable for a secret. Equal secrets share a variable."""
         spelt = re.sub(r"[^A-Z0-9]+", "_", wanted_name.upper())
         return self._variables.setdefault(secret, unused_name(spelt, self._variables.values(), "_"))
 
@@ -96,7 +96,7 @@ def is_variable(name: str) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """In the types that YAML can write, and with 2 for 2.0."""
+    """The value in types that YAML can write, with 2 for 2.0."""
     if isinstance(value, dict):
         return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, list):

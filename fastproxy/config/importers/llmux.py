@@ -195,7 +195,7 @@ def _cache(source: Setting, draft: Draft) -> None:
 
 
 def _helper_model(source: Setting, purpose: str, draft: Draft, *, local: bool) -> Document:
-    """llmux gives these an address of their own; here they are catalog models."""
+    """Adds llmux's classifier or embedder, which has its own address, as a catalog model."""
     if not source["enabled"].take(bool):
         source.drop("it is not enabled")
         return {}

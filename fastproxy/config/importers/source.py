@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Note:
-    """Something that did not carry over as it was. It never holds a value that may be secret."""
+    """A remark on a setting that was not imported as it was. It never holds a possible secret."""
 
     path: str
     message: str
@@ -32,14 +32,14 @@ class Note:
 
 @dataclass
 class Reading:
-    """What the files of one import share. `environment` is None in a format without references."""
+    """The state of one import. `environment` is None for a format without variable references."""
 
     environment: dict[str, str] | None = None
     notes: list[Note] = field(default_factory=list)
 
 
 class Setting:
-    """One place in a file, false if it is absent or null. Reading never raises; it leaves notes."""
+    """A value in a file, false if absent or null. Reading it never raises, but leaves notes."""
 
     def __init__(self, value: Any, location: Location, file: str, reading: Reading) -> None:
         self.value = value
@@ -84,16 +84,16 @@ class Setting:
             return default
 
     def take_all(self, kind: Any) -> list[Any]:
-        """The sound items of a list."""
+        """The valid items of a list."""
         return [value for item in self.items() if (value := item.take(kind)) is not None]
 
     def take_fields(self, section: type[Section], *names: str) -> dict[str, Any]:
-        """The keys that are spelt and meant as in that section of ours."""
+        """The named keys, validated as the fields of the same names in our `section`."""
         fields = section.model_fields
         return present({name: self[name].take(fields[name].rebuild_annotation()) for name in names})
 
     def settle(self) -> None:
-        """Counts as read, with everything inside it."""
+        """Marks the setting, and everything inside it, as read."""
         self._settled = True
 
     def note(self, message: str) -> None:
@@ -105,7 +105,7 @@ class Setting:
             self.note(f"left out: {reason}")
 
     def drop_unread(self, reasons: Mapping[str, str]) -> None:
-        """`reasons` has globs for the last key of a path, several to an entry."""
+        """Notes each unread setting. `reasons` is keyed by space-separated globs of key names."""
         for setting in self._unread():
             key = str(setting.location[-1])
             known = (
@@ -161,7 +161,7 @@ def parse(text: str, reading: Reading, file: str = "") -> Setting:
 
 
 def first_of(*settings: Setting) -> Setting:
-    """The first that is given. It overrides the others."""
+    """The first setting that is given. The others are noted as overridden."""
     winner = next(filter(None, settings), settings[0])
     for setting in settings:
         if setting is not winner:

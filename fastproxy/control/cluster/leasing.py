@@ -24,16 +24,20 @@ _KEPT_DAYS = {DAY: 2, MONTH: 33}
 
 @dataclass(slots=True, eq=False)
 class _Held:
+    """A lease that this node holds, and the state of its last renewal."""
+
     name: str
     limit: Cap | Rate
     lease: Lease
     renewed_at: float = 0.0
     figure: int = 0
-    """At that time."""
+    """The node's figure at `renewed_at`."""
     was_touched: bool = False
 
 
 class Leasing:
+    """Renews this node's leases with Redis, and reports what it has used of them."""
+
     def __init__(self, client: RedisClient, joining: Joining, board: Board) -> None:
         self._claims = Claims(client)
         self._joining = joining
@@ -45,7 +49,7 @@ class Leasing:
         self._by_row: dict[int, _Held] = {}
         self._active: set[_Held] = set()
         self._backlog: dict[str, _Held] = {}
-        """Idle, but due for one report."""
+        """Leases that are idle, but due for one report."""
         self._round_at = 0.0
 
     def follow(self, compiled: Compiled) -> None:
@@ -62,7 +66,7 @@ class Leasing:
         self._compiled = compiled
 
     def step(self) -> None:
-        """One call to Redis, if anything is due."""
+        """Makes one call to Redis, if any lease is due."""
         membership, now = self._board.membership, time.monotonic()
         membership.is_urgent[0] = 0
         for row in np.flatnonzero(self._touched[: self._board.lease_count()]).tolist():
@@ -73,18 +77,19 @@ class Leasing:
         due = [held for held in self._active if self._is_due(held, periods, now)]
         if not (due or self._backlog or now > self._round_at + _QUIET_ROUND_SECONDS):
             return
-        is_last_batch = len(self._backlog) <= _BATCH  # News may never let it run empty.
+        # Other nodes' news may keep the backlog from ever emptying.
+        is_last_batch = len(self._backlog) <= _BATCH
         self._renew(list(dict.fromkeys([*due, *islice(self._backlog.values(), _BATCH)])), periods)
         self._round_at = now
         if is_last_batch:
             membership.is_joining[0] = 0
 
     def report_all(self) -> None:
-        """After an outage, in which Redis may have forgotten."""
+        """Queues every lease for a report, since Redis may have lost them in an outage."""
         self._backlog = dict(self._by_name)
 
     def give_back(self) -> None:
-        """At shutdown."""
+        """Releases the unused part of every lease, at shutdown."""
         for held in self._by_name.values():
             if held.lease.touched[0]:
                 self._active.add(held)
@@ -152,7 +157,7 @@ class Leasing:
             reported, known = held.lease.last_report(period)
             seconds = limit.window.oldest_first() if used and isinstance(limit, Rate) else []
         if not held.renewed_at:
-            reported = used  # What a killed node had saved is older than what the others heard.
+            reported = used  # A killed node's saved figure is older than its last report.
         # A restart loses the node's counts, so its old ones stay in Redis until they run out.
         node = self._joining.node if period else self._joining.run
         kept_days = _KEPT_DAYS[limit.period] if isinstance(limit, Cap) else 0
@@ -175,7 +180,7 @@ def _period(limit: Cap | Rate, periods: tuple[int, int]) -> int:
 
 
 def _figures(limit: Cap | Rate, periods: tuple[int, int]) -> tuple[int, int]:
-    """What this node has used, and that with what it holds. Call it under the board's lock."""
+    """This node's use of a limit, without and with holds. Call it under the board's lock."""
     if isinstance(limit, Rate):
         count = limit.window.count(int(time.monotonic()))
         return count, count

@@ -16,6 +16,8 @@ _TRIM_SECONDS = 3600
 
 
 class Totals:
+    """Synchronises the local mirror of the cluster's usage totals with Redis."""
+
     def __init__(self, client: RedisClient, node: str, data_dir: DataDir) -> None:
         self._feeds = Feeds(client)
         self._node = node
@@ -25,7 +27,7 @@ class Totals:
         self._trim_at = 0.0
 
     def share(self, is_thorough: bool = False) -> None:
-        """A thorough one also gives Redis back what it has lost of other nodes."""
+        """Uploads this node's totals. `is_thorough` also restores other nodes' that Redis lost."""
         with self._opened() as mirror:
             while mirror.collect():
                 pass

@@ -34,13 +34,13 @@ class _Batch(SpanProcessor):
 
 
 class Exporter:
-    """Rows wait, not spans as in the SDK's own queue, so none is built only to be dropped."""
+    """Exports ledger rows as spans. It queues rows, so no span is built only to be dropped."""
 
     def __init__(self, providers: Callable[[], Mapping[str, Provider]]) -> None:
         _quieten_logs()
         self._providers = providers
         self._waiting: deque[Row] = deque()
-        self._overflowed = self._unsent = 0  # Each has one thread that writes it.
+        self._overflowed = self._unsent = 0  # Two counters, so that each is written by one thread.
         self._has_work = threading.Event()
         self._is_stopping = False
         self._batch = _Batch()
@@ -82,7 +82,7 @@ class Exporter:
             while self._waiting and len(spans) < _BATCH_SPANS:
                 self._record(self._waiting.popleft(), providers)
             is_sent = not spans or self._collector.export(spans) is SpanExportResult.SUCCESS
-        except Exception as error:  # The thread must outlive it. Its text may quote a header.
+        except Exception as error:  # The thread must survive. The error's text may quote a header.
             log.error("can't export spans: %s", type(error).__name__)
         self._unsent += 0 if is_sent else len(spans)
         spans.clear()
@@ -103,7 +103,7 @@ class Exporter:
 
 
 def _quieten_logs() -> None:
-    # It quotes a malformed OTEL_EXPORTER_OTLP_HEADERS, which holds credentials.
+    # This logger quotes a malformed OTEL_EXPORTER_OTLP_HEADERS, which holds credentials.
     logging.getLogger("opentelemetry.util.re").disabled = True
     sender = logging.getLogger(OTLPSpanExporter.__module__)
     sender.setLevel(logging.ERROR)  # Each retry is a warning.

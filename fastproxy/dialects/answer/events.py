@@ -21,7 +21,7 @@ TYPE_FIELD = rb'"type"\s*:\s*"'
 
 class Meaning(Enum):
     NOTHING = auto()
-    """A comment."""
+    """A comment or a ping."""
     PREAMBLE = auto()
     """Data, but no output: a role, a content filter's verdict, usage."""
     OUTPUT = auto()
@@ -34,7 +34,7 @@ class Meaning(Enum):
 
 
 class Grammar:
-    """How one dialect's answers read. Each dialect's folder has a subclass."""
+    """The parser of one dialect's answers and events. Each dialect's folder has a subclass."""
 
     may_finish: Callable[[bytes], object]
     """A quick search that is true for any block that must be read."""

@@ -1,4 +1,4 @@
-"""Reading an upstream's error: what it is about, and how long to stay away."""
+"""Reading an upstream's error: its cause, and the cooldown that it asks for."""
 
 import re
 import time
@@ -34,17 +34,17 @@ _PROMPT_TOO_LONG = re.compile(
 opens_with_error = re.compile(
     rb'\s*\{\s*"(?:error"\s*:\s*(?:\{\s*"|"[^"])|type"\s*:\s*"error")'
 ).match
-"""Some providers answer 200 and put the failure in the body."""
+"""Matches a body that is an error. Some providers send those with status 200."""
 
 
 def nested_error(body: bytes) -> dict[str, Any]:
     """Any upstream's error body as `{"error": {...}}`, the only form SDKs raise on in a stream."""
     try:
         document = orjson.loads(body)
-        orjson.dumps([document])  # It reads four times as deep as it writes.
+        orjson.dumps([document])  # orjson parses four times as deep as it can serialise.
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         document = None
-    if isinstance(document, list) and document:  # Gemini.
+    if isinstance(document, list) and document:  # Gemini wraps its error in a list.
         document = document[0]
     if isinstance(document, dict) and isinstance(document.get("response"), dict):
         document = {"error": document["response"].get("error") or "the response failed"}
@@ -73,7 +73,7 @@ def says_prompt_too_long(body: bytes) -> bool:
 
 
 def retry_after_seconds(headers: Mapping[bytes, bytes]) -> float:
-    """How long the upstream asks to be left alone; 0 if it does not say."""
+    """The upstream's Retry-After in seconds; 0 if it sends none."""
     text = headers.get(b"retry-after", b"").decode("latin-1")
     try:
         if milliseconds := headers.get(b"retry-after-ms"):

@@ -20,6 +20,8 @@ class _Details(msgspec.Struct, gc=False):
 
 
 class Reported(msgspec.Struct, gc=False):
+    """An answer's `usage` object, with the field names of every dialect."""
+
     prompt_tokens: Tokens = None
     completion_tokens: Tokens = None
     input_tokens: Tokens = None
@@ -52,11 +54,11 @@ def find_usage(document: bytes) -> Reported | None:
             return None
         try:
             # From a top-level key on, the rest is an object but for its opening brace. From a
-            # nested key or a model's own text it is not, so neither can pass for the bill.
+            # nested key or a model's own text it is not, so neither is mistaken for the usage.
             return _decode_tail(b"{" + document[end:]).usage
         except UNREADABLE:
             continue
-    # The word can follow the bill any number of times, as a token among log-probabilities.
+    # "usage" can follow the real key many times, as a token among log-probabilities.
     try:
         return _decode_tail(document).usage
     except UNREADABLE:

@@ -28,7 +28,7 @@ class EventSplitter:
         for ending in (b"\n\n", b"\r\r"):
             if (found := pending.rfind(ending, start)) >= 0:
                 end = max(end, found + 2)
-        # Not at the very end, where a line feed may yet belong to the carriage return.
+        # A carriage return at the very end is not matched, as its line feed may still come.
         if (found := pending.rfind(b"\n\r", start, -1)) >= 0:
             end = max(end, found + (3 if pending.startswith(b"\n", found + 2) else 2))
         block = bytes(pending[:end])
@@ -62,10 +62,10 @@ def read_event(event: bytes) -> tuple[bytes, bytes]:
 
 
 def typed_event(document: dict[str, Any]) -> bytes:
-    """Messages and Responses name each event after its `type`."""
+    """An event named after its `type`, as in Messages and Responses."""
     return b"event: %b\ndata: %b\n\n" % (document["type"].encode(), msgspec.json.encode(document))
 
 
 def data_event(data: bytes) -> bytes:
-    """`data` must be one line."""
+    """An unnamed event. `data` must be one line."""
     return b"data: %b\n\n" % data

@@ -41,7 +41,7 @@ Part = Text | Thinking | Redacted | ToolCall
 
 @dataclass(slots=True)
 class Turn:
-    """While it is streamed, `parts` stays empty."""
+    """An answer in no particular dialect. While it is streamed, `parts` stays empty."""
 
     id: str = ""
     model: str = ""
@@ -51,11 +51,15 @@ class Turn:
 
 
 class Writer:
-    """Text and thinking go on in the open part if it is of their kind, and else open a new one."""
+    """Writes an answer in the client's dialect.
+
+    Text and thinking continue the open part if it is of the same kind, and otherwise open a new
+    one.
+    """
 
     def __init__(self) -> None:
         self.events: list[bytes] = []
-        """Written, and not yet taken."""
+        """The events that were written, and not yet taken."""
 
     def whole(self, turn: Turn, usage: Usage) -> bytes:
         raise NotImplementedError

@@ -16,7 +16,7 @@ _NO_CHOICES: Final = (*UNREADABLE, AttributeError, LookupError, TypeError)
 
 
 class Usage:
-    """Cached and cache-written tokens are parts of `prompt`. None is "not reported"."""
+    """An answer's token counts; None if not reported. `prompt` includes cache reads and writes."""
 
     def __init__(
         self,
@@ -32,10 +32,10 @@ class Usage:
         self.reasoning = 0
         """A part of `completion`."""
         self.cost_usd: float | None = None
-        """The provider's own figure."""
+        """The cost as the provider reported it."""
         self.stop_reason: str | None = None
         self.guessed_completion = 0
-        """From the answer's size, for when none is reported."""
+        """An estimate from the answer's size, for when `completion` is not reported."""
         self.is_partial = False
         """The answer broke off, so what was reported may be behind."""
 
@@ -52,7 +52,8 @@ class Usage:
         if reported is None:
             return False
         if reported.cost:
-            with suppress(msgspec.DecodeError):  # Some put an object there; the tokens still stand.
+            # Some servers send an object. The token counts still apply.
+            with suppress(msgspec.DecodeError):
                 self.cost_usd = decode_cost(reported.cost)
         prompt, completion = reported.prompt_tokens, reported.completion_tokens
         prompt = reported.input_tokens if prompt is None else prompt
@@ -97,7 +98,7 @@ class Usage:
         return self.completion is not None
 
     def completed(self, prompt_estimate: int) -> "Usage":
-        """With estimates for what was not reported."""
+        """A copy, with estimates for the counts that were not reported."""
         completion = max(self.completion or 0, self.guessed_completion)
         prompt = prompt_estimate if self.prompt is None else self.prompt
         usage = Usage(prompt, completion, self.cached, self.cache_write)
@@ -115,7 +116,7 @@ class Usage:
 
 
 def guess_completion_tokens(document: bytes) -> int:
-    """For a plain answer that reports no usage."""
+    """Estimates the output of a plain answer that reports no usage."""
     try:
         choices = msgspec.json.decode(document)["choices"]
         said = [choice.get("message") or choice.get("text") for choice in choices]

@@ -83,7 +83,10 @@ class _StreamedCall:
         return True
 
     def is_followed_by(self, piece: _Call, function: _Function) -> bool:
-        """Gemini gives no index, some servers give every call the same, and some repeat names."""
+        """Whether `piece` starts a new call.
+
+        Gemini gives no index, some servers give every call the same one, and some repeat names.
+        """
         if not (function.name and self.name):
             return False
         if piece.id and piece.id != self.upstream_id:
@@ -93,9 +96,10 @@ class _StreamedCall:
 
 
 class ChatReader:
-    """Chat may interleave its tool calls, and the other dialects may not.
+    """The `Reader` for chat completions.
 
-    So whatever arrives while a call's arguments are unfinished waits for the end.
+    Chat may interleave its tool calls, and the other dialects may not. Whatever arrives while a
+    call's arguments are unfinished is therefore held until the end.
     """
 
     def __init__(self, writer: Writer) -> None:

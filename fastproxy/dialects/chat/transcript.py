@@ -9,13 +9,13 @@ _SIGNED = "__signed__"
 
 
 class Transcript:
-    """What is added depends only on what came before, so a conversation's prefix stays the same."""
+    """Builds chat messages. Later turns never change earlier ones, so prefix caches hit."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
         self._messages: list[Json] = []
         self._after_results: list[Json] = []
-        """Nothing may stand between a tool call and its result."""
+        """Messages held back, since nothing may stand between a tool call and its result."""
         self._open_calls: set[str] = set()
 
     def add_system(self, text: str) -> None:
@@ -43,7 +43,7 @@ class Transcript:
         self._open_calls = {call["id"] for call in calls}
 
     def add_result(self, call_id: str, content: list[Json]) -> None:
-        """A tool message holds text alone, so its images follow the results."""
+        """Adds a tool's result. A tool message holds only text, so images follow the results."""
         call_id = call_id.partition(_SIGNED)[0]
         texts = [part for part in content if part["type"] == "text"]
         message = {"role": "tool", "tool_call_id": call_id, "content": chat_content(texts)}
@@ -80,10 +80,10 @@ def tool_call(call_id: str, name: str, arguments: str) -> Json:
 
 
 def signed_id(call_id: str, signature: str) -> str:
-    """Gemini wants a call's thought signature back, and its id is all that every client returns."""
+    """A call id that carries Gemini's thought signature, since every client returns the id."""
     return call_id + _SIGNED + urlsafe_b64encode(signature.encode()).decode().rstrip("=")
 
 
 def cap_field(target: Target) -> str:
-    """OpenAI's reasoning models refuse the old name, and Ollama ignores the new one."""
+    """The output cap's name: OpenAI's reasoning models refuse the old, Ollama ignores the new."""
     return "max_completion_tokens" if target.is_openai else "max_tokens"

@@ -23,7 +23,7 @@ _FINISHES = {"end": "stop", "length": "length", "tools": "tool_calls", "refusal"
 
 
 class ChatWriter(Writer):
-    """Signed thinking travels in `thinking_blocks`, for the client to send back."""
+    """The `Writer` for chat. Signed thinking goes in `thinking_blocks`, to be sent back."""
 
     def __init__(self, with_usage: bool) -> None:
         super().__init__()

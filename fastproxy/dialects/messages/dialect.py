@@ -19,7 +19,7 @@ class _Messages(Dialect):
     grammar = MESSAGES_EVENTS
     reasoning_field = "content"
     header_prefix = "anthropic-"
-    # The later version refuses `temperature`.
+    # The later API version refuses `temperature`.
     required_headers = MappingProxyType({"anthropic-version": "2023-06-01"})
     heartbeat = b'event: ping\ndata: {"type":"ping"}\n\n'
     error_types = OPENAI_ERROR_TYPES | {

@@ -42,7 +42,7 @@ class MessagesGrammar(Grammar):
         usage.set_stop_reason(delta.get("stop_reason"))
         if chunk.get("type") == "message_start":
             usage.read_without_cache(only_usage(object_at(chunk, "message")))
-            usage.completion = None  # Its count of the output is a placeholder.
+            usage.completion = None  # The output count in `message_start` is a placeholder.
             return False
         return "usage" in chunk and usage.read_without_cache(only_usage(chunk))
 

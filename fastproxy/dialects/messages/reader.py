@@ -26,7 +26,7 @@ _STOPS: dict[str | None, Stop] = {
 
 
 class _Block(msgspec.Struct, gc=False):
-    """Or a delta of one, or of the message."""
+    """A content block, or a delta of a block or of the message."""
 
     type: str = ""
     text: str = ""
@@ -90,7 +90,8 @@ class MessagesReader:
                 self._think(delta)
         elif event.content_block is not None:
             self._end_call()
-            writer.close_part()  # Only now, as the last part's status depends on the stop reason.
+            # A part is closed only now, as the last part's status depends on the stop reason.
+            writer.close_part()
             self._open_block(event.content_block)
         elif event.type == "content_block_stop":
             self._end_call()

@@ -103,7 +103,7 @@ def _add_assistant(blocks: list[Json], transcript: Transcript, notes: Notes) -> 
             name = required(block, "name", str)
             calls.append(tool_call(required(block, "id", str), name, arguments))
         elif kind == "thinking":
-            if not block.get("signature"):  # What is signed is another provider's.
+            if not block.get("signature"):  # Signed thinking belongs to another provider.
                 reasoning += optional(block, "thinking", str)
         elif kind != "redacted_thinking":
             raise inexpressible(f"a `{kind}` block", "messages")

@@ -7,7 +7,7 @@ from typing import Any, Final
 from fastproxy.errors import Refusal
 
 OUT_OF_SIGHT_FIELDS = frozenset({"models", "background", "conversation"})
-"""These would route or spend where the gateway can't see it."""
+"""Fields that would route or spend where the gateway can't see it."""
 
 OUTPUT_CAP_FIELDS: Final = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 TEXT_FIELDS: Final = ("prompt", "input", "query", "documents", "text_1", "text_2")
@@ -30,18 +30,20 @@ class Edits:
     model: str
     model_json: Any
     removed: frozenset[str]
-    """Case-folded. It covers the names in `added` too."""
+    """The fields to remove, case-folded. It includes the names in `added`."""
     added: dict[str, Any]
 
 
 class Body:
+    """A parsed request body, either JSON or a multipart form."""
+
     model: str | None
     stream: bool
     content_type: bytes
     attachments: int
-    """Uploaded files."""
+    """The number of uploaded files."""
     has_only_messages: bool
-    """True if it is known to have no other text, and no output cap but `max_tokens`."""
+    """True if the body surely has no text but `messages`, and no cap but `max_tokens`."""
 
     def get(self, field: str) -> Any:
         """A top-level field's value, or None."""
@@ -59,7 +61,7 @@ class Body:
         raise NotImplementedError
 
     def size_of(self, field: str) -> int:
-        """Its length in bytes, as sent."""
+        """A field's length in bytes, as sent."""
         raise NotImplementedError
 
     def has_any(self, fields: Collection[str]) -> bool:
@@ -70,7 +72,7 @@ class Body:
 
 
 def refuse_other_spellings(fields: Iterable[str]) -> None:
-    """Go servers match field names in any case, so they could read what the gateway did not."""
+    """Refuses a known field in another case: Go servers would read it, and the gateway not."""
     for field in fields:
         folded = field.casefold()
         if folded != field and folded in READ_FIELDS:

@@ -29,6 +29,8 @@ class Target:
 
 @dataclass(slots=True)
 class Notes:
+    """One translation's settings, and the fields that it has dropped."""
+
     target: Target
     with_usage: bool = False
     """Whether a chat client asked for its stream to end with the usage."""
@@ -52,7 +54,7 @@ def required(holder: Json, name: str, kind: type[Value]) -> Value:
 
 
 def optional(holder: Json, name: str, kind: type[Value]) -> Value:
-    """Absent or null is the empty value."""
+    """A field's value, or the empty value of its type if it is absent or null."""
     return kind() if holder.get(name) is None else required(holder, name, kind)
 
 
@@ -64,7 +66,7 @@ def objects(holder: Json, name: str) -> Iterator[Json]:
 
 
 def parts(holder: Json, name: str, text_type: str = "text") -> list[Json]:
-    """Content, for which a string is short for one text part."""
+    """A content field as a list of parts. A string is short for one text part."""
     value = holder.get(name)
     if type(value) is str:
         return [{"type": text_type, "text": value}]
@@ -80,7 +82,7 @@ def copied(source: Json, *names: str) -> Json:
 
 
 def chat_content(content: list[Json]) -> str | list[Json]:
-    """Text alone is always one string, so that a turn reads the same however it was sent."""
+    """Joins text-only content into one string, so that a turn reads the same however it came."""
     if all(part["type"] == "text" for part in content):
         return "\n\n".join(part["text"] for part in content)
     return content

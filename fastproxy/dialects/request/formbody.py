@@ -69,10 +69,11 @@ class FormBody(Body):
         return None
 
     def names(self) -> Collection[str]:
-        return dict.fromkeys(part.name for part in self.parts)  # In one order in every process.
+        # Unlike a set, ordered alike in every process.
+        return dict.fromkeys(part.name for part in self.parts)
 
     def in_full(self, field: str) -> Any:
-        """Of an uploaded file, only its name."""
+        """The field's values as text. An uploaded file gives only its name."""
         texts = (part.filename or part.data for part in self.parts if part.name == field)
         return [text.decode(errors="replace") for text in texts]
 

@@ -44,7 +44,7 @@ def raw_json(value: Any) -> Raw:
 
 
 class JsonBody(Body):
-    """Of a repeated field only the last is kept, so the upstream sees what the gateway saw."""
+    """A JSON body. A repeated field keeps only its last value, so the upstream sees what we saw."""
 
     def __init__(self, data: bytes) -> None:
         try:
@@ -102,7 +102,7 @@ class JsonBody(Body):
         try:
             return [msgspec.json.format(joined, indent=-1)]
         except RecursionError:
-            return [joined]  # Its layout then counts, which at worst misses the cache.
+            return [joined]  # Whitespace then counts, which at worst misses the cache.
 
     def size_of(self, field: str) -> int:
         return len(self.fields.get(field, b""))
@@ -136,7 +136,7 @@ class JsonBody(Body):
 
 
 def _repeats_a_key(raw: Raw, value: Any) -> bool:
-    """Decoding keeps the last of two equal keys, and so loses at least two quotation marks."""
+    """Detects a repeated key: decoding drops it, and so loses at least two quotation marks."""
     sent, again = bytes(raw), _join(value)
     if sent == again:
         return False
@@ -156,7 +156,7 @@ def _cause(data: bytes, error: Exception) -> str:
     if not data:
         return "is empty; it must be a JSON object"
     try:
-        orjson.loads(data)  # Its messages tell more causes apart.
+        orjson.loads(data)  # orjson's error messages are more precise.
     except orjson.JSONDecodeError as precise:
         if precise.doc.startswith(("NaN", "Infinity", "-Infinity"), precise.pos):
             return f"is not valid JSON: NaN and Infinity are not numbers (char {precise.pos})"

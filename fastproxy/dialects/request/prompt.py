@@ -44,7 +44,7 @@ def estimate_prompt_tokens(body: Body) -> int:
     if not body.has_only_messages:
         size += body.size_of("tools") + body.size_of("functions")
         size += body.attachments * TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
-        # Even beside `messages`, which the endpoints that read these fields ignore.
+        # These fields count even beside `messages`, which the endpoints that read them ignore.
         if body.has_any(_OTHER_FIELDS):
             size += _size([body.get(field) for field in _OTHER_FIELDS])
     return -(-size // BYTES_PER_TOKEN)
@@ -61,7 +61,7 @@ def turns_of(body: Body) -> list[Any] | None:
 
 
 def string_at(holder: dict[str, Any], field: str) -> str:
-    """Empty for anything but a string. `str()` would run out of stack on what is deeply nested."""
+    """A field's value if it is a string, or else "". `str()` would overflow on deep nesting."""
     value = holder.get(field)
     return value if type(value) is str else ""
 
@@ -71,7 +71,7 @@ def tokens_in(value: Any) -> int:
 
 
 def output_cap(body: Body) -> int | None:
-    """The largest, if it is given under several names, since the upstream may honour any."""
+    """The output token cap. Of several, the largest, since the upstream may honour any of them."""
     if body.has_only_messages:
         usual = body.get("max_tokens")
         if usual is None or (type(usual) is int and 0 <= usual <= _LARGEST_CAP):
@@ -89,7 +89,7 @@ def output_cap(body: Body) -> int | None:
 
 
 def conversation_hash(body: Body) -> int | None:
-    """Covers everything before the first answer.
+    """A hash of everything before the conversation's first answer.
 
     That is the part which stays the same as a conversation grows, and which tells apart two
     conversations that share a system prompt.
@@ -112,7 +112,7 @@ def conversation_hash(body: Body) -> int | None:
             digest = xxh3_64_intdigest(content.encode(), digest) >> 2
             continue
         for part in content if type(content) is list else [content]:
-            # The text alone, as clients move cache markers from turn to turn.
+            # Only the text is hashed, as clients move cache markers from turn to turn.
             try:
                 text = str(part.get("text", part) if type(part) is dict else part)
             except RecursionError:

@@ -74,7 +74,7 @@ def offers_tools(body: Body) -> bool:
 
 
 def scannable_text(body: Body, with_system: bool) -> str:
-    """All of it, decoded. Raises `Unscannable`."""
+    """All of a request's text, decoded, for the privacy scan. Raises `Unscannable`."""
     texts: list[str] = []
     for name in body.names():
         if name in _SETTINGS or (name in SYSTEM_FIELDS and not with_system):
@@ -108,7 +108,7 @@ def _said(content: Any) -> str:
 
 
 def _kinds(content: Any) -> set[str]:
-    """Of its parts, and of those in its tool results."""
+    """The types of the content's parts, including those inside tool results."""
     parts = [part for part in content if type(part) is dict] if type(content) is list else []
     results = [part.get("content") for part in parts if part.get("type") == "tool_result"]
     for result in results:
@@ -143,7 +143,7 @@ def _add_messages(messages: list[Any], with_system: bool, texts: list[str]) -> N
                 texts.append(content)
         elif is_read:
             _add_strings(message, texts)
-        else:  # Its tool calls and their results count, whoever's turn it is.
+        else:  # Tool calls and their results are scanned in every role's turn.
             parts = [message, *(content if type(content) is list else ())]
             for part in parts:
                 if type(part) is dict:
@@ -163,7 +163,8 @@ def _add_strings(value: Any, texts: list[str]) -> None:
         elif type(item) is dict:
             kind = item.get("type")
             if type(kind) is str:
-                if kind.endswith("tool_use"):  # Its input is free to look like media.
+                # A tool's input is scanned even if it looks like media.
+                if kind.endswith("tool_use"):
                     texts += _values_in(item.get("input"))
                 if kind in _DOCUMENT_PARTS and _is_encoded_document(item):
                     raise Unscannable

@@ -30,7 +30,7 @@ class ResponsesGrammar(Grammar):
             return Meaning.ERROR
         opens = object_at(chunk, "item").get("type") in (None, "message", "reasoning")
         is_empty = "response" in chunk or (kind.endswith(".added") and opens)
-        # What is done is said again in full, which an estimate must not count twice.
+        # A `.done` event repeats its text in full, which an estimate must not count twice.
         return Meaning.PREAMBLE if is_empty or kind.endswith(".done") else Meaning.OUTPUT
 
     def tokens_said(self, chunk: Chunk) -> int:
@@ -45,7 +45,7 @@ class ResponsesGrammar(Grammar):
             usage.guessed_completion = tokens_in(response.get("output"))
 
     def _note(self, response: Chunk, usage: Usage) -> bool:
-        # No other id can be asked for later, and half a surrogate pair could not even be stored.
+        # Only ASCII ids can be fetched later, and half a surrogate pair can't be stored.
         if (name := string_at(response, "id")) and name.isascii():
             usage.response_id = name
         usage.signatures += tuple(filter(None, signatures_among(response.get("output"))))

@@ -33,12 +33,12 @@ _ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "r
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """What a chat function stands for."""
+    """The Responses tool that a chat function stands for."""
 
     name: str
     namespace: str = ""
     is_custom: bool = False
-    """It takes free text, which travels as the function's one argument."""
+    """A custom tool takes free text, which travels as the function's one argument."""
 
     @property
     def function_name(self) -> str:
@@ -76,7 +76,7 @@ def responses_to_chat(request: Json, notes: Notes, tools: dict[str, Tool], signe
 
 @dataclass(slots=True)
 class _AssistantTurn:
-    """Responses spreads one over several items."""
+    """One assistant turn, which Responses spreads over several items."""
 
     text: str = ""
     reasoning: str = ""

@@ -41,7 +41,7 @@ _DELTAS = {
 
 
 def echo_of(request: Json) -> Json:
-    """What a Response repeats. Encoded now, so that no nesting can fail an answer half written."""
+    """The request fields that a Response repeats, encoded now so that none can fail mid-answer."""
     return {name: msgspec.Raw(encode(value)) for name, value in copied(request, *_ECHOED).items()}
 
 
@@ -64,7 +64,7 @@ class ResponsesWriter(Writer):
         self._open = ""
         self._item: Json = {}
         self._place: Json = {}
-        """What every event about the open item says of where it belongs."""
+        """The open item's id and indexes, which every event about it carries."""
         self._opening = b""
         self._pieces: list[str] = []
         self._signature = ""

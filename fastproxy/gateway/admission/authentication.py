@@ -15,7 +15,7 @@ _REMEMBERED_KEYS: Final = 20_000
 
 
 class Authenticator:
-    """Remembers the keys it has accepted, so it is replaced whenever the store changes."""
+    """Checks API keys. It caches those it accepts, so it is replaced whenever the store changes."""
 
     def __init__(self, runtime: Runtime, store: Store) -> None:
         self._runtime = runtime
@@ -57,7 +57,8 @@ class Authenticator:
             if record is None or record.revoked or record.principal not in callers:
                 return None
             caller = replace(callers[record.principal], key_id=record.id)
-            if record.expires is not None:  # Not remembered, so the clock is read every time.
+            # A key that expires is not cached, so the clock is read every time.
+            if record.expires is not None:
                 return caller if time.time() < record.expires else None
         else:
             caller = callers[principal]

@@ -14,7 +14,7 @@ from fastproxy.services.budgets.payers import Cap, Payer
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.board import Board
 
-# More than any budget, and small enough that a board full of them fits in its cells.
+# More than any budget, but small enough that sums of holds fit in the board's cells.
 _LARGEST_HOLD: Final = 10**14
 
 

@@ -27,7 +27,7 @@ def beyond_lease(call: Call, lease: Lease, least: int, amount: int, limit: str) 
     elif now > wait.began + _LONGEST_WAIT_SECONDS:
         message = f"what is left of {limit} is held by other nodes"
     else:
-        # Once for each renewal, or a slow one would lease many times what is needed.
+        # Ask once for each renewal, or a slow renewal would lease many times what is needed.
         if wait.asked != (asked := (lease, lease.renewals())):
             wait.asked = asked
             lease.ask_for(least, amount)

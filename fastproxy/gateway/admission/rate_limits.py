@@ -58,7 +58,7 @@ class RateLimiter:
             call.response.headers += _headers("tokens", *tokens_left, tokens, _FULL_WINDOW)
 
     def release(self, call: Call, counted: tuple[int, int], tokens_used: int) -> None:
-        """The prompt's estimate was counted at the start; now the real figure replaces it."""
+        """Frees the concurrency slots, and replaces the estimated tokens with those used."""
         payer = call.payer
         for limit in payer.concurrency:
             limit.open_requests[self._index] -= 1
@@ -81,7 +81,7 @@ def _check_leases(call: Call, rates: list[Rate], amount: int, second: int) -> No
 
 
 def _tightest(rates: list[Rate], second: int) -> tuple[int, int] | None:
-    """What is left of the rate with least room, and its limit."""
+    """The remaining amount and the limit of the rate that has least room."""
     tightest = None
     for rate in rates:
         left = rate.room() - rate.window.count(second)
@@ -97,7 +97,7 @@ def _headers(unit: str, left: int, limit: int, taken: int, reset: str) -> Respon
 
 
 def _refusal(call: Call, tokens: int, now: float) -> Refusal:
-    """It names the longest wait, since a retry after any shorter one would be refused again."""
+    """The 429. It names the longest wait, since an earlier retry would be refused again."""
     second, reasons = int(now), []
     for unit, rates, amount in (
         ("requests", call.payer.request_rates, 1),
@@ -114,7 +114,7 @@ def _refusal(call: Call, tokens: int, now: float) -> Refusal:
             reset = f"{max(waits)[0]:.3f}s" if waits else _FULL_WINDOW
             call.response.headers += _headers(unit, *tightest, 0, reset)
         reasons += waits
-    # Other nodes' counts can run out between two looks.
+    # There may be no reason left, since other nodes' counts can expire between two reads.
     wait, message = max(reasons, default=(1.0, "the rate limit is reached"))
     # SDKs ignore a Retry-After of more than a minute.
     return Refusal(429, "rate_limit_exceeded", message, retry_after=min(wait, WINDOW_SECONDS))

@@ -19,9 +19,11 @@ _UNLIMITED: Final = 1 << 40
 
 
 class Shedder:
+    """A worker's load shedder, which admits only so many requests a tick under overload."""
+
     def __init__(self, now: float) -> None:
         self.room = _UNLIMITED
-        """Each request takes one. Those that take it below zero are refused."""
+        """How many more requests this tick admits. Below zero, requests are refused."""
         self.refused = 0
         self._allowance = _UNLIMITED
         self._ticked_at = self._refused_at = now
@@ -43,7 +45,7 @@ class Shedder:
                 log.warning("a worker is out of CPU, and refuses the excess with 503")
                 self._allowance, self._refused_at = max(int(fitting), _FEWEST), now
         elif self.room < 0:
-            # Halfway, because the work of those admitted falls in later ticks.
+            # Move only halfway, because the work of admitted requests falls in later ticks.
             self._allowance = max(int(self._allowance + fitting) // 2, _FEWEST)
             self._refused_at = now
         elif now > self._refused_at + _CALM_SECONDS:

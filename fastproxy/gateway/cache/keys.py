@@ -15,7 +15,7 @@ _pack = msgspec.msgpack.Encoder().encode
 
 
 def key_of(call: Call, is_shared: bool) -> CacheKey:
-    """With `is_shared`, all principals have the same key for the same request."""
+    """A request's cache key. With `is_shared`, it is the same for all principals."""
     return CacheKey(_digest(call, is_shared, _NOT_IN_THE_KEY, None))
 
 

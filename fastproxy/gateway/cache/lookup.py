@@ -23,7 +23,7 @@ class ResponseCache:
         self._embedder = embedder
 
     async def serve(self, call: Call, decision: Decision) -> bool:
-        """Looks under the chain's first model and its pool. Later models are seen in turn."""
+        """Looks up the chain's first model and its pool. Later models are looked up when tried."""
         settings, facts = call.runtime.config.cache, call.facts
         is_first_look = call.cache_key is None
         if call.cache_key is None:
@@ -68,7 +68,7 @@ class ResponseCache:
         return True
 
     def store(self, call: Call, cache_key: CacheKey, usage: Usage) -> None:
-        """Called before the answer's last bytes leave, so that a repeat after them is a hit."""
+        """Caches the answer, before its last bytes leave so that an immediate repeat is a hit."""
         response, recorder = call.response, call.recorder
         if response.error is not None or call.peer is None or usage.stop_reason == "error":
             return
@@ -101,7 +101,7 @@ def _has_state(call: Call) -> bool:
 
 
 def _is_whole(call: Call) -> bool:
-    """A body that ends with its connection can be cut off without any sign but this."""
+    """Whether the body looks complete. One that ends with its connection has no other sign."""
     if call.endpoint.generates_text or "json" in call.response.content_type:
         return not call.streams and call.response.last_bytes.rstrip().endswith((b"}", b"]"))
     return bool(call.response.last_bytes)

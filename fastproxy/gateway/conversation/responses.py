@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _is_response_id = re.compile(r"[\w-][\w.=:+-]{0,999}", re.ASCII).fullmatch
 _running: set[asyncio.Task[None]] = set()
-"""The event loop holds its tasks only weakly."""
+"""References to running tasks, which the event loop holds only weakly."""
 
 
 async def find_location(
@@ -48,7 +48,7 @@ async def find_location(
 async def remember_location(
     call: Call, peer: Peer, key: Key, usage: Usage | None, sessions: SessionStore
 ) -> None:
-    """Called before the answer's last bytes leave, so that any worker can serve the next turn."""
+    """Records a response's location before its last bytes leave, ready for the next turn."""
     owner, backend = call.caller.name, peer.backend
     try:
         if call.endpoint.method == "DELETE" and call.conversation is not None:
@@ -65,7 +65,7 @@ async def remember_location(
 def remember_location_later(
     call: Call, peer: Peer, key: Key, usage: Usage, sessions: SessionStore
 ) -> None:
-    """For a stream that told its id and was cut short, since its task may have been cancelled."""
+    """Records the location of a stream that was cut short, whose own task may be cancelled."""
     task = asyncio.create_task(remember_location(call, peer, key, usage, sessions))
     _running.add(task)
     task.add_done_callback(_running.discard)

@@ -1,4 +1,4 @@
-"""Which of a session's earlier choices a decision depends on, and what its answer makes of them."""
+"""Session affinity: the stored choices that a decision reads, and those that an answer stores."""
 
 from fastproxy.routing.catalog import Backend
 from fastproxy.routing.decide import Decision

@@ -22,7 +22,7 @@ async def find_origins(call: Call, context: ConversationContext, sessions: Sessi
         keys = {signature: signature_key(signature) for signature in signatures}
         await sessions.fetch([key for s, key in keys.items() if s and not view.choice(key)], view)
         context.origins = {signature: view.choice(key) for signature, key in keys.items()}
-        # They are still in use, so their time to live starts again.
+        # The signatures are still in use, so their time to live starts again.
         view.remember({keys[s]: origin for s, origin in context.origins.items() if origin})
     if in_loop:
         call.facts.signed_by = context.origins[in_loop]

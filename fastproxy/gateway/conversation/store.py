@@ -25,7 +25,7 @@ class SessionStore:
         self.is_shared = cluster is not None
 
     async def fetch(self, keys: Collection[int], view: LiveView) -> bool:
-        """Puts the cluster's choices for these on the board. True if that changed any."""
+        """Copies the cluster's choices for `keys` to the board. True if any changed."""
         if self._cluster is None or not keys:
             return False
         found = await self._cluster.get([f"choice:{key}" for key in keys])

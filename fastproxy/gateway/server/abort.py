@@ -10,12 +10,12 @@ from contextlib import suppress
 
 
 def abort_connection(client: str, server: str) -> None:
-    """Takes RSGI's `host:port` of both ends. It walks every descriptor, so run it in a thread."""
+    """Shuts down the socket between two `host:port`s. It scans all descriptors: use a thread."""
     for name in os.listdir("/proc/self/fd"):
         with suppress(OSError):
             if not os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
                 continue
-            # A copy stays the same socket even if the number is reused meanwhile.
+            # A duplicate stays the same socket even if the descriptor's number is reused.
             copy = os.dup(int(name))
             try:
                 candidate = socket.socket(fileno=copy)

@@ -24,7 +24,7 @@ class Downstream:
         self._proto = proto
         self.method: str = scope.method
         self.path: str = scope.path
-        """Percent-decoded."""
+        """The path, percent-decoded."""
         self.headers: Headers = scope.headers
 
     @property

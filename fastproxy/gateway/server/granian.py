@@ -31,7 +31,7 @@ class Tls:
 
 
 class _InThisProcess(mp.MPServer):
-    """Everything private to Granian that fastproxy touches is in this file, or in `Intake`."""
+    """Granian's server, without forking. Only this file and `Intake` use Granian's internals."""
 
     listener: socket.socket
 
@@ -76,7 +76,7 @@ def _serve(
 ) -> Any:
     app = None
 
-    # While it starts, Granian has handlers that would swallow these.
+    # Block the stop signals while Granian starts, as its handlers would swallow them.
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
 
     def take_signals() -> None:

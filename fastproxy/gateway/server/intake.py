@@ -30,6 +30,8 @@ class Handler:
 
 
 class Intake:
+    """The queue of requests from Granian's thread, which wakes the loop once for a batch."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop, handler: Handler) -> None:
         self._loop = loop
         self._handler = handler
@@ -48,7 +50,8 @@ class Intake:
             self._loop.call_soon_threadsafe(self._start_waiting)
 
     def _start_waiting(self) -> None:
-        self._is_loop_called = False  # First, so that a request arriving now calls the loop again.
+        # Cleared first, so that a request arriving now wakes the loop again.
+        self._is_loop_called = False
         for _ in range(len(self._waiting)):
             request = self._waiting.popleft()
             request.taskref(asyncio.Task(self._serve(request), loop=self._loop))

@@ -13,14 +13,15 @@ _ORDERS_KEPT: Final = 256
 
 
 class CostOrders:
-    """Without fees per request, the order depends on the ratio of output to input alone.
+    """Sorts models by expected cost, and caches the results.
 
-    So each order is kept with the range of ratios for which it holds: sorting 50 models takes
-    7 µs, and finding their order 0.5.
+    Without fees per request, the order depends only on the ratio of output to input. Each order is
+    kept with the range of ratios for which it holds: sorting 50 models takes 7 µs, and finding
+    their order 0.5.
     """
 
     def __init__(self, priced: Sequence[tuple[Model, Price]], unpriced: list[Model]) -> None:
-        """Both come in the order that breaks ties. A model may have several prices."""
+        """Both lists come in tie-breaking order. A model may have several prices."""
         self._owners = [model for model, _ in priced]
         self._rates = [(p.input or 0, p.output or 0, p.per_request) for _, p in priced]
         self._unpriced = unpriced
@@ -28,12 +29,12 @@ class CostOrders:
         self._starts: list[float] = []
         self._ends_and_orders: list[tuple[float, list[Model]]] = []
         self.dearest: tuple[int, ...] | None = None
-        """No model costs more for input, for output, or per request. None if one has no price."""
+        """The highest input, output and per-request prices. None if a model has no price."""
         if priced and not unpriced:
             self.dearest = tuple(map(max, zip(*self._rates, strict=True)))
 
     def cheapest_first(self, prompt_tokens: int, output_tokens: int) -> list[Model]:
-        """The list is the caller's own."""
+        """The models by expected cost, in a new list that the caller may change."""
         if self._has_fees or not prompt_tokens:
             return self._models(self._places(prompt_tokens, output_tokens))
         ratio = output_tokens / prompt_tokens
@@ -58,7 +59,7 @@ class CostOrders:
         return [*dict.fromkeys(map(self._owners.__getitem__, places)), *self._unpriced]
 
     def _range(self, places: list[int], ratio: float) -> tuple[float, float]:
-        """From the nearest ratio below at which two neighbours swap, to the nearest above."""
+        """The range of ratios around `ratio` in which no two neighbouring models swap places."""
         low, high = -math.inf, math.inf
         for (a, b, _), (next_a, next_b, _) in pairwise(self._rates[at] for at in places):
             if b < next_b:

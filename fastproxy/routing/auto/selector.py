@@ -16,7 +16,7 @@ _SHORTLISTS_KEPT: Final = 4096
 
 
 def select(facts: Facts, fleet: Fleet, trace: Trace | None) -> tuple[list[Model], Shortlist]:
-    """The list is the caller's own. If it is empty, the shortlist has the refusal."""
+    """The models to try, in a new list. If it is empty, the shortlist has the refusal."""
     auto, task = fleet.auto, facts.task
     floor = task.min_tier
     if facts.project is not None:
@@ -67,7 +67,7 @@ def lead_with_session(models: list[Model], chooser: int, facts: Facts, fleet: Fl
 def _affordable(
     models: list[Model], shortlist: Shortlist, facts: Facts, remaining: int, trace: Trace | None
 ) -> list[Model]:
-    """If none is, all stay: the cache needs no budget, and dispatch will answer 402."""
+    """Drops unaffordable models. If all are, all stay: a cache hit is free, a miss gets 402."""
     dropped = {}
     for model in models:
         reasons = [why_unaffordable(b, facts, remaining) for b in shortlist.backends(model)]

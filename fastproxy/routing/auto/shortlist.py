@@ -19,7 +19,7 @@ _TOO_SMALL = Exclusion(
 
 
 class Kind(NamedTuple):
-    """All that the shortlist depends on, besides the fleet."""
+    """A kind of request: all that a shortlist depends on, besides the fleet."""
 
     task: Task
     floor: int
@@ -33,7 +33,7 @@ class Kind(NamedTuple):
 
 
 class Shortlist:
-    """It is made once for each kind, so whatever can be is worked out here and not per request."""
+    """The models that could serve a `Kind` of request, worked out once and then cached."""
 
     def __init__(self, kind: Kind, fleet: Fleet, trace: Trace | None) -> None:
         self._kind = kind
@@ -91,7 +91,7 @@ class Shortlist:
             healths = map(fleet.health, self.backends(model))
             return _NO_PROVIDER if min(healths, default=DRAINED) == DRAINED else None
 
-        # What the request itself needs comes first, so that 403 means that only access is missing.
+        # The request's own needs are filtered first, so that 403 means only access is missing.
         filters: list[tuple[str, Callable[[Model], Exclusion | None]]] = [
             ("floor", lambda m: too_low if (m.tier or 0) < floor else None),
             ("capabilities", lacks),

@@ -33,7 +33,7 @@ KEYWORDS: dict[KeywordTask, str] = {
 
 
 def fold(text: str) -> bytes:
-    """Equal for texts that differ only in case, or in how their accents are composed."""
+    """The text with its case and accent composition normalised, for matching."""
     if text.isascii():
         return text.lower().encode()
     return unicodedata.normalize("NFC", text).casefold().encode()
@@ -71,7 +71,7 @@ class _Group:
         self.search = matcher(self._all).find_matches_as_indexes
 
     def holds(self, folded: bytes, matches: list[tuple[int, int, int]]) -> bool:
-        # Matches don't overlap, so one that does not count may hide the start of one that does.
+        # Matches don't overlap, so a rejected match may hide the start of a valid one.
         return any(
             folded.startswith(self._all if _starts_word(folded, at) else self._anywhere, at)
             for _, start, end in matches

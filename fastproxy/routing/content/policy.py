@@ -28,14 +28,16 @@ class Exclusion:
 
 @dataclass(frozen=True, eq=False)
 class AllowList:
+    """The providers that privacy and project rules allow for a request."""
+
     providers: frozenset[str]
-    """The only ones that may see the request."""
+    """The only providers that may see the request."""
     exclusions: dict[str, Exclusion]
-    """For each of the others."""
+    """Why each other provider may not."""
 
 
 def providers_within(allow_list: AllowList | None) -> frozenset[str] | None:
-    """None stands for all."""
+    """The allowed providers. None stands for all."""
     return None if allow_list is None else allow_list.providers
 
 

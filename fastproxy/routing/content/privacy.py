@@ -15,7 +15,7 @@ _PART_BYTES: Final = 2**18
 _TOKEN = rb"[\w-]{%d}"
 _ASSIGNED = rb"""["']? ?[:=] ?["'](?=[^\s"']{0,40}\d)[^\s"']{8,200}["']"""
 _SECRETS = {
-    # How one begins, in lower case, and all of it.
+    # Each secret's prefix in lower case, and the pattern of the whole secret.
     b"sk-": rb"(?<![a-z0-9])sk-(?=[\w-]{0,60}\d)" + _TOKEN % 20,
     b"sk_live_": rb"sk_live_\w{16}",
     b"rk_live_": rb"rk_live_\w{16}",

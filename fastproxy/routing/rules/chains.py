@@ -17,7 +17,7 @@ from fastproxy.routing.trace import Trace
 PoolChoices = dict[Model, tuple[Pool, Option[Model], bool]]
 """For each model that a pool put in a chain: the pool, its option, and whether it leads."""
 Chain = tuple[list[Model], PoolChoices | None, Shortlist | None]
-"""The last is set if `auto` was among the targets."""
+"""The models, their pool choices, and the shortlist if `auto` was among the targets."""
 
 _FIT, _UNHEALTHY, _TOO_SMALL, _DROPPED = range(4)
 
@@ -56,7 +56,7 @@ def build_chain(
 
 
 def is_fit(model: Model, facts: Facts, fleet: Fleet) -> bool:
-    """False for what a chain holds only as a last resort."""
+    """Whether a model is healthy and the prompt fits. Other models are a last resort."""
     is_healthy = any(fleet.health(backend) == HEALTHY for backend in open_backends(model, facts))
     return is_healthy and (facts.prompt_tokens or 0) <= (fleet.window(model) or math.inf)
 

@@ -42,7 +42,7 @@ def never(facts: Facts, fleet: Fleet) -> bool:
 
 
 def compile_conditions(rule: Rule, targets: Targets) -> tuple[Test, Test]:
-    """A rule's `concerns` and `matches`."""
+    """A rule's two tests: `concerns` for the caller and streaming, `matches` for the rest."""
     concerns: Test = always
     matches: Test = always
     for condition in reversed(list(conditions_of(rule, targets))):
@@ -54,7 +54,7 @@ def compile_conditions(rule: Rule, targets: Targets) -> tuple[Test, Test]:
 
 
 def conditions_of(rule: Rule, targets: Targets) -> Iterator[Condition]:
-    """Cheapest first, so that a fact which takes work is only asked for when it decides."""
+    """A rule's conditions, cheapest first, so that a costly fact is read only when it decides."""
     if rule.principals:
         yield Condition("principals", partial(_principals, frozenset(rule.principals)))
     if rule.roles:
@@ -203,7 +203,7 @@ def _room(targets: Targets, ceiling: int, then: Test) -> Test:
     has_auto = any(isinstance(target, Auto) for target in targets)
 
     def room(facts: Facts, fleet: Fleet) -> bool:
-        # Room that this request may not use would match the rule and leave it nowhere to go.
+        # Capacity that this request may not use must not make the rule match.
         granted = facts.caller.grants.models
         any_allowed = any_room = False
         for model in (*named, *select(facts, fleet, None)[0]) if has_auto else named:

@@ -42,7 +42,7 @@ def _explain_rule(
     elif written.jump_to and rule.jump is None:
         failed, reason = "jump_to", f"`{written.jump_to}` has been deleted"
     else:
-        # Load may have moved since the real test, and it is always the last condition.
+        # If none fails now, load has changed since the decision. It is the last condition.
         failing = (c for c in conditions if not c.followed_by(always)(facts, fleet))
         condition = next(failing, conditions[-1])
         conditions = conditions[: conditions.index(condition) + 1]

@@ -10,7 +10,7 @@ from fastproxy.state.store import Snapshot, Transaction
 
 
 def list_snapshots(txn: Transaction, limit: int, before: int | None = None) -> dict[str, Any]:
-    """Newest first."""
+    """A page of the history, newest first."""
     newest = txn.version() if before is None else min(before - 1, txn.version())
     described: list[dict[str, Any]] = []
     snapshot = txn.snapshot(newest)

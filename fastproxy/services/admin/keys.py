@@ -19,7 +19,7 @@ _LONGEST_LIFE_SECONDS = 100 * 365 * 86_400
 
 
 def digest_of(key: str) -> bytes:
-    """A fast hash is enough: a minted key is 256 random bits."""
+    """A key's digest. A fast hash is enough, since a minted key is 256 random bits."""
     return hashlib.sha256(key.encode()).digest()
 
 

@@ -23,11 +23,13 @@ CATCH_UP_SECONDS = 30
 
 @dataclass(frozen=True)
 class Publication:
+    """The outcome of a publish, or of its dry run."""
+
     version: int
     changes: list[Change]
     is_new: bool
     revoked_keys: dict[str, str]
-    """The principal of each key that goes with it, by the key's id."""
+    """The keys that this publish revokes: each key's principal, by key id."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def preview(txn: Transaction, config: Config) -> Publication:
 
 
 def publish(txn: Transaction, config: Config, origin: Origin, force: bool = False) -> Publication:
-    """A configuration equal to the current one makes no new version."""
+    """Stores a configuration as a new snapshot, unless it equals the current one."""
     publication = preview(txn, config)
     if origin.source == "file":
         if publication.is_new and not force and (reason := why_a_file_may_not_replace(txn)):
@@ -66,7 +68,7 @@ def publish(txn: Transaction, config: Config, origin: Origin, force: bool = Fals
         txn.set_meta("file_version", publication.version)
     if publication.is_new:
         if publication.revoked_keys:
-            # Or a later principal of the same name would bring its keys back to life.
+            # Otherwise a later principal of the same name would inherit these keys.
             revoke_where(txn, lambda key: key.id in publication.revoked_keys)
         version, document = publication.version, config.document()
         txn.add_snapshot(
@@ -79,7 +81,8 @@ def why_a_file_may_not_replace(txn: Transaction) -> str | None:
     current = txn.snapshot()
     if current is None or current.source not in ("admin", "rollback"):
         return None
-    if txn.meta("file_version") == current.version:  # A file has been found equal to it.
+    # A file equal to this version has been published.
+    if txn.meta("file_version") == current.version:
         return None
     return (
         f"version {current.version} ({current.note}, by {current.author}) was not made from a "
@@ -88,7 +91,7 @@ def why_a_file_may_not_replace(txn: Transaction) -> str | None:
 
 
 def publish_if_changed(txn: Transaction, config: Config, name: str) -> Publication | None:
-    """For `serve -c`: a file that is as it was last read must not undo a later `publish`."""
+    """Publishes `serve -c`'s file only if it changed, so a restart undoes no later `publish`."""
     digest = hashlib.sha256(orjson.dumps(config.document())).digest()
     if txn.meta("served_file") == digest:
         return None
@@ -107,7 +110,7 @@ def roll_back(txn: Transaction, version: int | None, author: str) -> Publication
 
 
 def find_snapshot(txn: Transaction, version: int | None) -> Snapshot:
-    """None is the current one."""
+    """The snapshot of a version, or the current one for None. Raises a 404 `Refusal`."""
     newest = txn.version()
     snapshot = txn.snapshot(version) if version is None or 0 < version <= newest else None
     if snapshot is None:

@@ -1,4 +1,4 @@
-"""The accounts, budgets and limits that stand over each caller."""
+"""The accounts, budgets and limits that apply to each caller."""
 
 import time
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def account_name(kind: str, name: str) -> str:
 
 @dataclass(frozen=True)
 class Cap:
-    """One budget: so much, for one owner, in each day or each month."""
+    """One budget: an amount that one owner may spend each day or each month."""
 
     owner: str
     account: Account
@@ -49,7 +49,7 @@ class Rate:
     lease: Lease | None
 
     def room(self) -> int:
-        """What other nodes have left of it."""
+        """The limit, less what other nodes have used."""
         return self.limit if self.lease is None else self.limit - self.lease.elsewhere(0)
 
 
@@ -61,7 +61,7 @@ class Concurrency:
 
 
 class Payer:
-    """Everything is a list, of the gateway's, the principal's and its project's."""
+    """One caller's accounts and limits: the gateway's, the principal's and its project's."""
 
     __slots__ = (
         *("accounts", "calendar", "caps", "concurrency", "is_limited", "leases", "project"),
@@ -72,7 +72,7 @@ class Payer:
         self.calendar = calendar
         self.project = project
         self.accounts: list[Account] = []
-        """Spend is counted without a budget too, so that one added at noon knows the morning."""
+        """Spend is always counted, so a budget added during the day includes earlier spend."""
         self.caps: list[Cap] = []
         self.request_rates: list[Rate] = []
         self.token_rates: list[Rate] = []
@@ -81,20 +81,20 @@ class Payer:
         self.is_limited = False
 
     def used_percent(self, with_gateway: bool = False) -> float | None:
-        """Of the fullest budget; None if there is none."""
+        """The percentage spent of the fullest budget; None if there is no budget."""
         periods = self.calendar.periods(time.time())
         caps = [cap for cap in self.caps if with_gateway or cap.owner != GATEWAY]
         shares = (cap.spent(periods) * 100 / cap.nanos if cap.nanos else 100 for cap in caps)
         return min(max(shares), 100) if caps else None
 
     def remaining(self) -> int | None:
-        """Nano-dollars left in the emptiest budget, holds aside; None if there is none."""
+        """Nano-dollars left in the tightest budget, ignoring holds; None if there is no budget."""
         periods = self.calendar.periods(time.time())
         return min((cap.nanos - cap.spent(periods) for cap in self.caps), default=None)
 
 
 class Payers(dict[str | None, Payer]):
-    """By principal. Board rows are claimed up front, and a `Payer` is made when first needed."""
+    """Each principal's `Payer`, made when first needed. Board rows are claimed up front."""
 
     def __init__(self, config: Config, version: int, board: Board) -> None:
         self.calendar = Calendar(config.budgets.timezone)

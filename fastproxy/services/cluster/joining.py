@@ -1,4 +1,4 @@
-"""What a node needs in order to be in a cluster, and what it remembers of one across a restart."""
+"""A node's cluster settings, and the cluster state that it saves across a restart."""
 
 import logging
 import time
@@ -18,18 +18,20 @@ _START_SECONDS = 30
 
 @dataclass(frozen=True, repr=False)
 class Joining:
+    """What a node needs in order to join a cluster."""
+
     url: str
-    """It may hold a password."""
+    """The Redis URL, which may hold a password."""
     node: str
-    """It lasts as long as the data directory."""
+    """The node's id, which lasts as long as the data directory."""
     run: str
-    """New at each start."""
+    """An id that is new at each start."""
     seed: Callable[[Transaction], object] | None
     """Publishes `-c`'s file, if the cluster turns out to be empty."""
 
 
 def is_cluster_node(data_dir: DataDir) -> bool:
-    """Not for a process that has the store open."""
+    """Whether the directory is a cluster node's. Not for a process that has the store open."""
     if not data_dir.store.exists():
         return False
     with Store(data_dir.store) as store, store.reading() as txn:
@@ -46,10 +48,10 @@ def save_knowledge(
 
 
 def restore_knowledge(data_dir: DataDir, board: Board) -> None:
-    """So that a node which starts while Redis is down takes no more than its share."""
+    """Loads the saved node count and spend, so that a start without Redis keeps to its share."""
     try:
         known = read_json(data_dir.cluster)
-    except ValueError:  # It is written without syncing, so a power cut can leave it empty.
+    except ValueError:  # The file is not synced, so a power cut can leave it empty.
         known = None
     known = known or {"format": FORMAT, "nodes": 1, "spend": {}}
     if known["format"] > FORMAT:

@@ -35,7 +35,7 @@ class _Overtaken(Exception):
 
 
 class Replica:
-    """Its calls block, and raise `Unreachable`."""
+    """Keeps the local store equal to the cluster's. Calls block, and raise `Unreachable`."""
 
     def __init__(self, client: RedisClient, node: str, store: Store) -> None:
         self._journal = Journal(client)
@@ -50,7 +50,7 @@ class Replica:
             return Position(**txn.meta(CLUSTER_POSITION) or {})
 
     def catch_up(self, seed: Callable[[Transaction], object] | None = None) -> ReplicaState:
-        """An empty cluster is given this store, after `seed` has changed it."""
+        """Pulls the cluster's changes. An empty cluster is given this store, after `seed` ran."""
         with self._lock:
             state = self._pull()
             with self._store.reading() as txn:
@@ -67,7 +67,7 @@ class Replica:
             return state
 
     def write(self, change: Callable[[Transaction], Answer], restores: bool = False) -> Answer:
-        """`change` may be run again, on what another node wrote meanwhile."""
+        """Commits a change to the cluster. `change` runs again if another node wrote first."""
         deadline = time.monotonic() + _WRITE_SECONDS
         with self._lock:
             while time.monotonic() < deadline:
@@ -124,7 +124,7 @@ class Replica:
         return "joined"
 
     def _adopt(self, reading: Reading) -> None:
-        """Snapshots are replaced. Keys and revocations that the cluster lacks are kept for it."""
+        """Takes the cluster's snapshots. Keys and revocations that it lacks are kept to upload."""
         with self._store.writing() as txn:
             txn.forget_snapshots()
             txn.take(reading.records)
@@ -170,7 +170,7 @@ def _share_keys(txn: Transaction) -> None:
 
 
 def _revoke_ownerless(txn: Transaction) -> None:
-    """Or a later principal of the same name would bring a restored key to life."""
+    """Revokes keys with no principal, which a later principal of that name would inherit."""
     snapshot = txn.snapshot()
     principals = snapshot.document.get("principals", {}) if snapshot else {}
     txn.written.clear()

@@ -16,7 +16,7 @@ from fastproxy.upstream.errors import UpstreamError
 log = logging.getLogger(__name__)
 
 _LABELS = frozenset(TASKS) - {PRIVATE}
-# A request is made at the start or the end of a message, around whatever was pasted into it.
+# The user's actual request is at the start or end of a message, around any pasted text.
 _CHARACTERS_FROM_EACH_END = 1000
 _INSTRUCTIONS = """Classify the user's request. Do not carry it out. Reply with one label alone:
 architecture - designing a system, its data model, security or scaling
@@ -32,6 +32,8 @@ _EXAMPLES = {
 
 
 class ModelClassifier:
+    """Finds a request's task type and prompt class by asking a model or the embedder."""
+
     def __init__(self, embedder: EmbedderClient) -> None:
         self.embedder = embedder
         self._subrequests = Subrequests()

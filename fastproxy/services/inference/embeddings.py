@@ -26,7 +26,7 @@ class Question(Message):
     number: int
     version: int
     deadline: float
-    """On the monotonic clock, which all processes of a host share."""
+    """The deadline is on the monotonic clock, which all processes of a host share."""
 
 
 class ClassScores(Question):
@@ -71,7 +71,7 @@ async def read_frame(reader: asyncio.StreamReader) -> bytes:
 
 
 class EmbedderClient:
-    """Nothing here raises or blocks: an embedder that is slow or down gives no answer.
+    """A client of the embedder process. It never raises or blocks; a failure gives no answer.
 
     `version` is the caller's snapshot. Only `providers` may see the text; None allows any.
     """
@@ -82,7 +82,7 @@ class EmbedderClient:
         self._numbers = itertools.count()
 
     def wake(self) -> None:
-        """Has the model loaded and the centroids made before a request needs them."""
+        """Connects, so that the embedder loads its model before a request needs it."""
         self._connected()
 
     async def class_scores(

@@ -4,7 +4,7 @@ from xxhash import xxh3_64_intdigest
 
 UNKNOWN = 0
 NOBODY = 1
-"""Some backend has refused it, and its maker is not known."""
+"""The origin of a signature that a backend has refused, and whose provider is unknown."""
 
 
 def signature_key(signature: str) -> int:

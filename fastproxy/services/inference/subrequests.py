@@ -13,7 +13,7 @@ from fastproxy.upstream.pool import ConnectionPool, Route
 
 
 class Subrequests:
-    """They leave no ledger row, and never wait for a provider that is full."""
+    """The gateway's own upstream calls. They leave no ledger row, and never queue."""
 
     def __init__(self) -> None:
         self._pools: dict[Route, ConnectionPool] = {}

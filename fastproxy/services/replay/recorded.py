@@ -46,6 +46,8 @@ class Recording:
 
 
 class RecordedFacts(Facts):
+    """A request's routing facts, read from its ledger row."""
+
     def __init__(
         self, row: Row, caller: Caller, recording: Recording, assumed: set[str], is_text: bool
     ) -> None:
@@ -63,7 +65,7 @@ class RecordedFacts(Facts):
         self._assumed = assumed
 
     def get(self, name: str, /) -> str | None:
-        """A header."""
+        """A recorded header's value. This object also serves as its own `headers`."""
         value = (self._row.matched_headers or {}).get(name)
         if value is None and name in self._recording.unrecorded_headers:
             self._assumed.add("headers")
@@ -79,7 +81,7 @@ class RecordedFacts(Facts):
 
     @lazy
     def conversation(self) -> int | None:
-        """Made up, but the same for both configurations, so that only a changed split shows."""
+        """A made-up hash, the same for both configurations, so that only a changed split shows."""
         return hash(self._row.time)
 
     @lazy

@@ -20,14 +20,14 @@ from fastproxy.services.replay.recorded import RecordedFacts, Recording
 from fastproxy.state.row import Row
 
 Windows = Mapping[tuple[str, str], int]
-"""What the engines report, by provider and the upstream's name for the model."""
+"""The context windows that engines report, by provider and upstream model name."""
 
 _OVERLOADED = 2**53
 _TEXT_PATHS = {each.path for each in ENDPOINTS.values() if each.generates_text}
 
 
 class _Fleet(View):
-    """Healthy, and either idle or overloaded."""
+    """A simulated fleet, which is healthy and either idle or overloaded."""
 
     def __init__(self, table: Table, windows: Windows) -> None:
         super().__init__(table)
@@ -59,7 +59,7 @@ class Router:
     ) -> None:
         table = compile_table(config, {n for n, each in config.providers.items() if each.enabled})
         self.assumed: set[str] = set()
-        """For the latest row."""
+        """The facts that had to be assumed for the latest row."""
         self.unfired: dict[tuple[str, int], Rule] = {}
         self._config = config
         self._config_of = config_of
@@ -96,7 +96,7 @@ class Router:
         return self._prices.get((model, provider or ""))
 
     def price(self, model: Model, row: Row) -> Price | None:
-        """For the latest row: of the backend that served it, or else of the one that leads."""
+        """The price at the backend that served the latest row, or else at the first choice."""
         if price := self.known_price(model.name, row.provider):
             return price
         assert self._facts is not None

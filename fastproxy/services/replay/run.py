@@ -30,8 +30,11 @@ _ROUTING_ERRORS = frozenset(
 
 
 class Replay:
-    """Each row is decided under the candidate. Where that is not what happened, it is decided
-    under the live configuration too, so that outages and earlier changes don't count as changes."""
+    """A replay of the ledger's rows under a candidate configuration.
+
+    A row whose decision differs from what happened is decided under the live configuration too, so
+    that outages and earlier changes don't count as changes.
+    """
 
     def __init__(
         self,
@@ -113,7 +116,7 @@ class Replay:
         if after.refusal and not before.refusal:
             self._denied[row.principal, _outcome(after)] += 1
         if after.chain and not (row.attempts or row.cache or before.chain):
-            self._counts["unpriced"] += 1  # It was refused, so nobody knows what it would use.
+            self._counts["unpriced"] += 1  # The request was refused, so its usage is unknown.
         chains, paid = [before.chain, after.chain], None
         served = [[model for model in chain if model.name == row.model] for chain in chains]
         if not changed and all(served) and row.snapshot_version == self._version:
@@ -122,7 +125,7 @@ class Replay:
         self._cost_after += self._cost(self._candidate, chains[1], row, paid)
 
     def _cost(self, router: Router, chain: list[Model], row: Row, paid: int | None) -> int:
-        """`paid` stands if the price is as it was, since it may be the provider's own figure."""
+        """A row's cost on `chain`. At an unchanged price it is `paid`, maybe a reported cost."""
         if not chain or row.cache or not (row.prompt_tokens or row.completion_tokens):
             return 0
         model = chain[0]

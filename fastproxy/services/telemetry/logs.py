@@ -44,12 +44,12 @@ def start_logging(as_json: bool) -> None:
     )
     logging.basicConfig(handlers=[handler])
     logging.getLogger("fastproxy").setLevel(logging.INFO)
-    # It quotes from every malformed form, which is the client's to hear of.
+    # This logger quotes from every malformed form. The client is told instead.
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
 
 
 def log_from_a_thread() -> None:
-    """For a worker, which must not stop because whoever reads its log has."""
+    """Moves logging to a thread, so that a stalled log reader can't block a worker."""
     root = logging.getLogger()
     lines: queue.Queue[logging.LogRecord] = queue.Queue()
     QueueListener(lines, *root.handlers).start()

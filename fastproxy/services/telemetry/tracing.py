@@ -10,7 +10,7 @@ _MODULES = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http")
 
 
 def wants_traces() -> bool:
-    """Raises if they are wanted and can't be had."""
+    """Whether traces are configured. Raises if they are, but can't be exported."""
     name, endpoint = _setting("ENDPOINT")
     is_off = _word("OTEL_SDK_DISABLED") == "true" or _word("OTEL_TRACES_EXPORTER") == "none"
     if is_off or not endpoint:

@@ -14,7 +14,7 @@ from fastproxy.state.ledger.blocks import newest_rows
 from fastproxy.state.row import Row
 
 MOST_ROWS = 20_000
-"""An open dashboard asks again and again, and control has the spool to keep up with."""
+"""The most rows read for one report, since a dashboard polls and control has other work."""
 _STEPS = 60
 
 

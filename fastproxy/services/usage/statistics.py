@@ -26,9 +26,11 @@ _PERCENTILES = (50, 95, 99)
 
 @dataclass(frozen=True)
 class Selection:
+    """The time range and filters of a query."""
+
     start: int
     end: int
-    """Both are whole hours."""
+    """`start` and `end` are whole hours."""
     filters: dict[str, str]
 
     def tallies(self, ledger: sqlite3.Connection, by: str | None) -> dict[Any, Tally]:
@@ -68,7 +70,7 @@ def policy(ledger: sqlite3.Connection, selection: Selection) -> dict[str, Any]:
 
 
 def breakdown(ledger: sqlite3.Connection, selection: Selection, by: str) -> list[dict[str, Any]]:
-    """Dearest first."""
+    """A summary for each value of `by`, most expensive first."""
     lines = [
         {by: key or None} | _summary(tally) for key, tally in selection.tallies(ledger, by).items()
     ]
@@ -113,7 +115,7 @@ def quality(ledger: sqlite3.Connection, selection: Selection) -> dict[str, Any]:
 
 
 def hourly(ledger: sqlite3.Connection, selection: Selection) -> list[dict[str, Any]]:
-    """Hours without a request are left out."""
+    """Traffic and spend by the hour. Hours without a request are left out."""
     hours = sorted(selection.tallies(ledger, "hour").items())
     running_costs = accumulate(tally.get("cost", 0) for _, tally in hours)
     return [

@@ -78,25 +78,27 @@ return {{grants, news, now}}
 
 
 class Claim(NamedTuple):
+    """A node's report on one limit, and its request for a lease on it."""
+
     name: str
     node: str
     fading: bytes
     """The 255ths of a rate's count that are left after each step, should the node fall silent."""
     period: int
-    """0 for a rate."""
+    """A budget's day or month, and 0 for a rate."""
     kept_days: int
     limit: int
     used: int
     figure: int
-    """`used`, and what is held."""
+    """`used`, plus what open requests hold."""
     least: int
     """The figure that lets one waiting request in. Less would only keep it from other nodes."""
     needed: int
     headroom: int
-    """Wanted on top, if there is plenty."""
+    """The extra amount wanted, if the limit has plenty left."""
     reported: int
     known_elsewhere: int
-    """These two are from its last claim."""
+    """`reported` and `known_elsewhere` are from the node's last claim."""
 
 
 Grant = tuple[int, int, int]
@@ -109,7 +111,7 @@ class Claims:
         self._news_since = 0
 
     def make(self, claims: Sequence[Claim], nodes: int) -> tuple[list[Grant], list[str]]:
-        """Also the budgets of which another percent has been spent since the last call."""
+        """The grants, and the budgets of which another percent was spent since the last call."""
         flat = (field for claim in claims for field in claim)
         grants, news, self._news_since = self._claim(nodes, self._news_since, *flat)
         return [(a, b, c) for a, b, c in grants], [name.decode() for name in news]

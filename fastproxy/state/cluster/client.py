@@ -26,11 +26,11 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local function whole(number) return string.format('%.0f', number) end
 """
-"""Scripts go by Redis's clock, so that the nodes' own need not agree."""
+"""The start of every script. It reads Redis's clock, so the nodes' clocks need not agree."""
 
 
 class Unreachable(OperatorError):
-    """Its text holds nothing of the address, which may have a password in it."""
+    """Redis can't be used. The message omits the address, which may hold a password."""
 
 
 class RedisClient:
@@ -44,7 +44,8 @@ class RedisClient:
                 protocol=2,
             )
             pool, parts = self.redis.connection_pool, urlsplit(url)
-            pool.connection_class(**pool.connection_kwargs)  # It does not connect yet.
+            # Checks the options without connecting.
+            pool.connection_class(**pool.connection_kwargs)
         except ValueError:
             raise OperatorError(_WRONG_ADDRESS) from None
         except (TypeError, redis.RedisError):
@@ -76,7 +77,7 @@ class Script:
 
 
 def is_from_replica(error: Exception) -> bool:
-    """After a failover, only a new connection finds where the address now leads."""
+    """Whether a failover left this connection on a replica. Only reconnecting finds the primary."""
     return isinstance(error, redis.ReadOnlyError) or "READONLY" in str(error)
 
 
@@ -87,7 +88,8 @@ def reaching() -> Iterator[None]:
     except redis.AuthenticationError:
         raise Unreachable("Redis refuses the user name or password") from None
     except redis.ResponseError as error:
-        reason = str(error).partition(", with args")[0]  # Those of AUTH are the password.
+        # The arguments of AUTH include the password.
+        reason = str(error).partition(", with args")[0]
         raise Unreachable(f"Redis refuses: {reason[:200]}") from None
     except (redis.RedisError, OSError) as error:
         cause = getattr(error.__context__, "strerror", None) or type(error).__name__

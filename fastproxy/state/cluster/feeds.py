@@ -51,7 +51,7 @@ class Feeds:
         return {feed: int(stamp or 0) for feed, stamp in zip(only, stamps, strict=True)}
 
     def upload(self, feed: str, after: int, shares: Sequence[Share], keep_days: int) -> bool:
-        """False if the feed is not at `after`, since the shares would then leave a gap."""
+        """Appends totals to a feed. False if it is not at `after`, which would leave a gap."""
         flat = (field for share in shares for field in share)
         return bool(self._upload(feed, after, keep_days * 86_400_000, *flat))
 

@@ -47,16 +47,20 @@ return revision
 
 @dataclass(frozen=True)
 class Position:
+    """A point in the history of the cluster's store."""
+
     lineage: str = ""
-    """Made when a cluster is first seeded."""
+    """The cluster's id, made when it is first seeded."""
     epoch: int = 0
-    """Raised when an operator restores it."""
+    """Increases when an operator restores the cluster."""
     revision: int = 0
     commit: str = ""
 
 
 @dataclass(frozen=True)
 class Reading:
+    """The result of one read of the journal."""
+
     head: Position
     follows: bool
     """Whether Redis's history holds the commit that was asked about."""
@@ -72,7 +76,7 @@ class Journal:
         self._dispute = client.script(_DISPUTE)
 
     def read_after(self, position: Position) -> Reading | None:
-        """None if Redis is empty. The records come only if they follow on `position`."""
+        """The records after `position`, if Redis's history holds it. None if Redis is empty."""
         records: Records = {}
         commit, revision = position.commit, position.revision
         while True:
@@ -93,13 +97,13 @@ class Journal:
             commit, revision = head.commit, int(page[-1])
 
     def dispute(self, head: Position) -> None:
-        """It lasts a few seconds, or until a restore."""
+        """Flags that Redis has lost writes. The flag lasts a few seconds, or until a restore."""
         self._dispute(head.epoch)
 
     def commit(
         self, replaces: str, base: Position, records: Mapping[tuple[str, bytes], bytes]
     ) -> Position | None:
-        """None if the head is not `replaces` any more. From revision 0, all else is forgotten."""
+        """Writes records, or returns None if the head has moved. Revision 0 replaces all."""
         name = secrets.token_hex(8)
         pairs = [(b"%b %b" % (t.encode(), key), value) for (t, key), value in records.items()]
         flat = (part for pair in pairs for part in pair)

@@ -49,7 +49,7 @@ def add_rows(connection: sqlite3.Connection, arrivals: Sequence[Row]) -> None:
 def newest_rows(
     connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float
 ) -> Iterator[Row]:
-    """Those from `start` up to but not including `end`, newest first. "" matches none."""
+    """Rows from `start` to before `end`, newest first. A filter of "" selects unset values."""
     pending: list[tuple[float, int, Row]] = []
     arrival = count()
 
@@ -70,7 +70,7 @@ def newest_rows(
 def page_of_rows(
     connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float, size: int
 ) -> list[Row]:
-    """The next page ends at this one's last time, so rows that share a time stay together."""
+    """A page of rows. Rows with equal times stay together, as the next page ends at that time."""
     rows: list[Row] = []
     for row in newest_rows(connection, filters, start, end):
         if len(rows) >= size and row.time < rows[-1].time:
@@ -82,7 +82,7 @@ def page_of_rows(
 def count_between(
     connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float
 ) -> int:
-    """Exact for any of `FILTERS`, though only the blocks that straddle a bound are opened."""
+    """The exact number of matching rows. Only blocks that straddle a bound are opened."""
     total = len(_matching(_loose_rows(connection), filters, start, end))
     for block_id, first, chosen in _newest_blocks(connection, filters, start, end):
         if start <= first and block_id < end * 1e6:
@@ -126,7 +126,7 @@ def _keep_loose(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
 
 
 def _term(name: str, value: object) -> str:
-    # 256 of a worker's ids differ in the last two digits alone, so a block has few of these.
+    # 256 of a worker's ids differ only in the last two digits, so a block has few id terms.
     return f"id={str(value)[:-2]}" if name == "id" else f"{name}={value or ''}"
 
 
@@ -163,7 +163,7 @@ def _add_block(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
 def _newest_blocks(
     connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float
 ) -> Iterator[tuple[int, float, int]]:
-    """Each one's id, its first row's time, and a bit for each row that the filters may select."""
+    """Each block's id, its first row's time, and a bit for each row that the filters may select."""
     bounds = [start * 1e6, (end + BLOCK_SECONDS + 1) * 1e6, end]
     if not filters:
         query = "SELECT * FROM extents WHERE id BETWEEN ? AND ? AND first < ? ORDER BY id DESC"

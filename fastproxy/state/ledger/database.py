@@ -9,7 +9,7 @@ from fastproxy.errors import NewerFormat, OperatorError
 
 FORMAT = 1
 DIMENSIONS = ("principal", "project", "model", "provider", "tag")
-"""What totals are kept by. In the tables, "" stands for none."""
+"""The columns that totals are grouped by. In the tables, "" stands for none."""
 BILL_AMOUNTS = (
     *("requests", "errors", "prompt_tokens", "completion_tokens", "cached_tokens"),
     *("cache_write_tokens", "estimated_requests", "unpriced_requests", "cost", "project_cost"),
@@ -63,14 +63,14 @@ COMMIT;
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """Transactions are explicit. The caller keeps the connection to one thread at a time."""
+    """Opens the ledger. Transactions are explicit. Use it from one thread at a time."""
     connection = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
     try:
         [found] = connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             raise NewerFormat(f"the ledger {path}", found, FORMAT)
         if found == 0:
-            # In this order: the second writes the first page, which fixes the size.
+            # Set the page size first: `auto_vacuum` writes the first page, which fixes the size.
             connection.execute("PRAGMA page_size = 8192")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             connection.execute("PRAGMA journal_mode = WAL")
@@ -102,13 +102,13 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def narrowest(groupings: Sequence[Grouping], names: Iterable[str | None]) -> Grouping:
-    """The first that has every dimension among `names`."""
+    """The first grouping that has every dimension among `names`."""
     needed = set(names) & set(DIMENSIONS)
     return next(grouping for grouping in groupings if needed.issubset(grouping))
 
 
 def label(grouping: Grouping) -> str:
-    """As the tables spell it: each dimension's place in `DIMENSIONS`."""
+    """A grouping's name in the tables: each dimension's place in `DIMENSIONS`."""
     return "".join(str(DIMENSIONS.index(name)) for name in grouping)
 
 

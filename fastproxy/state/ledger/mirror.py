@@ -1,7 +1,7 @@
 """The totals of a whole cluster, in a database with the ledger's own tables.
 
-A share is the whole value of one of a node's totals. Taking it in adds only its difference from the
-last one seen, so shares can be repeated, and the mirror can be made again from them at any time.
+Nodes exchange each total's whole value (the table `shares`). Only its difference from the last
+value seen is added, so an update can be repeated, and the mirror can be rebuilt at any time.
 """
 
 import sqlite3
@@ -17,7 +17,7 @@ from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS, connect, l
 from fastproxy.state.ledger.tallies import HOUR, Series, Tally
 
 Share = tuple[bytes, bytes, int]
-"""Its name, its value, and when it changed: its node's microseconds, never twice the same."""
+"""One total of one node: its name, whole value, and a unique time of change in microseconds."""
 
 KEPT_DAYS = {"bill": 400, "hours": 35}
 PAGE = 1000
@@ -61,7 +61,10 @@ _VALUES = {
 
 
 class Mirror:
-    """For one thread at a time. A feed is named "NODE bill" or "NODE hours"."""
+    """The local copy of every node's totals, for one thread at a time.
+
+    A feed is one node's updates of one kind, named "NODE bill" or "NODE hours".
+    """
 
     def __init__(self, path: Path, ledger: Path, node: str) -> None:
         self._node = node
@@ -105,7 +108,7 @@ class Mirror:
         return self._mirror.execute(f"{query} LIMIT {PAGE}", [feed, stamp]).fetchall()
 
     def take(self, feed: str, shares: Iterable[Share]) -> None:
-        """They come in the order of their stamps."""
+        """Applies a feed's updates, which must be in the order of their stamps."""
         mirror, changes, newest = self._mirror, {}, 0
         with transaction(mirror):
             for name, value, stamp in shares:
@@ -126,7 +129,7 @@ class Mirror:
         hours, days = (now - KEPT_DAYS[kind] * tallies.DAY for kind in ("hours", "bill"))
         with transaction(self._mirror):
             tallies.delete_totals(self._mirror, hours, days)
-            # A share must outlast the ledger's total, or that would be added a second time.
+            # An update must outlast the ledger's total, or the total would be added again.
             query = "DELETE FROM shares WHERE feed = ? AND stamp < ?"
             stamp = (days - 3 * tallies.DAY) * 1e6
             self._mirror.executemany(query, [(feed, stamp) for feed in self.positions()])

@@ -23,8 +23,8 @@ from fastproxy.state.row import Row
 
 HOUR, DAY = 3600, 86_400
 
-# A question is answered from the first that can. Principals and projects are the many, so each is
-# either left out or leads the key.
+# A query uses the first grouping that can answer it. Principals and projects are numerous, so each
+# is either left out or leads the key.
 GROUPINGS: tuple[Grouping, ...] = (
     (),
     ("project",),
@@ -38,7 +38,7 @@ BILL_GROUPINGS = (*GROUPINGS[:-1], ("principal", "project", "model"), DIMENSIONS
 # Each bucket is a quarter wider than the last, from a quarter of a millisecond to over an hour.
 BUCKET_TOPS_MS = [0.25 * 1.25**step for step in range(76)]
 LATENCY, TTFT = 0, 100
-"""Added to a bucket's number, to make its key."""
+"""Each histogram's offset, which is added to a bucket's number to make its key."""
 _FIRST_NAMED_CELL = 200
 
 Tally = dict[str | int, int]
@@ -70,7 +70,7 @@ def add_up(total: Tally, part: Tally) -> Tally:
 
 
 def add_totals(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
-    """`rows` are in order of time."""
+    """Adds rows, which must be in time order, to the bill and the tallies."""
     tallies: dict[tuple[int, Series], Tally] = defaultdict(dict)
     bill: dict[tuple[int, Series], list[int]] = {}
     series: Series
@@ -101,7 +101,7 @@ def read_bill(
     first_day: int,
     last_day: int,
 ) -> list[dict[str, Any]]:
-    """`by` is any of the dimensions, and "day". Both days are included."""
+    """The bill's lines, grouped by any dimensions and "day". Both days are included."""
     keys = [name for name in dict.fromkeys(by) if name in ("day", *DIMENSIONS)]
     grouping = narrowest(BILL_GROUPINGS, [*keys, *filters])
     if grouping == DIMENSIONS:
@@ -118,7 +118,7 @@ def read_bill(
 
 
 def delete_totals(connection: sqlite3.Connection, hours_before: float, days_before: float) -> None:
-    """Whole UTC days go at a time, so a day has either all its hours or none."""
+    """Deletes old totals by whole UTC days, so a day has either all its hours or none."""
     for grouping in GROUPINGS:
         for span, before in ((HOUR, hours_before), (DAY, days_before)):
             query = "DELETE FROM tallies WHERE grouping = ? AND span = ? AND start < ?"
@@ -131,7 +131,7 @@ def delete_totals(connection: sqlite3.Connection, hours_before: float, days_befo
 
 
 def percentiles(tally: Tally, histogram: int, shares: Iterable[float]) -> list[float | None]:
-    """In milliseconds, placed within their bucket by rank."""
+    """A histogram's percentiles in milliseconds, interpolated within their bucket."""
     counts = [tally.get(histogram + bucket, 0) for bucket in range(len(BUCKET_TOPS_MS))]
     total = sum(counts)
 
@@ -147,7 +147,7 @@ def percentiles(tally: Tally, histogram: int, shares: Iterable[float]) -> list[f
 
 
 def counts_of(tally: Tally, kind: str) -> dict[str, int]:
-    """Most frequent first."""
+    """The tally's counts of one kind, most frequent first."""
     prefix = f"{kind}:"
     found = {
         k.removeprefix(prefix): n
@@ -201,7 +201,7 @@ def _add_line(lines: dict[Any, list[int]], key: object, amounts: list[int]) -> N
 
 
 def _narrowing(grouping: Grouping) -> "itemgetter[Any]":
-    """Given a series with "" appended, it blanks the dimensions that the grouping lacks."""
+    """A getter that blanks the dimensions that `grouping` lacks, in a series with "" appended."""
     return itemgetter(*(at if name in grouping else -1 for at, name in enumerate(DIMENSIONS)))
 
 
@@ -256,7 +256,7 @@ def _cell_numbers(connection: sqlite3.Connection, keys: set[str | int]) -> dict[
 
 
 def add_packed(first: bytes, second: bytes) -> bytes:
-    """The SQL function of that name."""
+    """Adds two packed tallies. It is registered as an SQL function."""
     total = dict(_ENTRY.iter_unpack(first))
     for cell, amount in _ENTRY.iter_unpack(second):
         total[cell] = total.get(cell, 0) + amount

@@ -1,4 +1,4 @@
-"""Moving rows from the spool into the ledger, and letting old ones go."""
+"""Moving rows from the spool into the ledger, and deleting old ones."""
 
 import os
 import sqlite3
@@ -14,14 +14,14 @@ from fastproxy.state.row import Row
 from fastproxy.state.spool import read_segment, segments
 
 TOTALS_KEPT_DAYS = 400
-# Behind a backlog, batches grow to these. A larger one updates each total once for more rows.
+# The largest batch. Behind a backlog, larger batches update each total less often.
 _READ_BYTES = 8 * 2**20
 _BATCH_ROWS = 50_000
 _BLOCKS_PER_DELETION = 64
 
 
 class LedgerWriter:
-    """Several may share a ledger, as `fastproxy stats` does with a gateway that is starting."""
+    """Writes the ledger. Several may do so at once, as `fastproxy stats` and a gateway do."""
 
     def __init__(self, path: Path, spool: Path) -> None:
         self.connection = connect(path)
@@ -63,11 +63,11 @@ class LedgerWriter:
         return rows, has_more
 
     def add(self, rows: list[Row]) -> None:
-        """Call it inside a transaction."""
+        """Adds rows and their totals. Call it inside a transaction."""
         if not rows:
             return
         rows.sort(key=attrgetter("time"))
-        # Times are shown in microseconds. Whole and distinct ones let a row's time end a page.
+        # Times are made distinct whole microseconds, so that a row's time can end a page.
         last = 0
         for row in rows:
             microseconds = int(row.time * 1e6)
@@ -100,7 +100,7 @@ class LedgerWriter:
 
 
 def take_in_spool(path: Path, spool: Path) -> None:
-    """For a command that reads the ledger of a stopped gateway."""
+    """Moves the whole spool into the ledger, for a command that reads a stopped gateway's."""
     try:
         writer = LedgerWriter(path, spool)
         with closing(writer.connection):

@@ -3,7 +3,7 @@
 import json
 import tarfile
 
-# They describe processes, and mean nothing once those have ended.
+# These files describe processes, and mean nothing once those have ended.
 _OF_ONE_RUN = {"board", "embedder.sock", "gateway.json", "gateway.lock", "lock.mdb"}
 
 
@@ -25,7 +25,7 @@ def unpack_directory(archive, folder):
 
 
 def dump_redis(client, file):
-    """As plain commands, since RDB files differ between versions. Nothing in them expires."""
+    """Redis's contents as commands, since RDB files differ between versions. Nothing expires."""
     commands = [command for key in sorted(client.keys()) for command in _commands(client, key)]
     lines = (json.dumps([word.decode("latin-1") for word in each]) for each in commands)
     file.write_text("".join(f"{line}\n" for line in lines))

@@ -41,7 +41,7 @@ def variables(mock, day, source=REPOSITORY):
 
 @contextmanager
 def serving(folder, env, *flags, config=None):
-    """On the data directory `folder`/data."""
+    """Runs a gateway on the data directory `folder`/data."""
     folder.mkdir(exist_ok=True)
     gateway = Gateway(folder, config, *flags, env=env, workers=1)
     try:

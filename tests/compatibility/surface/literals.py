@@ -15,13 +15,13 @@ def header_names(nodes):
 
 
 def possible_paths(nodes):
-    """Far more than there are. The gateway says which are routes."""
+    """Candidate paths, far more than exist. The gateway says which are routes."""
     paths = {re.sub("/$", "/{id}", each) for each in _matching(nodes, r"(/[a-z0-9_]+)+/?")}
     return paths | {f"/v1{path}" for path in paths}
 
 
 def error_codes(nodes):
-    """From calls like `Refusal(404, "not_found", ...)`, and from `code = "..."`."""
+    """Error codes from calls like `Refusal(404, "not_found", ...)`, and from `code = "..."`."""
     for node in nodes:
         match node:
             case ast.Call(args=[ast.Constant(int(status)), code, *rest]) if 400 <= status < 600:

@@ -40,7 +40,7 @@ class Load:
                         self.outcomes[repr(error)] += 1
 
     def send_to(self, nodes):
-        """Returns once each of them has been sent a few."""
+        """Returns once each node has been sent a few requests."""
         with self._turn:
             self.up, enough = list(nodes), self.outcomes.total() + 5 * len(nodes)
         wait_until(lambda: self.outcomes.total() >= enough, "more requests")

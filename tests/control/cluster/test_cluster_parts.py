@@ -41,7 +41,7 @@ def redis(tmp_path):
 
 
 class Node:
-    """One of three. Money is in cents."""
+    """One node of three. Money is in cents."""
 
     def __init__(self, redis, tmp_path, name, spent=0):
         self.folder = DataDir(tmp_path / name)

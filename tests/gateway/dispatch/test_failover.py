@@ -9,7 +9,7 @@ from tests.harness.replies import answer, drop, error, head, reset, respond, scr
 from tests.harness.waiting import wait_until
 
 QUICK = {"backoff_initial_ms": 1, "backoff_max_ms": 2}
-# Any backoff at all would outlast the client's patience.
+# Any backoff at all would outlast the client's timeout.
 ENDLESS = {"backoff_initial_ms": 600_000, "backoff_max_ms": 600_000}
 
 PASSING_FAULTS = {

@@ -1,4 +1,4 @@
-"""What rubbish and huge answers could leave behind: in a client, in the cache and in memory."""
+"""What malformed and huge answers could leave behind: in a client, in the cache and in memory."""
 
 import json
 import platform

@@ -38,7 +38,7 @@ class Deployment:
     upstream: str
     order: int | None
     shares: dict[str, float]
-    """Those of `weight`, `rpm` and `tpm` that it has."""
+    """Whichever of `weight`, `rpm` and `tpm` the deployment sets."""
     prices: dict[str, float]
     context: int | None
     capabilities: list[str]

@@ -11,7 +11,7 @@ _MAX_WEIGHT = 1e9
 
 
 def by_order(group: list[Deployment]) -> list[list[Deployment]]:
-    """The lowest `order` first, and those without one last."""
+    """Groups deployments by `order`: the lowest first, and those with no `order` last."""
 
     def rank(deployment: Deployment) -> float:
         return inf if deployment.order is None else deployment.order
@@ -25,7 +25,7 @@ def build_model(
     """`spares` only serve when the peers fail."""
     everyone = peers + spares
     weights = _weights(peers) + [0] * len(spares)
-    # What all have in common is written once, on the model.
+    # Fields that all backends have in common are written once, on the model.
     own = [{"model": each.upstream, **each.prices} for each in everyone]
     common = {k: v for k, v in own[0].items() if all(other.get(k) == v for other in own)}
     backends: dict[tuple[str, str], Document] = {}
@@ -62,7 +62,7 @@ def _weights(peers: list[Deployment]) -> list[float]:
 
 
 def _traits(deployments: list[Deployment]) -> Document:
-    """A model has one of each, which must suit all of its backends."""
+    """The model-level fields, with values that suit all of the model's backends."""
     first = deployments[0]
     context = min((each.context for each in deployments if each.context), default=None)
     stripped = dict.fromkeys(name for each in deployments for name in each.strip_params)

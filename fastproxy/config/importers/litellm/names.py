@@ -37,7 +37,7 @@ def add_names(groups: Groups, policy: str, files: Files, draft: Draft) -> None:
     for name, chain in chains.items():
         targets = [model for group in chain for model in models_of[group]]
         if name == AUTO:
-            # As the only model with a tier, it is what the built-in `auto` always picks.
+            # The built-in `auto` always picks this model, since no other has a tier.
             able = {"tier": TOP_TIER, "capabilities": list(get_args(Capability))}
             draft.models[targets[0]] |= able
             message = f"`auto` is built in; it now picks `{targets[0]}`, without fallbacks"

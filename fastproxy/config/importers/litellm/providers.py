@@ -20,7 +20,7 @@ from fastproxy.config.values import Name, Positive
 
 Region = Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")]
 
-# LiteLLM insists on a key, so people invent one for engines that check none.
+# LiteLLM requires a key, so people use a dummy key for engines that check none.
 _NO_KEY = re.compile(r"(sk-)?(|none|empty|null|n/?a|(dummy|fake|no)(.?(api.)?key)?|not?.?needed)")
 
 
@@ -80,7 +80,7 @@ class Connection:
         return placeholder(base.variable or prefix)
 
     def _or_variable(self, key: str, variable: str) -> Setting:
-        """LiteLLM reads some variables without being told to."""
+        """A setting, or else the environment variable that LiteLLM reads by default for it."""
         given = self[key]
         if given or not (given.reading.environment or {}).get(variable):
             return given

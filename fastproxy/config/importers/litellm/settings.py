@@ -1,4 +1,4 @@
-"""LiteLLM's settings for the whole gateway, and why the others stay behind."""
+"""LiteLLM's gateway-wide settings, and the reasons why some are not imported."""
 
 from fastproxy.config.importers.draft import Draft
 from fastproxy.config.importers.litellm.files import Files

@@ -11,7 +11,7 @@ class Vendor:
     kind: str | None = None
     local: bool | None = None
     api_path: str = ""
-    """What an `api_base` lacks, where LiteLLM calls a native API or adds the version itself."""
+    """The path to add to `api_base`, where LiteLLM calls a native API or adds the version."""
     caveat: str = ""
 
 
@@ -101,7 +101,7 @@ def split_model(model: str, declared: str | None, has_address: bool) -> tuple[st
 
 
 def with_api_path(base_url: str, api_path: str) -> str:
-    """Adds as much of the path as the address does not end in."""
+    """Appends whatever part of `api_path` the address does not already end in."""
     overlap = max(n for n in range(len(api_path) + 1) if base_url.endswith(api_path[:n]))
     rest = api_path[overlap:]
     return base_url + (rest if rest[:1] in ("", "/") else api_path)
