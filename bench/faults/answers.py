@@ -40,13 +40,13 @@ def request_body(dialect: str, model: str, token: str, stream: bool) -> bytes:
     return orjson.dumps(body | {"messages": messages, "max_tokens": 100})
 
 
-def judge(
+def classify(
     dialect: str, stream: bool, expected: str, status: int, body: bytes, is_complete: bool
 ) -> Outcome:
     """The outcome of one response. `is_complete` is whether the HTTP message ended properly."""
     if stream and status == 200:
         try:
-            return _judge_stream(dialect, expected, body, is_complete)
+            return _classify_stream(dialect, expected, body, is_complete)
         except (LookupError, TypeError, AttributeError):  # Such as another dialect's events.
             return Outcome.WRONG
     if not is_complete:
@@ -60,7 +60,7 @@ def judge(
     return Outcome.WHOLE if text == expected else Outcome.WRONG
 
 
-def _judge_stream(dialect: str, expected: str, body: bytes, is_complete: bool) -> Outcome:
+def _classify_stream(dialect: str, expected: str, body: bytes, is_complete: bool) -> Outcome:
     """Reads as an SDK does: up to the first event that ends the stream or makes it raise."""
     said, ending = [], None
     *lines, _ = body.split(b"\n")

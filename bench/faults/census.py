@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-from bench.faults.gateway import BUDGET_NANOS, PROBE_MODEL, PROBE_NANOS, Gateway, at_rest
-from bench.faults.load import Ask, Load
+from bench.faults.gateway import BUDGET_NANOS, PROBE_MODEL, PROBE_NANOS, Gateway, idle_configuration
+from bench.faults.load import Load, PlannedRequest
 
 _GAUGES = ("open_requests", "queued_requests", "provider_inflight")
 _SETTLING_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Holdings:
+class ProcessUsage:
     """One process's open descriptors and memory."""
 
     pid: int
@@ -27,7 +27,7 @@ class Holdings:
 class Census:
     """An idle gateway's resources, gauges and spend at one moment."""
 
-    processes: dict[str, Holdings]
+    processes: dict[str, ProcessUsage]
     gauges: dict[str, float]
     enforced_nanos: int
     billed_nanos: int
@@ -61,20 +61,23 @@ async def take_census(gateway: Gateway, load: Load, urls: list[str]) -> Census:
 
     # No metric shows budget holds or a principal's open requests, but a leak of either gets the
     # probe refused.
-    tight = at_rest(urls)
+    tight = idle_configuration(urls)
     tight["budgets"] = {"monthly_max_usd": (enforced + PROBE_NANOS) / 1e9}
     tight["principals"]["busy"]["limits"]["concurrent"] = 1
     tight["providers"]["a"]["base_url"] = urls[0]
     await gateway.publish(tight)
-    probes = [(await load.ask(Ask(secrets.token_hex(8), model=PROBE_MODEL))).status for _ in "12"]
+    probes = [
+        (await load.ask(PlannedRequest(secrets.token_hex(8), model=PROBE_MODEL))).status
+        for _ in "12"
+    ]
     load.hang_up()
 
-    await gateway.publish(at_rest(urls))
+    await gateway.publish(idle_configuration(urls))
     gauges = {name: metrics[name] for name in _GAUGES}
-    return Census(await _holdings(gateway.pids()), gauges, enforced, billed, probes)
+    return Census(await _process_usage(gateway.pids()), gauges, enforced, billed, probes)
 
 
-async def _holdings(pids: dict[str, int]) -> dict[str, Holdings]:
+async def _process_usage(pids: dict[str, int]) -> dict[str, ProcessUsage]:
     """Each process's minimum over several samples, as a probe or ledger write may be under way."""
     looks: dict[str, list[tuple[int, int]]] = {name: [] for name in pids}
     for _ in range(20):
@@ -82,6 +85,6 @@ async def _holdings(pids: dict[str, int]) -> dict[str, Holdings]:
         for name, pid in pids.items():
             looks[name].append((len(os.listdir(f"/proc/{pid}/fd")), memory_of(pid)))
     return {
-        name: Holdings(pids[name], *map(min, zip(*seen, strict=True)))
+        name: ProcessUsage(pids[name], *map(min, zip(*seen, strict=True)))
         for name, seen in looks.items()
     }

@@ -73,7 +73,7 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
     }
 
 
-def at_rest(urls: list[str]) -> dict[str, Any]:
+def idle_configuration(urls: list[str]) -> dict[str, Any]:
     """A configuration with a new upstream address, so that every keep-alive connection closes."""
     document = configuration([urls[-1]] * len(urls), 0)
     document["models"][PROBE_MODEL] = {"backends": ["a"], "per_request_usd": PROBE_NANOS / 1e9}

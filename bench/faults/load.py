@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from random import Random
 from time import monotonic
 
-from bench.faults.answers import PATHS, Outcome, judge, request_body, words_for
+from bench.faults.answers import PATHS, Outcome, classify, request_body, words_for
 from bench.faults.gateway import KEYS, MODEL
 from bench.faults.upstream import FAULTS, Upstream
-from bench.faults.wire import Line, Reply, request_bytes
+from bench.faults.wire import Connection, Reply, request_bytes
 
 RATE = 120
 _WAIT_SECONDS = 45
@@ -18,7 +18,7 @@ _MOST_IDLE = 16
 
 
 @dataclass(frozen=True)
-class Ask:
+class PlannedRequest:
     """One request to send, and the faults planned for it."""
 
     token: str
@@ -37,7 +37,7 @@ class Ask:
 class Exchange:
     """A request that was sent, and how it ended."""
 
-    ask: Ask
+    ask: PlannedRequest
     outcome: Outcome
     status: int = 200
     id: str | None = None
@@ -53,8 +53,8 @@ class Load:
         self._port = port
         self._upstream = upstream
         self._random = Random(seed)
-        self._earlier: deque[Ask] = deque(maxlen=3 * RATE)
-        self._idle: deque[Line] = deque()
+        self._earlier: deque[PlannedRequest] = deque(maxlen=3 * RATE)
+        self._idle: deque[Connection] = deque()
 
     async def run(self, seconds: float) -> None:
         """Returns once every request has ended and every connection is closed."""
@@ -72,13 +72,13 @@ class Load:
         while self._idle:
             self._idle.pop().close()
 
-    def _draw(self) -> Ask:
+    def _draw(self) -> PlannedRequest:
         random = self._random
         if len(self._earlier) > RATE and random.random() < 0.2:
             # Requests that met a fault are repeated too, to show that nothing bad was cached.
             ask = replace(self._earlier.popleft(), faults=(), leaves=None)
         else:
-            ask = Ask(
+            ask = PlannedRequest(
                 f"{random.getrandbits(64):016x}",
                 random.choices(list(PATHS), (4, 1, 1))[0],
                 stream=random.random() < 0.5,
@@ -93,35 +93,35 @@ class Load:
             ask = replace(ask, leaves=how, leaves_after=random.choice((0.002, 0.03, 0.3)))
         return ask
 
-    async def ask(self, ask: Ask) -> Exchange:
+    async def ask(self, ask: PlannedRequest) -> Exchange:
         if ask.faults:
             self._upstream.scripts[ask.token] = list(ask.faults)
         elif (script := self._upstream.scripts.get(ask.token)) is not None:
             script.clear()
         body = request_body(ask.dialect, ask.model, ask.token, ask.stream)
         request = request_bytes(PATHS[ask.dialect], KEYS[ask.principal], body)
-        line = self._idle.popleft() if self._idle else Line()
+        connection = self._idle.popleft() if self._idle else Connection()
         reply, began, has_left = Reply(), monotonic(), False
         try:
             async with asyncio.timeout(_WAIT_SECONDS):
-                await line.send(
+                await connection.send(
                     self._port, request[:-9] if ask.leaves == "mid-request" else request
                 )
             async with asyncio.timeout(ask.leaves_after if ask.leaves else _WAIT_SECONDS):
-                await line.receive(reply)
+                await connection.receive(reply)
         except OSError as error:
             has_left = bool(ask.leaves) and isinstance(error, TimeoutError)
         if reply.is_complete and not ask.leaves and len(self._idle) < _MOST_IDLE:
-            self._idle.append(line)
+            self._idle.append(connection)
         else:
-            line.close(reset=ask.leaves == "reset")
+            connection.close(reset=ask.leaves == "reset")
         return self.record(ask, "".join(words_for(ask.token)), reply, began, has_left)
 
     def record(
-        self, ask: Ask, expected: str, reply: Reply, began: float, has_left: bool
+        self, ask: PlannedRequest, expected: str, reply: Reply, began: float, has_left: bool
     ) -> Exchange:
         body = bytes(reply.body)
-        outcome = judge(ask.dialect, ask.stream, expected, reply.status, body, reply.is_complete)
+        outcome = classify(ask.dialect, ask.stream, expected, reply.status, body, reply.is_complete)
         exchange = Exchange(
             ask,
             Outcome.LEFT if has_left and outcome is Outcome.CUT else outcome,

@@ -12,9 +12,9 @@ from time import monotonic
 from bench.faults.answers import PATHS, request_body
 from bench.faults.census import memory_of, settled_metrics
 from bench.faults.gateway import BULK_MODEL, KEYS, MAX_RESPONSE_BYTES, Gateway, until
-from bench.faults.load import Ask, Load
+from bench.faults.load import Load, PlannedRequest
 from bench.faults.upstream import FLOOD_WORD, Upstream
-from bench.faults.wire import Line, Reply, request_bytes
+from bench.faults.wire import Connection, Reply, request_bytes
 from fastproxy.gateway.server.heap import TRIM_SECONDS
 from fastproxy.supervisor.host import STALLED_CLIENT_MS
 
@@ -43,11 +43,11 @@ class Stall:
 
 class StalledReader:
     def __init__(self, gateway: Gateway, load: Load, dialect: str, stream: bool) -> None:
-        self.ask = Ask(secrets.token_hex(8), dialect, stream, BULK_MODEL, leaves="stall")
+        self.ask = PlannedRequest(secrets.token_hex(8), dialect, stream, BULK_MODEL, leaves="stall")
         self._gateway = gateway
         self._load = load
-        self._line = Line()
-        self._line.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        self._connection = Connection()
+        self._connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         self._began = monotonic()
         self.stall = Stall(f"{dialect} {'stream' if stream else 'plain'}", 0)
 
@@ -57,10 +57,12 @@ class StalledReader:
         workers = [pid for name, pid in gateway.pids().items() if name.startswith("worker")]
         before = sum(map(memory_of, workers))
         body = request_body(ask.dialect, ask.model, ask.token, ask.stream)
-        await self._line.send(
+        await self._connection.send(
             gateway.port, request_bytes(PATHS[ask.dialect], KEYS[ask.principal], body)
         )
-        await until(lambda: any(select.select([self._line.socket], [], [], 0)), "a huge answer")
+        await until(
+            lambda: any(select.select([self._connection.socket], [], [], 0)), "a huge answer"
+        )
         self._began = monotonic()
         await settled_metrics(gateway)
         self.stall.untrimmed = sum(map(memory_of, workers)) - before
@@ -77,13 +79,15 @@ class StalledReader:
         reply = Reply()
         if self.stall.was_dropped:  # A cut-off answer must not look complete to the client.
             with contextlib.suppress(OSError):
-                await asyncio.wait_for(self._line.receive(reply), 10)
-        self._line.close()
+                await asyncio.wait_for(self._connection.receive(reply), 10)
+        self._connection.close()
         self._load.record(self.ask, FLOOD_WORD * 20_000, reply, self._began, has_left=True)
 
     def _is_held(self) -> bool:
         """A dropped client is told nothing, so this looks for the gateway's end of the socket."""
-        ends = f":{self._gateway.port:04X} 0100007F:{self._line.socket.getsockname()[1]:04X} 01 "
+        ends = (
+            f":{self._gateway.port:04X} 0100007F:{self._connection.socket.getsockname()[1]:04X} 01 "
+        )
         return ends in Path("/proc/net/tcp").read_text()
 
 

@@ -14,7 +14,7 @@ from bench.faults import verdicts
 from bench.faults.answers import Outcome
 from bench.faults.census import Census, settled_metrics, take_census
 from bench.faults.gateway import Gateway, configuration
-from bench.faults.load import Ask, Load
+from bench.faults.load import Load, PlannedRequest
 from bench.faults.stalling import Stall, stall_readers
 from bench.faults.upstream import Upstream
 from bench.faults.verdicts import Kill
@@ -81,7 +81,7 @@ class Trial:
             self._publishes["done"] += 1
             self._most_queued = max(self._most_queued, queued)
             # Only this edition has the alias, so a publish that did nothing fails a request.
-            await self._load.ask(Ask(f"{edition:016x}", model=f"edition-{edition}"))
+            await self._load.ask(PlannedRequest(f"{edition:016x}", model=f"edition-{edition}"))
 
     async def _kill_in_turn(self, seconds: float) -> None:
         """Kills processes in turn. The supervisor is killed early, as its restart hides leaks."""

@@ -15,7 +15,7 @@ from bench.faults.answers import usage_for, words_for
 FAULTS = (
     *("stall at once", "stall midway", "reset at once", "reset midway", "close midway"),
     *("cut an unframed body", "end early", "not HTTP", "a web page", "damaged gzip"),
-    *("rubbish midway", "error midway", "a second answer", "status 500", "status 429"),
+    *("malformed midway", "error midway", "a second answer", "status 500", "status 429"),
 )
 FLOOD_WORD = "flood " * 150
 
@@ -66,7 +66,7 @@ class Upstream:
 
     def _answer_probe(self, writer: asyncio.StreamWriter) -> None:
         if self._random.random() < 0.1:
-            self.faults["rubbish to a probe"] += 1
+            self.faults["malformed probe answer"] += 1
             writer.write(self._random.randbytes(200))
         else:
             writer.write(_whole(200, _JSON, b'{"data":[]}', b"connection: close\r\n"))
@@ -121,7 +121,7 @@ async def _send_parts(
     writer: asyncio.StreamWriter,
 ) -> None:
     half = max(len(parts) // 2 - 1, 1)
-    if fault == "rubbish midway":
+    if fault == "malformed midway":
         parts[half] = b'data: {"choices":[{"del\x00\xff\n\n'
     elif fault == "error midway":
         parts[half:] = [b"data: %b\n\n" % _ERROR]

@@ -38,7 +38,7 @@ class Reply:
         self.is_complete = True
 
 
-class Line:
+class Connection:
     """A client connection on a bare socket. A transport would read on when the client stalls."""
 
     def __init__(self) -> None:

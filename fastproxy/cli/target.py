@@ -13,7 +13,7 @@ from fastproxy.config.difference import changes
 from fastproxy.config.schema import Config, Document
 from fastproxy.errors import OperatorError
 from fastproxy.services.admin import history, keys, publishing
-from fastproxy.services.cluster.joining import is_cluster_node
+from fastproxy.services.cluster.node import is_cluster_node
 from fastproxy.services.times import parse_range
 from fastproxy.state.datadir import read_json
 from fastproxy.state.store import Store, Transaction

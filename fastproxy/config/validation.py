@@ -40,7 +40,7 @@ def validate(document: Any, folder: Path, stored: Document | None = None) -> Con
         config = Config.model_validate(document, context=context)
     except ValidationError as failure:
         problems = [explain(error) for error in failure.errors()]
-        config = Config.model_validate(_sound_part(document, failure.errors()), context=context)
+        config = Config.model_validate(_valid_part(document, failure.errors()), context=context)
     problems += find_broken_references(config, document, stored or {})
     if problems:
         raise InvalidConfig(problems)
@@ -115,23 +115,23 @@ def _schema() -> dict[str, Any]:
     return Config.model_json_schema()
 
 
-def _sound_part(document: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
+def _valid_part(document: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
     """The document less its faulty entries, so that the names in the rest can still be checked."""
-    sound = copy.deepcopy(document)
+    valid = copy.deepcopy(document)
     while errors:
         for error in errors:
             location = _location(error)
             *parents, last = location if error["type"] == "extra_forbidden" else location[:2]
             try:
-                holder: Any = sound
+                holder: Any = valid
                 for step in parents:
                     holder = holder[step]
                 del holder[last]
             except KeyError:
                 continue  # An earlier error has already taken it away.
         try:
-            Config.model_validate(sound)
+            Config.model_validate(valid)
             errors = []
         except ValidationError as failure:
             errors = failure.errors()
-    return sound
+    return valid

@@ -23,7 +23,7 @@ from fastproxy.control.access import RequireToken
 from fastproxy.control.context import Control
 from fastproxy.control.errors import explain_errors
 from fastproxy.control.openapi import describe_api
-from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 
@@ -33,11 +33,11 @@ async def make_app(
     board: Board,
     tokens: Sequence[str],
     access_log: bool,
-    joining: Joining | None,
+    node_settings: NodeSettings | None,
 ) -> FastAPI:
     # FastAPI's documentation pages load their scripts from a CDN.
     app = FastAPI(title="fastproxy admin", version=__version__, docs_url=None, redoc_url=None)
-    app.state.control = Control(data_dir, board, access_log, joining)
+    app.state.control = Control(data_dir, board, access_log, node_settings)
     await app.state.control.start()
     app.add_middleware(RequireToken, tokens=tokens, open_paths={"/metrics", *dashboard.FILES})
     explain_errors(app)

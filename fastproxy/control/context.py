@@ -9,12 +9,12 @@ from fastapi import Depends, Request
 
 from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Config
-from fastproxy.control.bookkeeper import Bookkeeper
+from fastproxy.control.flusher import LedgerFlusher
 from fastproxy.control.sweeper import Sweeper
 from fastproxy.errors import Refusal
 from fastproxy.services.admin.publishing import wait_for_workers
 from fastproxy.services.budgets.calendar import Calendar
-from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.services.inference.classifier import ModelClassifier
 from fastproxy.services.inference.embeddings import EmbedderClient
 from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
@@ -34,7 +34,7 @@ class Control(PlainWatcher):
     """The control process's state: the store, the current snapshot and background tasks."""
 
     def __init__(
-        self, data_dir: DataDir, board: Board, access_log: bool, joining: Joining | None
+        self, data_dir: DataDir, board: Board, access_log: bool, node_settings: NodeSettings | None
     ) -> None:
         super().__init__(board, Store(data_dir.store))
         self.data_dir = data_dir
@@ -43,7 +43,7 @@ class Control(PlainWatcher):
         self.classifier = ModelClassifier(EmbedderClient(data_dir))
         self.member: Member | None = None
         self.traces: Exporter | None = None
-        self._joining = joining
+        self._node_settings = node_settings
         self._access_log = access_log
         self._writer = ThreadPoolExecutor(1)
 
@@ -53,22 +53,22 @@ class Control(PlainWatcher):
             from fastproxy.control.traces.exporter import Exporter
 
             self.traces = Exporter(lambda: self.config.providers)
-        self.bookkeeper = Bookkeeper(
+        self.flusher = LedgerFlusher(
             self.data_dir,
             lambda: self.config.ledger if self.current else None,
             self._access_log,
             self.traces.offer if self.traces else None,
         )
         self.sweeper = Sweeper(self.data_dir.cache, self.board, lambda: self.config.cache)
-        if self._joining is not None:
+        if self._node_settings is not None:
             from fastproxy.control.cluster.member import Member
 
-            self.member = Member(self._joining, self, self.data_dir)
+            self.member = Member(self._node_settings, self, self.data_dir)
             self.member.start()
 
     def finish(self) -> None:
         """Stops the background tasks. Call it at shutdown, after the workers have ended."""
-        self.bookkeeper.finish()
+        self.flusher.finish()
         if self.member is not None:
             self.member.finish()
         if self.traces is not None:

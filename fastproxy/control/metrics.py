@@ -99,10 +99,8 @@ class _Page:
         self._set("queued_requests", sum(board.waiting_requests))
         for worker, version in enumerate(board.versions):
             self._set("snapshot_version", version, worker=worker)
-        self._set(
-            "ledger_lag_seconds", round(time.monotonic() - control.bookkeeper.caught_up_at, 3)
-        )
-        self._set("ledger_write_failures_total", control.bookkeeper.failures)
+        self._set("ledger_lag_seconds", round(time.monotonic() - control.flusher.caught_up_at, 3))
+        self._set("ledger_write_failures_total", control.flusher.failures)
         if control.traces is not None:
             self._set("spans_dropped_total", control.traces.dropped)
         if control.member is not None:

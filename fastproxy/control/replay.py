@@ -37,7 +37,7 @@ async def replay(
 
     With `Accept: application/x-ndjson`, lines of progress come before the report's.
     """
-    await control.bookkeeper.catch_up()
+    await control.flusher.catch_up()
     prepared = await asyncio.to_thread(_prepare, question, control)
     if NDJSON in accept:
         return StreamingResponse(_with_progress(prepared), media_type=NDJSON)

@@ -182,7 +182,7 @@ for _key in ("model", "provider", "project", "principal", "tag"):
 
 
 async def _ask(control: Control, query: Callable[..., Answer], *arguments: Any) -> Answer:
-    await control.bookkeeper.catch_up()
+    await control.flusher.catch_up()
     return await asyncio.to_thread(_read, control, query, *arguments)
 
 
@@ -196,7 +196,7 @@ async def _ask_totals(control: Control, query: Callable[..., Answer], *arguments
         with reading(control.data_dir.mirror) as mirror:
             return query(mirror, *arguments)
 
-    await control.bookkeeper.catch_up()
+    await control.flusher.catch_up()
     return await asyncio.to_thread(from_mirror)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from fastproxy.embedder.models import Audience, NoEmbedding
-from fastproxy.embedder.space import Space, model_identity
+from fastproxy.embedder.space import EmbeddingSpace, model_identity
 from fastproxy.rate_limited_log import RateLimitedLog
 from fastproxy.services.inference.embeddings import (
     Answer,
@@ -43,7 +43,7 @@ _decoder: msgspec.msgpack.Decoder[Job | ForgetAll] = msgspec.msgpack.Decoder(Job
 class Server(PlainWatcher):
     def __init__(self, data_dir: DataDir, board: Board) -> None:
         super().__init__(board, Store(data_dir.store))
-        self._space: Space | None = None
+        self._space: EmbeddingSpace | None = None
         self._subrequests = Subrequests()
         self._limited_log = RateLimitedLog(log)
         self._backlog: set[asyncio.Task[None]] = set()
@@ -67,7 +67,7 @@ class Server(PlainWatcher):
         if self._space:
             self._space.follow(current)
         elif needed:
-            self._space = Space(current, self._subrequests)
+            self._space = EmbeddingSpace(current, self._subrequests)
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, asyncio.IncompleteReadError):

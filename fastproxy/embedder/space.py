@@ -37,7 +37,7 @@ def model_identity(config: Config) -> object:
     return upstream_names, model.set_params
 
 
-class Space:
+class EmbeddingSpace:
     """An embedding model, its class centroids and its index of cached prompts."""
 
     def __init__(self, compiled: Compiled, subrequests: Subrequests) -> None:

@@ -68,6 +68,6 @@ async def _start(
     every(TICK_SECONDS, worker.tick)
     every(_QUEUE_SECONDS, slots.serve_waiters)
     every(_POOL_SWEEP_SECONDS, sweep_pools)
-    every(_POOL_SWEEP_SECONDS, cache.let_go)
+    every(_POOL_SWEEP_SECONDS, cache.close_discarded)
     every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
     return worker

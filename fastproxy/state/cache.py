@@ -129,10 +129,10 @@ class AnswerCache:
 
     def clear(self) -> None:
         self._generations[0] += 1
-        self.let_go()
+        self.close_discarded()
         self.remove_old_folders()
 
-    def let_go(self) -> None:
+    def close_discarded(self) -> None:
         """Closes a discarded generation. Its disk space is freed once every process has."""
         if self._env is not None and self._generation != self._generations[0]:
             self._env.close()
@@ -146,7 +146,7 @@ class AnswerCache:
 
     def _checked(self) -> Any:
         if self._generation != self._generations[0] or self._env is None:
-            self.let_go()
+            self.close_discarded()
             self._open()
         # Reading past the end of the file would be a SIGBUS. Only a size that has changed, as it
         # does when the file grows, needs the closer look.

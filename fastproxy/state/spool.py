@@ -72,7 +72,7 @@ class SpoolWriter:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class SegmentRead:
     """What one read of a spool file gave."""
 
     rows: list[Row]
@@ -86,7 +86,7 @@ def segments(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.rows"))
 
 
-def read_segment(path: Path, position: int, max_bytes: int) -> Stretch:
+def read_segment(path: Path, position: int, max_bytes: int) -> SegmentRead:
     with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -115,7 +115,7 @@ def read_segment(path: Path, position: int, max_bytes: int) -> Stretch:
     is_last = finished and not has_more
     if is_last and used < len(data):
         log.error("%s is damaged after byte %d; the rest is lost", path.name, position + used)
-    return Stretch(rows, position + used, is_last, has_more)
+    return SegmentRead(rows, position + used, is_last, has_more)
 
 
 def _check_format(path: Path, header: dict[str, int]) -> None:

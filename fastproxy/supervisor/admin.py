@@ -9,7 +9,7 @@ from functools import partial
 
 from fastproxy.errors import OperatorError
 from fastproxy.gateway.server.granian import Tls, serve_asgi
-from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, write_privately
 
@@ -37,7 +37,7 @@ def run_control(
     tls: Tls | None,
     tokens: Sequence[str],
     access_log: bool,
-    joining: Joining | None,
+    node_settings: NodeSettings | None,
 ) -> None:
     # Imported after the fork, so that workers carry no FastAPI.
     from fastproxy.control.app import make_app
@@ -45,7 +45,7 @@ def run_control(
     # Publishes leave reference cycles, which took 5 MB at a threshold of 50,000. Rows leave none.
     gc.set_threshold(5_000, 20, 100)
     app = serve_asgi(
-        partial(make_app, data_dir, board, tokens, access_log, joining),
+        partial(make_app, data_dir, board, tokens, access_log, node_settings),
         listener,
         tls,
     )

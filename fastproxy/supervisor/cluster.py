@@ -11,7 +11,7 @@ from pathlib import Path
 from fastproxy.config.loading import load_file
 from fastproxy.errors import OperatorError
 from fastproxy.services.admin.publishing import Origin, local_user, publish, stored_document
-from fastproxy.services.cluster.joining import Joining, is_cluster_node
+from fastproxy.services.cluster.node import NodeSettings, is_cluster_node
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import CLUSTER_POSITION, Store
 from fastproxy.supervisor.sources import StoredSnapshot
@@ -43,7 +43,7 @@ class ClusterNode(StoredSnapshot):
                 node = txn.meta("node") or secrets.token_hex(6)
                 txn.set_meta("node", node)
                 txn.set_meta("is_node", True)
-            self.joining = Joining(self._url, node, secrets.token_hex(6), seed)
+            self.node_settings = NodeSettings(self._url, node, secrets.token_hex(6), seed)
             try:
                 state = Replica(client, node, store).catch_up(seed)
             except Unreachable:

@@ -18,7 +18,7 @@ from fastproxy.gateway.process import run_worker
 from fastproxy.gateway.server.granian import Tls
 from fastproxy.scraper.monitor import Intervals
 from fastproxy.scraper.process import run_scraper
-from fastproxy.services.cluster.joining import Joining, restore_knowledge
+from fastproxy.services.cluster.node import NodeSettings, restore_cluster_state
 from fastproxy.services.telemetry.tracing import wants_traces
 from fastproxy.state import cache
 from fastproxy.state.board import Board
@@ -74,8 +74,8 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             token = admin_token(data_dir)
             board = Board.create(data_dir.board, settings.workers)
             restore_spend(data_dir, board)
-            if source.joining is not None:
-                restore_knowledge(data_dir, board)
+            if source.node_settings is not None:
+                restore_cluster_state(data_dir, board)
             board.cache_generation[0] = cache.reopen(data_dir.cache)
         except OSError as error:
             raise OperatorError(f"can't use {data_dir.path} for data: {error.strerror}") from None
@@ -92,12 +92,12 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             settings.tls,
             [token, local_token],
             settings.access_log,
-            source.joining,
+            source.node_settings,
         )
         embedder = partial(run_embedder, data_dir, board, embedder_socket)
         supervisor = Supervisor(
             [
-                *_workers(data_dir, board, listeners, settings.tls, source.joining),
+                *_workers(data_dir, board, listeners, settings.tls, source.node_settings),
                 *source.children(data_dir, url),
                 Child("scraper", partial(run_scraper, data_dir, board, settings.intervals)),
                 Child("control", control, [admin_listener]),
@@ -137,9 +137,9 @@ def _workers(
     board: Board,
     listeners: list[socket.socket],
     tls: Tls | None,
-    joining: Joining | None,
+    node_settings: NodeSettings | None,
 ) -> list[Child]:
-    cluster_url = joining.url if joining else None
+    cluster_url = node_settings.url if node_settings else None
     wakeups = [os.eventfd(0, os.EFD_NONBLOCK) for _ in listeners]
     return [
         Child(

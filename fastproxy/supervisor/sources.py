@@ -14,7 +14,7 @@ from fastproxy.services.admin.publishing import (
     publish_if_changed,
     stored_document,
 )
-from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Source, Store
 from fastproxy.supervisor.children import Child
@@ -27,7 +27,7 @@ class StoredSnapshot:
 
     is_throwaway = False
     """Whether a temporary data directory will do."""
-    joining: Joining | None = None
+    node_settings: NodeSettings | None = None
     """Set by `prepare`, in a cluster."""
 
     def prepare(self, data_dir: DataDir) -> None:

@@ -22,15 +22,15 @@ def restore_spend(data_dir: DataDir, board: Board) -> None:
     today, month = Calendar(budgets.timezone).periods(time.time())
     daily, monthly = Counter[str](), Counter[str]()
     for day, principal, project, cost, project_cost in _costs_since(data_dir, month):
-        shares = {GATEWAY: cost}
+        costs = {GATEWAY: cost}
         if principal:
-            shares[account_name("principal", principal)] = cost
+            costs[account_name("principal", principal)] = cost
         # Callers can name any number of projects, which would crowd real accounts off the board.
         if project and project_cost:
-            shares[account_name("project", project)] = project_cost
-        monthly.update(shares)
+            costs[account_name("project", project)] = project_cost
+        monthly.update(costs)
         if day >= today:
-            daily.update(shares)
+            daily.update(costs)
     with board.claiming():
         for owner, spent in monthly.items():
             board.account(board.account_row(owner, 1)).restore(today, month, daily[owner], spent)

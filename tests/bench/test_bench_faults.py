@@ -5,19 +5,21 @@ from dataclasses import replace
 import pytest
 
 from bench.faults import verdicts
-from bench.faults.answers import Outcome, judge, usage_for
-from bench.faults.census import Census, Holdings
+from bench.faults.answers import Outcome, classify, usage_for
+from bench.faults.census import Census, ProcessUsage
 from bench.faults.gateway import MAX_RESPONSE_BYTES
-from bench.faults.load import Ask, Exchange
+from bench.faults.load import Exchange, PlannedRequest
 from bench.faults.stalling import Stall
 from bench.faults.verdicts import MIB, Kill
 
 ONE, TWO = (b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n' % each for each in (b"1", b"2"))
 DONE, ERROR = b"data: [DONE]\n\n", b'data: {"error":{}}\n\n'
-GOOD = Exchange(Ask("abc"), Outcome.WHOLE, id="r1", began=10, ended=11)
+GOOD = Exchange(PlannedRequest("abc"), Outcome.WHOLE, id="r1", began=10, ended=11)
 PROMPT, COMPLETION = usage_for("abc")
 ROW = {"id": "r1", "prompt_tokens": PROMPT, "completion_tokens": COMPLETION}
-CALM = Census({"worker-0": Holdings(7, 30, 40 * MIB)}, {"provider_inflight": 0}, 5, 5, [200, 402])
+CALM = Census(
+    {"worker-0": ProcessUsage(7, 30, 40 * MIB)}, {"provider_inflight": 0}, 5, 5, [200, 402]
+)
 
 
 def only(breaches):
@@ -40,19 +42,19 @@ def only(breaches):
     ],
 )
 def test_streams(body, is_complete, outcome):
-    assert judge("chat", True, "12", 200, body, is_complete) is outcome
+    assert classify("chat", True, "12", 200, body, is_complete) is outcome
 
 
 def test_plain_answers():
     body = b'{"content":[{"text":"12"}]}'
-    assert judge("messages", False, "12", 200, body, True) is Outcome.WHOLE
-    assert judge("messages", False, "13", 200, body, True) is Outcome.WRONG
-    assert judge("messages", False, "12", 200, body[:-1], True) is Outcome.WRONG
+    assert classify("messages", False, "12", 200, body, True) is Outcome.WHOLE
+    assert classify("messages", False, "13", 200, body, True) is Outcome.WRONG
+    assert classify("messages", False, "12", 200, body[:-1], True) is Outcome.WRONG
 
 
 def test_a_failure_needs_an_excuse():
     def found(outcome, kills=(), **ask):
-        exchange = replace(GOOD, outcome=outcome, ask=Ask("abc", **ask))
+        exchange = replace(GOOD, outcome=outcome, ask=PlannedRequest("abc", **ask))
         return list(verdicts.of_answers([exchange], kills))
 
     assert not found(Outcome.WHOLE)
@@ -85,9 +87,9 @@ def test_rows():
         ({"gauges": {"provider_inflight": 1}}, "leaked slots"),
         ({"probes": [429, 429]}, "leaked hold"),
         ({"enforced_nanos": 6}, "enforced spend"),
-        ({"processes": {"worker-0": Holdings(7, 31, 40 * MIB)}}, "leaked descriptors"),
-        ({"processes": {"worker-0": Holdings(7, 30, 45 * MIB)}}, "leaked memory"),
-        ({"processes": {"worker-0": Holdings(8, 30, 40 * MIB)}}, "died by itself"),
+        ({"processes": {"worker-0": ProcessUsage(7, 31, 40 * MIB)}}, "leaked descriptors"),
+        ({"processes": {"worker-0": ProcessUsage(7, 30, 45 * MIB)}}, "leaked memory"),
+        ({"processes": {"worker-0": ProcessUsage(8, 30, 40 * MIB)}}, "died by itself"),
     ],
 )
 def test_leaks(change, named):
@@ -96,10 +98,10 @@ def test_leaks(change, named):
 
 
 def test_stalled_readers():
-    sound = Stall("chat", MAX_RESPONSE_BYTES, 61, was_dropped=True)
-    assert not list(verdicts.of_stalls([sound]))
+    bounded = Stall("chat", MAX_RESPONSE_BYTES, 61, was_dropped=True)
+    assert not list(verdicts.of_stalls([bounded]))
     assert "not dropped" in only(verdicts.of_stalls([Stall("chat", 0, 75)]))
-    assert "past max" in only(verdicts.of_stalls([replace(sound, memory=2 * MAX_RESPONSE_BYTES)]))
+    assert "past max" in only(verdicts.of_stalls([replace(bounded, memory=2 * MAX_RESPONSE_BYTES)]))
 
 
 def test_the_log():

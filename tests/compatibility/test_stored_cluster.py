@@ -69,8 +69,8 @@ def test_a_fresh_node_gets_everything_from_redis(redis, expected, env, mock, tmp
 def test_an_old_node_rejoins_and_nothing_counts_twice(stored, redis, expected, env, mock, tmp_path):
     unpack_directory(stored / "data.tar.xz", tmp_path)
     with serving(tmp_path, env, "--cluster", redis.url) as node:
-        standing = node.fleet()["cluster"]
-        assert (standing["node"], standing["state"]) == (expected["node"], "joined")
+        status = node.fleet()["cluster"]
+        assert (status["node"], status["state"]) == (expected["node"], "joined")
         checks.check_answers(node, expected["rows"])
         check_all_that_is_shared(node, expected, mock)
         node.admin.put("/admin/aliases/later", json="small").raise_for_status()

@@ -83,8 +83,8 @@ def unspoilt(run, text):
 @settings(max_examples=150)
 @given(data=st.data())
 def test_any_value_in_any_place(run, text, data):
-    sound, usual = unspoilt(run, text)
-    source = copy.deepcopy(sound)
+    valid, usual = unspoilt(run, text)
+    source = copy.deepcopy(valid)
     everywhere = list(places(source))
     for at in data.draw(st.lists(st.integers(0, len(everywhere) - 1), min_size=1, max_size=3)):
         holder, step = everywhere[at]

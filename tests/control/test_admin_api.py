@@ -142,7 +142,7 @@ def test_a_stale_if_match_changes_nothing(gateway):
         ("POST", "snapshots/last/rollback", "", "version: must be a whole number, or must be"),
     ],
 )
-def test_a_slip_changes_nothing_and_is_named(gateway, method, path, body, cause):
+def test_a_mistake_changes_nothing_and_is_named(gateway, method, path, body, cause):
     before = version_of(gateway)
     as_curl_does = {"content-type": "application/x-www-form-urlencoded"}
     response = gateway.admin.request(method, f"/admin/{path}", content=body, headers=as_curl_does)

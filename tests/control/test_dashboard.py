@@ -61,7 +61,7 @@ def visit(browser):
 
     The browser logs each failed request, so `failures` names those that the test brings about.
     """
-    pages, complaints = [], []
+    pages, problems = [], []
 
     def open_page(gateway, screen=None, *, link=None, failures=(), **options):
         origin = gateway.info["admin_url"]
@@ -71,15 +71,15 @@ def visit(browser):
 
         def note_message(message):
             if message.type == "error" and not any(each in message.text for each in failures):
-                complaints.append(message.text)
+                problems.append(message.text)
 
         def note_request(request):
             if not request.url.startswith(f"{origin}/"):
-                complaints.append(request.url)
+                problems.append(request.url)
 
         page.on("console", note_message)
         page.on("request", note_request)
-        page.on("pageerror", lambda failure: complaints.append(failure.message))
+        page.on("pageerror", lambda failure: problems.append(failure.message))
         page.goto(link or f"{origin}/#token={gateway.admin_token}")
         if screen:
             go_to(page, screen)
@@ -88,7 +88,7 @@ def visit(browser):
     yield open_page
     for page in pages:
         page.close()
-    assert complaints == []
+    assert problems == []
 
 
 def go_to(page, screen):
@@ -288,13 +288,13 @@ def test_every_screen_fits_a_phone_in_the_dark(demo, visit):
 
 
 def test_attempts_are_inspected_and_markup_stays_text(launch, upstream, visit):
-    broken, sound = upstream(error(500)), upstream()
-    models = {"first": {"backends": [broken.name]}, MARKUP: {"backends": [sound.name]}}
+    broken, healthy = upstream(error(500)), upstream()
+    models = {"first": {"backends": [broken.name]}, MARKUP: {"backends": [healthy.name]}}
     rules = [
         {"position": 9, "targets": ["first", MARKUP], "tag": MARKUP},
         {"position": 1, "stream": True, "action": "deny"},
     ]
-    config = chain(broken, sound, models=models, frontend_models={"chat": {"rules": rules}})
+    config = chain(broken, healthy, models=models, frontend_models={"chat": {"rules": rules}})
     gateway = launch(config, workers=1)
     gateway.chat(headers={"x-fastproxy-session": MARKUP}).raise_for_status()
 
@@ -303,7 +303,7 @@ def test_attempts_are_inspected_and_markup_stays_text(launch, upstream, visit):
     page.get_by_role("button", name="Inspect").press("Enter")
     inspector = page.get_by_role("dialog")
     expect(inspector.get_by_role("listitem")).to_contain_text(
-        [f"first on {broken.name}500", f"{MARKUP} on {sound.name}200"]
+        [f"first on {broken.name}500", f"{MARKUP} on {healthy.name}200"]
     )
     expect(inspector.locator("dd", has_text=MARKUP)).to_have_count(3)
     page.keyboard.press("Escape")

@@ -174,17 +174,17 @@ def test_bad_questions_are_refused_by_field(serve, upstream):
 
 
 @pytest.mark.parametrize(
-    ("flags", "complaint"),
+    ("flags", "message"),
     [
         (["--header", "no-value"], "NAME=VALUE"),
         (["--request", "absent.json"], "can't read absent.json"),
         (["--principal", "nobody"], "`nobody` is not configured"),
     ],
 )
-def test_the_command_refuses_bad_input(serve, upstream, tmp_path, monkeypatch, flags, complaint):
+def test_the_command_refuses_bad_input(serve, upstream, tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
     gateway = serve(chain(upstream()))
-    assert complaint in invoke_on(gateway, "dry-run", "chat", *flags, status=1).output
+    assert message in invoke_on(gateway, "dry-run", "chat", *flags, status=1).output
 
 
 def test_the_command_says_when_there_is_no_gateway(upstream, tmp_path):

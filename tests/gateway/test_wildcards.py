@@ -40,7 +40,7 @@ def test_the_longest_wildcard_serves_and_its_part_fills_the_star(serve, upstream
         refusal(gateway.chat(name), 404)
 
 
-def test_a_wrong_name_rests_nothing_and_each_name_has_its_own_cache(serve, upstream, tmp_path):
+def test_a_wrong_name_starts_no_cooldown_and_each_name_has_its_own_cache(serve, upstream, tmp_path):
     a = upstream(error(404, "The model `nope` does not exist"), answer("one"), answer("two"))
     models = {"a/*": {"backends": [a.name], "model": "*"}, "b/*": {"backends": [a.name]}}
     access = callers(tmp_path, app={"models": ["a/*"]})

@@ -54,10 +54,10 @@ def says(*parts, signatures=(), **changes):
     def reply(call):
         dialect, request = dialect_of(call), call.json
         known = f"model stream temperature top_p tools tool_choice {_FIELDS[dialect]}".split()
-        complaints = [f"unknown field {name}" for name in request if name not in known]
-        complaints += _CHECKS[dialect](call, request, own)
-        if complaints:
-            return refuses(400, "; ".join(complaints))(call)
+        problems = [f"unknown field {name}" for name in request if name not in known]
+        problems += _CHECKS[dialect](call, request, own)
+        if problems:
+            return refuses(400, "; ".join(problems))(call)
         whole = WHOLE[dialect](parts) | changes
         if not request.get("stream"):
             return respond(whole)(call)

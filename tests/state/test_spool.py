@@ -19,10 +19,10 @@ ROW_BYTES = len(encode(ROWS[0]))
 def read_all(path, max_bytes=4096):
     rows, position = [], 0
     while True:
-        stretch = read_segment(path, position, max_bytes)
-        rows, position = rows + stretch.rows, stretch.position
-        if not stretch.has_more:
-            assert stretch.is_last
+        read = read_segment(path, position, max_bytes)
+        rows, position = rows + read.rows, read.position
+        if not read.has_more:
+            assert read.is_last
             return rows
 
 

@@ -40,7 +40,7 @@ def read_address(setting: Setting, draft: Draft) -> Document:
         setting.note("its user and password were left out; send them in the provider's `headers`")
     query = {}
     for name, value in parse_qsl(parts.query):
-        parameter = Setting(value, (*setting.location, name), setting.file, setting.reading)
+        parameter = Setting(value, (*setting.location, name), setting.file, setting.state)
         query[name] = _text_or_secret(name, parameter, draft)
     base_url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
     return present({"base_url": base_url, "query": present(query)})

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fastproxy.config.importers.source import Note, Reading, Setting, present
+from fastproxy.config.importers.source import ImportState, Note, Setting, present
 from fastproxy.config.problems import InvalidConfig, Problem
 from fastproxy.config.schema import Config, Document
 from fastproxy.config.validation import validate
@@ -66,7 +66,7 @@ class Draft:
         spelt = re.sub(r"[^A-Z0-9]+", "_", wanted_name.upper())
         return self._variables.setdefault(secret, unused_name(spelt, self._variables.values(), "_"))
 
-    def finish(self, reading: Reading) -> Imported:
+    def finish(self, state: ImportState) -> Imported:
         sections = self.sections | {
             "providers": self.providers,
             "models": self.models,
@@ -81,7 +81,7 @@ class Draft:
                 Problem((), f"would give an invalid configuration: {problem.describe()}")
                 for problem in invalid.problems
             ) from None
-        return Imported(document, list(dict.fromkeys(reading.notes)))
+        return Imported(document, list(dict.fromkeys(state.notes)))
 
 
 def unused_name(wanted: str, taken: Container[str], separator: str = "-") -> str:

@@ -5,7 +5,7 @@ import re
 from fastproxy.config import schema, selection
 from fastproxy.config.importers.addresses import name_of_host, placeholder, read_address
 from fastproxy.config.importers.draft import Draft, Imported, is_variable, unused_name
-from fastproxy.config.importers.source import Reading, Setting, parse, present
+from fastproxy.config.importers.source import ImportState, Setting, parse, present
 from fastproxy.config.problems import InvalidConfig, Problem
 from fastproxy.config.schema import Document
 from fastproxy.config.selection import AUTO, Capability
@@ -25,8 +25,8 @@ _SEMANTIC = {"threshold": 0.85}
 
 
 def import_llmux(text: str) -> Imported:
-    reading, draft = Reading(), Draft()
-    root = parse(text, reading)
+    state, draft = ImportState(), Draft()
+    root = parse(text, state)
     if not isinstance(root.value.get("models"), list):
         raise InvalidConfig([Problem((), "is not an llmux configuration: it has no `models` list")])
     _access(root["auth"], draft)
@@ -46,7 +46,7 @@ def import_llmux(text: str) -> Imported:
     }
     _cache(root["cache"], draft)
     root.drop_unread(_REASONS)
-    return draft.finish(reading)
+    return draft.finish(state)
 
 
 def _access(auth: Setting, draft: Draft) -> None:

@@ -31,7 +31,7 @@ class Note:
 
 
 @dataclass
-class Reading:
+class ImportState:
     """The state of one import. `environment` is None for a format without variable references."""
 
     environment: dict[str, str] | None = None
@@ -41,11 +41,11 @@ class Reading:
 class Setting:
     """A value in a file, false if absent or null. Reading it never raises, but leaves notes."""
 
-    def __init__(self, value: Any, location: Location, file: str, reading: Reading) -> None:
+    def __init__(self, value: Any, location: Location, file: str, state: ImportState) -> None:
         self.value = value
         self.location = location
         self.file = file
-        self.reading = reading
+        self.state = state
         self._children: dict[str | int, Setting] = {}
         self._settled = False
 
@@ -97,7 +97,7 @@ class Setting:
         self._settled = True
 
     def note(self, message: str) -> None:
-        self.reading.notes.append(Note(self.path, message))
+        self.state.notes.append(Note(self.path, message))
 
     def drop(self, reason: str) -> None:
         self.settle()
@@ -125,7 +125,7 @@ class Setting:
             yield from child._unread()
 
     def _dereferenced(self) -> Any:
-        environment, variable = self.reading.environment, self.variable
+        environment, variable = self.state.environment, self.variable
         if environment is None or variable is None:
             return self.value
         if value := environment.get(variable):
@@ -142,11 +142,11 @@ class Setting:
 
     def _child(self, step: str | int, value: Any) -> "Setting":
         if step not in self._children:
-            self._children[step] = Setting(value, (*self.location, step), self.file, self.reading)
+            self._children[step] = Setting(value, (*self.location, step), self.file, self.state)
         return self._children[step]
 
 
-def parse(text: str, reading: Reading, file: str = "") -> Setting:
+def parse(text: str, state: ImportState, file: str = "") -> Setting:
     """`file` names an included file in notes and errors."""
     try:
         tree = Tree(text)
@@ -157,7 +157,7 @@ def parse(text: str, reading: Reading, file: str = "") -> Setting:
         raise InvalidConfig(map(_without_values, problems), file)
     if not isinstance(tree.value, dict):
         raise InvalidConfig([Problem((), "must be a mapping of sections")], file)
-    return Setting(tree.value, (), file, reading)
+    return Setting(tree.value, (), file, state)
 
 
 def first_of(*settings: Setting) -> Setting:

@@ -7,7 +7,7 @@ from itertools import accumulate, islice
 import numpy as np
 
 from fastproxy.services.budgets.payers import Cap, Rate
-from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.board import Board
@@ -38,9 +38,9 @@ class _Held:
 class Leasing:
     """Renews this node's leases with Redis, and reports what it has used of them."""
 
-    def __init__(self, client: RedisClient, joining: Joining, board: Board) -> None:
+    def __init__(self, client: RedisClient, node_settings: NodeSettings, board: Board) -> None:
         self._claims = Claims(client)
-        self._joining = joining
+        self._node_settings = node_settings
         self._board = board
         self._lock = board.new_lock()  # flock does not keep two threads apart.
         self._touched = np.frombuffer(board.touched_leases, np.uint8)
@@ -159,7 +159,7 @@ class Leasing:
         if not held.renewed_at:
             reported = used  # A killed node's saved figure is older than its last report.
         # A restart loses the node's counts, so its old ones stay in Redis until they run out.
-        node = self._joining.node if period else self._joining.run
+        node = self._node_settings.node if period else self._node_settings.run
         kept_days = _KEPT_DAYS[limit.period] if isinstance(limit, Cap) else 0
         amounts = _amount(limit), used, figure, least, needed, headroom, reported, known
         return Claim(held.name, node, _fading(seconds), period, kept_days, *amounts)

@@ -14,7 +14,7 @@ from fastproxy.control.cluster.totals import Totals
 from fastproxy.control.node import describe_node
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.rate_limited_log import RateLimitedLog
-from fastproxy.services.cluster.joining import Joining, save_knowledge
+from fastproxy.services.cluster.node import NodeSettings, save_cluster_state
 from fastproxy.services.cluster.replica import TROUBLES, Replica
 from fastproxy.services.snapshot.watcher import PlainWatcher
 from fastproxy.state.cluster.client import RedisClient, Unreachable
@@ -37,19 +37,21 @@ _COUNTS_KEPT = 10
 
 
 class Member:
-    def __init__(self, joining: Joining, watcher: PlainWatcher, data_dir: DataDir) -> None:
-        client = RedisClient(joining.url)
-        self.node, self.host = joining.node, socket.gethostname()
+    def __init__(
+        self, node_settings: NodeSettings, watcher: PlainWatcher, data_dir: DataDir
+    ) -> None:
+        client = RedisClient(node_settings.url)
+        self.node, self.host = node_settings.node, socket.gethostname()
         self.state = "joining"
         """A `ReplicaState`, or `unreachable`."""
         self.trouble: str | None = None
         self.totals = Totals(client, self.node, data_dir)
         self._watcher = watcher
         self._data_dir = data_dir
-        self._seed = joining.seed
+        self._seed = node_settings.seed
         self._roster = Roster(client, self.node)
         self._replica = Replica(client, self.node, watcher.store)
-        self._leasing = Leasing(client, joining, watcher.board)
+        self._leasing = Leasing(client, node_settings, watcher.board)
         self.is_sharing = False
         """Whether Redis takes this node's writes, and holds no other cluster."""
         self._serving = (0, 0)
@@ -173,7 +175,7 @@ class Member:
         if (compiled := self._watcher.current) is not None:
             self._leasing.follow(compiled)
         self._nodes_saved = self._watcher.board.membership.nodes[0]
-        save_knowledge(self._data_dir, self._nodes_saved, self._leasing.known_spend())
+        save_cluster_state(self._data_dir, self._nodes_saved, self._leasing.known_spend())
 
     def _share_totals(self) -> None:
         while not self.is_sharing:

@@ -39,11 +39,11 @@ class Totals:
         for feed, stamp in self._feeds.positions(feeds).items():
             while stamp < ours.get(feed, 0):
                 with self._opened() as mirror:
-                    shares = mirror.shares_after(feed, stamp)
+                    updates = mirror.updates_after(feed, stamp)
                 keep_days = KEPT_DAYS[feed.rpartition(" ")[2]]
-                if not (shares and self._feeds.upload(feed, stamp, shares, keep_days)):
+                if not (updates and self._feeds.upload(feed, stamp, updates, keep_days)):
                     break
-                stamp = shares[-1][2]
+                stamp = updates[-1][2]
 
     def gather(self, is_reachable: bool) -> None:
         """Brings the mirror up to date. Without Redis, the others' totals stay as last seen."""
@@ -54,9 +54,9 @@ class Totals:
             for feed, newest in self._feeds.positions().items() if is_reachable else ():
                 stamp = ours.get(feed, 0)
                 while feed not in own and stamp < newest:
-                    shares = self._feeds.download(feed, stamp, PAGE)
-                    mirror.take(feed, shares)
-                    stamp = shares[-1][2] if shares else newest
+                    updates = self._feeds.download(feed, stamp, PAGE)
+                    mirror.take(feed, updates)
+                    stamp = updates[-1][2] if updates else newest
 
     @contextmanager
     def _opened(self) -> Iterator[Mirror]:

@@ -33,7 +33,7 @@ class _Call(msgspec.Struct, gc=False):
     function: _Function | None = None
     extra_content: Any = None
 
-    def told_id(self) -> str:
+    def client_call_id(self) -> str:
         call_id = self.id or new_id("call_")
         match self.extra_content:
             case {"google": {"thought_signature": str(signature)}} if signature:
@@ -160,7 +160,7 @@ class ChatReader:
         call = self._by_index.get(piece.index)
         function = piece.function or _Function()
         if call is None or call.is_followed_by(piece, function):
-            call = self._by_index[piece.index] = _StreamedCall(piece.told_id(), piece.id)
+            call = self._by_index[piece.index] = _StreamedCall(piece.client_call_id(), piece.id)
             self._calls.append(call)
         if function.name != call.name:
             call.name += function.name or ""
@@ -197,7 +197,7 @@ class ChatReader:
         if text := message.content or message.refusal:
             turn.parts.append(Text(text))
         for call in message.tool_calls or ():
-            function, call_id = call.function or _Function(), call.told_id()
+            function, call_id = call.function or _Function(), call.client_call_id()
             turn.parts.append(ToolCall(call_id, function.name or "", _arguments(function) or "{}"))
         _set_stop(turn, choice, bool(message.tool_calls), bool(text and not message.content))
         return turn

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from typing import Final
 
 from fastproxy.config.selection import TOP_TIER
-from fastproxy.routing.auto.shortlist import Kind, Shortlist
+from fastproxy.routing.auto.shortlist import RequestKind, Shortlist
 from fastproxy.routing.catalog import Model
 from fastproxy.routing.costs import expected_cost, expected_output, why_unaffordable
 from fastproxy.routing.facts import Facts
@@ -31,7 +31,7 @@ def select(facts: Facts, fleet: Fleet, trace: Trace | None) -> tuple[list[Model]
     state = fleet.state() if trace is None else FleetState(fleet)
     outgrown = state.windows[bisect_left(state.windows, prompt + output, 1) - 1]
     grants, generates = facts.caller.grants, facts.generates_text
-    # A plain tuple, which is equal to its `Kind` and a fifth of the cost.
+    # A plain tuple, which is equal to its `RequestKind` and a fifth of the cost.
     kind = task, floor, cap, facts.capabilities, facts.allow_list, grants, outgrown, generates
     shortlist: Shortlist | None = state.shortlists.get(kind)
     if shortlist is None:
@@ -39,7 +39,7 @@ def select(facts: Facts, fleet: Fleet, trace: Trace | None) -> tuple[list[Model]
             trace.selecting(task.name, floor, cap, facts.budget_pressure)
         if len(state.shortlists) >= _SHORTLISTS_KEPT:
             state.shortlists.clear()
-        shortlist = state.shortlists[kind] = Shortlist(Kind(*kind), fleet, trace)
+        shortlist = state.shortlists[kind] = Shortlist(RequestKind(*kind), fleet, trace)
 
     models = shortlist.orders.cheapest_first(prompt, output)
     if (facts.profile or auto.default_profile) == "interactive":

@@ -18,7 +18,7 @@ _TOO_SMALL = Exclusion(
 )
 
 
-class Kind(NamedTuple):
+class RequestKind(NamedTuple):
     """A kind of request: all that a shortlist depends on, besides the fleet."""
 
     task: Task
@@ -33,9 +33,9 @@ class Kind(NamedTuple):
 
 
 class Shortlist:
-    """The models that could serve a `Kind` of request, worked out once and then cached."""
+    """The models that could serve one `RequestKind`, worked out once and then cached."""
 
-    def __init__(self, kind: Kind, fleet: Fleet, trace: Trace | None) -> None:
+    def __init__(self, kind: RequestKind, fleet: Fleet, trace: Trace | None) -> None:
         self._kind = kind
         self._trace = trace
         self.refusal: Refusal | None = None

@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.services.admin.keys import revoke_where
 from fastproxy.state.cluster.client import TIMEOUT_SECONDS, RedisClient, Unreachable
-from fastproxy.state.cluster.journal import Journal, Position, Reading
+from fastproxy.state.cluster.journal import Journal, JournalRead, Position
 from fastproxy.state.cluster.roster import Roster
 from fastproxy.state.store import CLUSTER_POSITION, Store, Transaction
 
@@ -123,7 +123,7 @@ class Replica:
         self._adopt(whole)
         return "joined"
 
-    def _adopt(self, reading: Reading) -> None:
+    def _adopt(self, reading: JournalRead) -> None:
         """Takes the cluster's snapshots. Keys and revocations that it lacks are kept to upload."""
         with self._store.writing() as txn:
             txn.forget_snapshots()

@@ -73,17 +73,17 @@ class ModelClassifier:
                 label: str = answer["choices"][0]["message"]["content"].strip(" \n.`'\"*").lower()
                 if label in _LABELS:
                     return label
-                self._complain("answered with something other than a label")
+                self._log_failure("answered with something other than a label")
             except UpstreamError as error:
-                self._complain(str(error))
+                self._log_failure(str(error))
             except TimeoutError:
-                self._complain(f"did not answer within {llm.timeout_ms} ms")
+                self._log_failure(f"did not answer within {llm.timeout_ms} ms")
             except (LookupError, TypeError, AttributeError):
-                self._complain("did not answer with a chat completion")
+                self._log_failure("did not answer with a chat completion")
         return compiled.table.content_policy.keywords.classify(text)
 
-    def _complain(self, trouble: str) -> None:
-        self._limited_log.write(f"the classifier's model {trouble}, so keywords decide")
+    def _log_failure(self, cause: str) -> None:
+        self._limited_log.write(f"the classifier's model {cause}, so keywords decide")
 
 
 def _conversation(text: str) -> list[dict[str, str]]:

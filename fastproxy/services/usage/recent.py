@@ -61,5 +61,5 @@ def _summary(rows: Sequence[Row]) -> dict[str, Any]:
     }
 
 
-def _percentile(ascending: Sequence[float], share: float) -> float | None:
-    return round(ascending[math.ceil(len(ascending) * share) - 1], 2) if ascending else None
+def _percentile(ascending: Sequence[float], quantile: float) -> float | None:
+    return round(ascending[math.ceil(len(ascending) * quantile) - 1], 2) if ascending else None

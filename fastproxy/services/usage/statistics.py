@@ -51,7 +51,7 @@ def overview(
     }
     return {
         "total_requests": requests,
-        "cache_hit_rate": _share(tally.get("cache:hit", 0), requests),
+        "cache_hit_rate": _ratio(tally.get("cache:hit", 0), requests),
         "error_count": tally.get("errors", 0),
         "p95_latency_ms": percentiles(tally, LATENCY, [0.95])[0],
         "cost_today": usd(costs.get(today, 0)),
@@ -108,7 +108,7 @@ def quality(ledger: sqlite3.Connection, selection: Selection) -> dict[str, Any]:
         "stop_reasons": counts_of(total, "stop"),
         "error_clusters": sorted(clusters, key=lambda line: -line["count"])[:_TOP],
         "failed_attempts": sorted(failures, key=lambda line: -line["count"])[:_TOP],
-        "estimated_usage_rate": _share(
+        "estimated_usage_rate": _ratio(
             total.get("estimated_requests", 0), total.get("requests", 0)
         ),
     }
@@ -139,9 +139,9 @@ def _summary(tally: Tally) -> dict[str, Any]:
         **_timings(tally),
         **{name: tally.get(name, 0) for name in amounts},
         "cost_usd": usd(tally.get("cost", 0)),
-        "error_rate": _share(tally.get("errors", 0), requests),
-        "fallback_rate": _share(tally.get("result:fallback", 0), requests),
-        "cache_hit_rate": _share(tally.get("cache:hit", 0), requests),
+        "error_rate": _ratio(tally.get("errors", 0), requests),
+        "fallback_rate": _ratio(tally.get("result:fallback", 0), requests),
+        "cache_hit_rate": _ratio(tally.get("cache:hit", 0), requests),
     }
 
 
@@ -155,5 +155,5 @@ def _timings(tally: Tally) -> dict[str, Any]:
     return timings
 
 
-def _share(part: int, whole: int) -> float:
+def _ratio(part: int, whole: int) -> float:
     return round(part / whole, 6) if whole else 0.0

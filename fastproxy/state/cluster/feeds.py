@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fastproxy.state.cluster.client import PREFIX, RedisClient, reaching
-from fastproxy.state.ledger.mirror import Share
+from fastproxy.state.ledger.mirror import TotalUpdate
 
 _UPLOAD = """
 local feed, keep = ARGV[1], tonumber(ARGV[3])
@@ -24,14 +24,14 @@ redis.call('PEXPIRE', order, keep)
 return 1
 """
 _DOWNLOAD = """
-local shares = {}
+local updates = {}
 local page = redis.call('ZRANGEBYSCORE', prefix .. 'changed:' .. ARGV[1], '(' .. ARGV[2], '+inf',
     'WITHSCORES', 'LIMIT', 0, ARGV[3])
 for at = 1, #page, 2 do
     local value = redis.call('HGET', prefix .. 'totals:' .. ARGV[1], page[at])
-    shares[#shares + 1] = {page[at], value, tonumber(page[at + 1])}
+    updates[#updates + 1] = {page[at], value, tonumber(page[at + 1])}
 end
-return shares
+return updates
 """
 
 
@@ -50,10 +50,10 @@ class Feeds:
             stamps = self._redis.hmget(f"{PREFIX}feeds", only)
         return {feed: int(stamp or 0) for feed, stamp in zip(only, stamps, strict=True)}
 
-    def upload(self, feed: str, after: int, shares: Sequence[Share], keep_days: int) -> bool:
+    def upload(self, feed: str, after: int, updates: Sequence[TotalUpdate], keep_days: int) -> bool:
         """Appends totals to a feed. False if it is not at `after`, which would leave a gap."""
-        flat = (field for share in shares for field in share)
+        flat = (field for update in updates for field in update)
         return bool(self._upload(feed, after, keep_days * 86_400_000, *flat))
 
-    def download(self, feed: str, after: int, count: int) -> list[Share]:
+    def download(self, feed: str, after: int, count: int) -> list[TotalUpdate]:
         return [(name, value, stamp) for name, value, stamp in self._download(feed, after, count)]

@@ -58,7 +58,7 @@ class Position:
 
 
 @dataclass(frozen=True)
-class Reading:
+class JournalRead:
     """The result of one read of the journal."""
 
     head: Position
@@ -75,7 +75,7 @@ class Journal:
         self._commit = client.script(_COMMIT)
         self._dispute = client.script(_DISPUTE)
 
-    def read_after(self, position: Position) -> Reading | None:
+    def read_after(self, position: Position) -> JournalRead | None:
         """The records after `position`, if Redis's history holds it. None if Redis is empty."""
         records: Records = {}
         commit, revision = position.commit, position.revision
@@ -88,12 +88,12 @@ class Journal:
                 raise NewerFormat("the cluster", int(found), FORMAT)
             head = Position(lineage.decode(), int(epoch), int(newest), last.decode())
             if commit and not follows:
-                return Reading(head, False, bool(disputed), {})
+                return JournalRead(head, False, bool(disputed), {})
             for name, value in zip(page[::2], values, strict=True):
                 table, _, key = name.partition(b" ")
                 records[table.decode(), key] = value
             if len(values) < _PAGE:
-                return Reading(head, True, bool(disputed), records)
+                return JournalRead(head, True, bool(disputed), records)
             commit, revision = head.commit, int(page[-1])
 
     def dispute(self, head: Position) -> None:

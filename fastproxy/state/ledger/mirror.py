@@ -16,7 +16,7 @@ from fastproxy.state.ledger import tallies
 from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS, connect, label, transaction
 from fastproxy.state.ledger.tallies import HOUR, Series, Tally
 
-Share = tuple[bytes, bytes, int]
+TotalUpdate = tuple[bytes, bytes, int]
 """One total of one node: its name, whole value, and a unique time of change in microseconds."""
 
 KEPT_DAYS = {"bill": 400, "hours": 35}
@@ -103,15 +103,15 @@ class Mirror:
                 has_more |= len(keys) == PAGE
         return has_more
 
-    def shares_after(self, feed: str, stamp: int) -> list[Share]:
+    def updates_after(self, feed: str, stamp: int) -> list[TotalUpdate]:
         query = "SELECT name, value, stamp FROM shares WHERE feed = ? AND stamp > ? ORDER BY stamp"
         return self._mirror.execute(f"{query} LIMIT {PAGE}", [feed, stamp]).fetchall()
 
-    def take(self, feed: str, shares: Iterable[Share]) -> None:
+    def take(self, feed: str, updates: Iterable[TotalUpdate]) -> None:
         """Applies a feed's updates, which must be in the order of their stamps."""
         mirror, changes, newest = self._mirror, {}, 0
         with transaction(mirror):
-            for name, value, stamp in shares:
+            for name, value, stamp in updates:
                 before = self._known(feed, name)
                 change = tallies.add_up(_unpack(value), {k: -n for k, n in _unpack(before).items()})
                 period, *series = msgpack.unpackb(name)

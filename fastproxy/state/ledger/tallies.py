@@ -130,7 +130,7 @@ def delete_totals(connection: sqlite3.Connection, hours_before: float, days_befo
         connection.execute(query, [label(grouping), oldest_day])
 
 
-def percentiles(tally: Tally, histogram: int, shares: Iterable[float]) -> list[float | None]:
+def percentiles(tally: Tally, histogram: int, quantiles: Iterable[float]) -> list[float | None]:
     """A histogram's percentiles in milliseconds, interpolated within their bucket."""
     counts = [tally.get(histogram + bucket, 0) for bucket in range(len(BUCKET_TOPS_MS))]
     total = sum(counts)
@@ -143,7 +143,7 @@ def percentiles(tally: Tally, histogram: int, shares: Iterable[float]) -> list[f
         bottom = BUCKET_TOPS_MS[bucket - 1] if bucket else 0.0
         return round(bottom + (BUCKET_TOPS_MS[bucket] - bottom) * rank / counts[bucket], 2)
 
-    return [at(total * share) if total else None for share in shares]
+    return [at(total * quantile) if total else None for quantile in quantiles]
 
 
 def counts_of(tally: Tally, kind: str) -> dict[str, int]:

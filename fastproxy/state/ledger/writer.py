@@ -43,14 +43,14 @@ class LedgerWriter:
                 if len(rows) >= _BATCH_ROWS:
                     has_more = True
                     break
-                stretch = read_segment(path, positions.get(path.name, 0), _READ_BYTES)
-                rows += stretch.rows
-                has_more |= stretch.has_more
-                if stretch.rows:
+                read = read_segment(path, positions.get(path.name, 0), _READ_BYTES)
+                rows += read.rows
+                has_more |= read.has_more
+                if read.rows:
                     self.connection.execute(
-                        "REPLACE INTO positions VALUES (?, ?)", [path.name, stretch.position]
+                        "REPLACE INTO positions VALUES (?, ?)", [path.name, read.position]
                     )
-                if stretch.is_last:
+                if read.is_last:
                     finished.append(path)
             gone = positions.keys() - {path.name for path in paths}
             self.connection.executemany("DELETE FROM positions WHERE segment = ?", zip(gone))
@@ -116,9 +116,9 @@ def spooled_rows(connection: sqlite3.Connection | None, spool: Path) -> Iterator
     for path in segments(spool):
         position, has_more = positions.get(path.name, 0), True
         while has_more:
-            stretch = read_segment(path, position, _READ_BYTES)
-            position, has_more = stretch.position, stretch.has_more
-            yield from stretch.rows
+            read = read_segment(path, position, _READ_BYTES)
+            position, has_more = read.position, read.has_more
+            yield from read.rows
 
 
 def _positions(connection: sqlite3.Connection) -> dict[str, int]:

@@ -16,7 +16,7 @@ from fastproxy.gateway.admission.leases import AwaitsLease, beyond_lease
 from fastproxy.services.admin.publishing import Origin, publish
 from fastproxy.services.budgets.payers import Payers
 from fastproxy.services.cluster import replica as replica_module
-from fastproxy.services.cluster.joining import Joining, restore_knowledge, save_knowledge
+from fastproxy.services.cluster.node import NodeSettings, restore_cluster_state, save_cluster_state
 from fastproxy.services.cluster.replica import Replica
 from fastproxy.state.board import Board
 from fastproxy.state.cluster.client import RedisClient, Unreachable
@@ -47,14 +47,14 @@ class Node:
         self.folder = DataDir(tmp_path / name)
         self.folder.create()
         self.board = Board.create(tmp_path / name / "test-board", 1)
-        restore_knowledge(self.folder, self.board)
+        restore_cluster_state(self.folder, self.board)
         self.board.membership.nodes[0] = 3
         payers = Payers(CONFIG, 1, self.board)
         (self.cap,), (self.rate,) = payers["app"].caps, payers["app"].request_rates
         self.day, month = payers.calendar.periods(time.time())
         self.cap.account.restore(self.day, month, spent * CENT, spent * CENT)
         self.leasing = Leasing(
-            RedisClient(redis.url), Joining(redis.url, name, name, None), self.board
+            RedisClient(redis.url), NodeSettings(redis.url, name, name, None), self.board
         )
         self.leasing.follow(SimpleNamespace(payers=payers))
 
@@ -85,7 +85,7 @@ class Node:
         return self.cap.spent((self.day, 0)) / CENT
 
     def save(self):
-        save_knowledge(self.folder, 3, self.leasing.known_spend())
+        save_cluster_state(self.folder, 3, self.leasing.known_spend())
 
 
 @pytest.fixture

@@ -167,7 +167,7 @@ def test_expiry_sweeping_and_emptying(launch, upstream):
     wait_until(lambda: gauge(gateway, "fastproxy_cache_entries") == 0, "the sweep")
 
 
-def test_a_damaged_cache_fails_no_request_and_a_sound_one_outlives_a_restart(launch, upstream):
+def test_a_damaged_cache_fails_no_request_and_an_intact_one_outlives_a_restart(launch, upstream):
     config = replicas(upstream(), cache=ON)
     gateway = launch(config)
     for _ in range(ENOUGH_FOR_BOTH_WORKERS):

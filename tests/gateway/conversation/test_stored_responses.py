@@ -36,8 +36,8 @@ def test_a_response_stays_with_its_backend_its_key_and_its_owner(
     ada, bob = as_("ada"), as_("bob")
     name = make(gateway, ada, stream=streams)
     path = f"/v1/responses/{name}"
-    home, other = sorted(mocks, key=lambda mock: not mock.calls)
-    home.pages[path] = respond({"id": name})
+    holder, other = sorted(mocks, key=lambda mock: not mock.calls)
+    holder.pages[path] = respond({"id": name})
 
     for _ in range(ENOUGH_FOR_BOTH_WORKERS):
         assert make(gateway, ada, previous_response_id=name) != name
@@ -46,13 +46,13 @@ def test_a_response_stays_with_its_backend_its_key_and_its_owner(
     for method in ("GET", "DELETE"):
         assert code_of(gateway.http.request(method, path, headers=bob)) == NOT_FOUND
 
-    home.script(error(500), respond({"deleted": True}))
+    holder.script(error(500), respond({"deleted": True}))
     assert ask(gateway, "responses", headers=ada, previous_response_id=name).status_code == 500
     assert gateway.http.delete(path, headers=ada).json() == {"deleted": True}
-    assert (home.calls[-1].method, home.calls[-1].path) == ("DELETE", path)
+    assert (holder.calls[-1].method, holder.calls[-1].path) == ("DELETE", path)
     assert code_of(gateway.get(path, headers=ada)) == NOT_FOUND
-    visits = [call for call in home.calls + home.gets if "/responses" in call.path]
-    assert len({call.key for call in visits}) == 1
+    calls = [call for call in holder.calls + holder.gets if "/responses" in call.path]
+    assert len({call.key for call in calls}) == 1
     assert not other.calls
 
 

@@ -108,7 +108,7 @@ def test_claude_codes_first_turn_stays_a_prefix_of_its_second(serve, upstream, l
 @pytest.mark.parametrize(
     ("caller", "spoken"), [*((caller, "messages") for caller in PATHS), ("responses", "responses")]
 )
-def test_a_signed_loop_stays_with_its_maker_or_loses_its_blocks(
+def test_a_signed_loop_stays_with_its_provider_or_loses_its_blocks(
     serve, upstream, caller, spoken, streams
 ):
     signature = fresh("signature")
@@ -137,7 +137,7 @@ def test_a_loop_that_an_engine_began_goes_on_at_anthropic(serve, upstream):
     assert b"Hm." not in cloud.only_call.body
 
 
-def test_a_signature_of_unknown_make_is_tried_once_and_then_left_out(serve, upstream):
+def test_a_signature_of_unknown_origin_is_tried_once_and_then_left_out(serve, upstream):
     mock = upstream(says("ok"), **ANTHROPIC)
     gateway = serve(chain(mock))
     thought = {"type": "thinking", "thinking": "Hm.", "signature": fresh("foreign")}

@@ -37,7 +37,7 @@ def in_order(*upstreams):
 
 @plain_and_streamed
 @pytest.mark.parametrize("fault", PASSING_FAULTS)
-def test_a_passing_fault_is_retried_and_then_the_next_model_answers(
+def test_a_transient_fault_is_retried_and_then_the_next_model_answers(
     serve, upstream, fault, streamed
 ):
     a, b = upstream(PASSING_FAULTS[fault]), upstream()
@@ -66,7 +66,7 @@ def test_other_backends_are_tried_at_once(serve, upstream):
     assert [len(each.calls) for each in backends] == [1, 1]
 
 
-def test_one_request_visits_no_more_than_max_backends(launch, upstream):
+def test_one_request_tries_no_more_than_max_backends(launch, upstream):
     fleet = [upstream(error(500)) for _ in range(5)]
     gateway = launch(replicas(*fleet, retry={"max_backends": 2, "max_retries": 1, **QUICK}))
     assert gateway.chat().status_code == 500
@@ -135,7 +135,7 @@ def test_keys_share_the_traffic_by_weight(serve, upstream, keys):
     assert 8 <= [call.key for call in a.calls].count("key-2") <= 55
 
 
-def test_a_backend_that_lacks_the_model_is_rested(serve, upstream):
+def test_a_backend_that_lacks_the_model_gets_a_cooldown(serve, upstream):
     a = upstream(error(404, "The model `x` does not exist.", code="model_not_found"))
     b = upstream()
     gateway = serve(chain(a, b, retry={"max_retries": 2, **ENDLESS}))
@@ -143,7 +143,7 @@ def test_a_backend_that_lacks_the_model_is_rested(serve, upstream):
     assert len(a.calls) == 1
 
 
-def test_a_backend_that_lacks_the_model_is_rested_under_every_key(serve, upstream, keys):
+def test_a_backend_that_lacks_the_model_gets_a_cooldown_under_every_key(serve, upstream, keys):
     a = upstream(error(404, "The model `x` does not exist.", code="model_not_found"), keys=keys)
     b = upstream()
     gateway = serve(chain(a, b))
@@ -169,16 +169,16 @@ def test_one_callers_bad_requests_leave_the_upstream_in_service(serve, upstream)
     assert b.calls == []
 
 
-def test_retry_after_rests_the_backend_for_every_worker(serve, upstream):
-    a, b = upstream(error(429, headers={"retry-after": 3}), answer("rested")), upstream()
+def test_retry_after_cools_down_the_backend_for_every_worker(serve, upstream):
+    a, b = upstream(error(429, headers={"retry-after": 3}), answer("recovered")), upstream()
     gateway = serve(chain(a, b, retry={"max_retries": 2, **ENDLESS}))
     assert text_of(gateway.chat()) == b.name
-    wait_until(lambda: text_of(gateway.chat()) == "rested", "the rest to end", interval=0.03)
+    wait_until(lambda: text_of(gateway.chat()) == "recovered", "the cooldown to end", interval=0.03)
     assert a.calls[1].time - a.calls[0].time > 2.95
     assert len(b.calls) >= 10
 
 
-def test_retry_after_rests_only_the_key_that_was_limited(serve, upstream, keys):
+def test_retry_after_cools_down_only_the_key_that_was_limited(serve, upstream, keys):
     a = upstream(error(429, headers={"retry-after": 60}), answer("other key"), keys=keys)
     gateway = serve(chain(a))
     gateway.chat()
@@ -205,7 +205,9 @@ def two_calls_on_one_worker(gateway):
 
 
 @pytest.mark.parametrize("closing", [drop, reset])
-def test_a_kept_connection_closed_as_it_is_reused_gets_a_silent_resend(serve, upstream, closing):
+def test_a_keepalive_connection_closed_as_it_is_reused_gets_a_silent_resend(
+    serve, upstream, closing
+):
     a, b = upstream(answer("first"), closing, answer("resent")), upstream()
     assert two_calls_on_one_worker(serve(chain(a, b))) == ["first", "resent"]
     assert [call.reused for call in a.calls] == [False, True, False]

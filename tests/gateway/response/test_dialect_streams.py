@@ -134,7 +134,7 @@ def test_a_break_after_text_is_an_error_event_and_no_failover(serve, upstream, c
         chat_chunk("error"),
         chat_chunk("abort"),
         data({"error": FAILURE, "choices": [{"index": 0, "delta": {"content": ""}}]}),
-        b"data: {rubbish}\n\n" + chat_chunk("stop"),
+        b"data: {malformed}\n\n" + chat_chunk("stop"),
     ],
     ids=["finish in error", "aborted", "error beside a choice", "unreadable, then a finish"],
 )

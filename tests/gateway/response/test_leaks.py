@@ -39,10 +39,10 @@ MALFORMED = {
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize("kind", MALFORMED)
 def test_a_malformed_answer_under_a_200_fails_over(serve, upstream, kind, streams):
-    response = serve(chain(upstream(MALFORMED[kind]), upstream(answer("sound")))).chat(
+    response = serve(chain(upstream(MALFORMED[kind]), upstream(answer("healthy")))).chat(
         stream=streams
     )
-    assert (events_of(response).text if streams else text_of(response)) == "sound"
+    assert (events_of(response).text if streams else text_of(response)) == "healthy"
 
 
 @pytest.mark.parametrize("path", ["/v1/embeddings", "/v1/audio/transcriptions"])
@@ -63,13 +63,13 @@ def test_a_whole_stream_under_the_wrong_type_passes(serve, upstream):
 
 @pytest.mark.parametrize("bad", [b'data: {"choices":[{"del\n\n', ERROR_EVENT])
 def test_a_stream_with_a_bad_event_in_its_middle_is_not_cached(serve, upstream, gate, bad):
-    a = upstream(stream(ROLE, delta("one"), gate, bad, 0.05, FINISH, DONE), answer("sound"))
+    a = upstream(stream(ROLE, delta("one"), gate, bad, 0.05, FINISH, DONE), answer("healthy"))
     gateway = serve(chain(a, cache={"enabled": True}))
     with gateway.open_stream() as opened:
         opened.read_until(b"one")
         gate.set()
         opened.read_until(b"fell over" if bad is ERROR_EVENT else DONE)
-    assert events_of(gateway.chat(stream=True)).text == "sound"
+    assert events_of(gateway.chat(stream=True)).text == "healthy"
 
 
 @pytest.mark.parametrize(("word", "words"), [("x", 500), ("x" * 1000, 40)], ids=["middle", "end"])

@@ -155,13 +155,13 @@ def test_a_rule_can_match_a_task_type_and_a_dry_run_explains_auto(serve, tiers):
 def test_the_llm_classifier_labels_or_leaves_it_to_the_keywords(
     serve, tiers, upstream, reply, tier
 ):
-    judge = upstream(reply, local=True)
-    llm = {"enabled": True, "model": "judge", "timeout_ms": 200 if reply is hang else 10_000}
+    classifier = upstream(reply, local=True)
+    llm = {"enabled": True, "model": "classifier", "timeout_ms": 200 if reply is hang else 10_000}
     config = ladder(tiers, classifier={"llm": llm})
-    config["providers"][judge.name] = judge.provider
-    config["models"]["judge"] = {"backends": [judge.name]}
+    config["providers"][classifier.name] = classifier.provider
+    config["models"]["classifier"] = {"backends": [classifier.name]}
     gateway = serve(config)
     assert text_of(gateway.chat("auto", prompt="Fix this bug")) == tiers[tier].name
     gateway.dry_run("auto", request={"messages": [{"role": "user", "content": "Fix this bug"}]})
     text_of(gateway.chat(tiers[0].name))
-    assert "Fix this bug" in judge.only_call.json["messages"][-1]["content"]
+    assert "Fix this bug" in classifier.only_call.json["messages"][-1]["content"]

@@ -162,23 +162,23 @@ def test_conversations_spread_out_and_stay_put_on_every_worker(serve, upstream):
             yield text_of(gateway.chat(messages=messages))
             messages.append({"role": "assistant", "content": "Yes."})
 
-    homes = [set(locations_of(topic)) for topic in range(24)]
-    assert all(len(each) == 1 for each in homes)
-    assert len(set.union(*homes)) == 2
+    locations = [set(locations_of(topic)) for topic in range(24)]
+    assert all(len(each) == 1 for each in locations)
+    assert len(set.union(*locations)) == 2
 
 
 def test_a_conversation_leaves_a_busy_backend_and_all_workers_follow(serve, upstream, gate):
     mocks = [upstream(), upstream()]
     gateway = serve(replicas(*mocks))
     gateway.chat()
-    other, home = sorted(mocks, key=lambda each: len(each.calls))
-    home.script(held(gate))
+    other, preferred = sorted(mocks, key=lambda each: len(each.calls))
+    preferred.script(held(gate))
     for count in range(2, 5):
         gateway.begin()
-        home.wait_for_calls(count)
+        preferred.wait_for_calls(count)
 
     assert text_of(gateway.chat()) == other.name
 
     gate.set()
-    gateway.wait_for(home.name, inflight=0)
+    gateway.wait_for(preferred.name, inflight=0)
     assert {text_of(gateway.chat()) for _ in range(ENOUGH_FOR_BOTH_WORKERS)} == {other.name}

@@ -57,7 +57,7 @@ def test_the_live_configuration_changes_nothing_of_its_own_traffic(recorded):
     assert cost["recorded_usd"] == cost["before_usd"] == cost["after_usd"] > 0
 
 
-def test_a_candidate_shows_its_moves_denials_cost_and_what_was_not_judged(recorded):
+def test_a_candidate_shows_its_moves_denials_cost_and_assumptions(recorded):
     gateway, config, small, large = recorded
     chat = config["frontend_models"]["chat"]
     chat["fallback"] = [large.name]

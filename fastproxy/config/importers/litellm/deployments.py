@@ -37,7 +37,7 @@ class Deployment:
     provider: str
     upstream: str
     order: int | None
-    shares: dict[str, float]
+    weights: dict[str, float]
     """Whichever of `weight`, `rpm` and `tpm` the deployment sets."""
     prices: dict[str, float]
     context: int | None
@@ -89,7 +89,7 @@ def _deployment(
         provider=connection.add_provider(prefix),
         upstream=upstream,
         order=params["order"].take(Whole),
-        shares=_shares(entry),
+        weights=_weights(entry),
         prices=_prices(params, info),
         context=info["max_input_tokens"].take(Positive),
         capabilities=[ours for ours, theirs in _CAPABILITIES.items() if info[theirs].take(bool)],
@@ -98,15 +98,15 @@ def _deployment(
     )
 
 
-def _shares(entry: Setting) -> dict[str, float]:
+def _weights(entry: Setting) -> dict[str, float]:
     params = entry["litellm_params"]
-    shares = {"weight": params["weight"].take(Weight)}
+    weights = {"weight": params["weight"].take(Weight)}
     for rate in ("rpm", "tpm"):
         setting = first_of(params[rate], entry[rate])
-        shares[rate] = setting.take(Count)
-        if shares[rate] is not None:
+        weights[rate] = setting.take(Count)
+        if weights[rate] is not None:
             setting.note("is not enforced as a limit; at most it weighs the group's backends")
-    return present(shares)
+    return present(weights)
 
 
 def _prices(params: Setting, info: Setting) -> dict[str, float]:

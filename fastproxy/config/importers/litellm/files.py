@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable
 
-from fastproxy.config.importers.source import Reading, Setting, first_of, parse
+from fastproxy.config.importers.source import ImportState, Setting, first_of, parse
 from fastproxy.config.problems import InvalidConfig, Problem
 from fastproxy.config.values import Text
 
@@ -11,8 +11,8 @@ _SECTIONS = ("model_list", "router_settings", "litellm_settings", "general_setti
 
 
 class Files:
-    def __init__(self, text: str, reading: Reading, read_included: Callable[[str], str]) -> None:
-        self.roots = [parse(text, reading)]
+    def __init__(self, text: str, state: ImportState, read_included: Callable[[str], str]) -> None:
+        self.roots = [parse(text, state)]
         if not any(section in self.roots[0].value for section in _SECTIONS):
             message = "is not a LiteLLM configuration: it has no `model_list`"
             raise InvalidConfig([Problem((), message)])
@@ -21,8 +21,8 @@ class Files:
         self.litellm = self._section("litellm_settings")
         self.general = self._section("general_settings")
         for name, variable in self._section("environment_variables").entries().items():
-            if not variable.variable and reading.environment is not None:
-                reading.environment[name] = variable.take(Text, "")
+            if not variable.variable and state.environment is not None:
+                state.environment[name] = variable.take(Text, "")
             variable.drop("a configuration sets no variables; set it where fastproxy runs")
 
     def listed(self, name: str) -> list[Setting]:
@@ -45,7 +45,7 @@ class Files:
                 item.drop("is already included")
                 continue
             try:
-                included = parse(read_included(path), root.reading, path)
+                included = parse(read_included(path), root.state, path)
             except InvalidConfig as invalid:
                 raise InvalidConfig(
                     Problem(item.location, problem.describe(path)) for problem in invalid.problems

@@ -51,13 +51,13 @@ def build_model(
 
 def _weights(peers: list[Deployment]) -> list[float]:
     for measure in ("weight", "rpm", "tpm"):
-        shares = [each.shares.get(measure, 0) for each in peers]
-        if any(shares):
+        weights = [each.weights.get(measure, 0) for each in peers]
+        if any(weights):
             for each in peers:
-                if measure not in each.shares:
+                if measure not in each.weights:
                     each.entry.note(f"has no `{measure}`, unlike its peers, so it is only a spare")
-            scale = min(1, _MAX_WEIGHT / max(shares))
-            return [min(share * scale, _MAX_WEIGHT) for share in shares]
+            scale = min(1, _MAX_WEIGHT / max(weights))
+            return [min(weight * scale, _MAX_WEIGHT) for weight in weights]
     return [1] * len(peers)
 
 

@@ -82,9 +82,9 @@ class Connection:
     def _or_variable(self, key: str, variable: str) -> Setting:
         """A setting, or else the environment variable that LiteLLM reads by default for it."""
         given = self[key]
-        if given or not (given.reading.environment or {}).get(variable):
+        if given or not (given.state.environment or {}).get(variable):
             return given
-        return Setting(REFERENCE + variable, given.location, given.file, given.reading)
+        return Setting(REFERENCE + variable, given.location, given.file, given.state)
 
     def _key_variable(self, provider: str, vendor: Vendor) -> str | None:
         key = self["api_key"]

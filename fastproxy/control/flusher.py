@@ -25,7 +25,7 @@ _TRIM_SECONDS = 10.0
 _LONGEST_WAIT_SECONDS = 2.0
 
 
-class Bookkeeper:
+class LedgerFlusher:
     """A task that moves spooled rows into the ledger, and trims old ones.
 
     All writing happens on one thread. While writing fails, rows wait in the spool.

@@ -17,7 +17,7 @@ _START_SECONDS = 30
 
 
 @dataclass(frozen=True, repr=False)
-class Joining:
+class NodeSettings:
     """What a node needs in order to join a cluster."""
 
     url: str
@@ -38,7 +38,7 @@ def is_cluster_node(data_dir: DataDir) -> bool:
         return bool(txn.meta("is_node"))
 
 
-def save_knowledge(
+def save_cluster_state(
     data_dir: DataDir, nodes: int, spend: Mapping[str, tuple[int, int, int]]
 ) -> None:
     try:
@@ -47,7 +47,7 @@ def save_knowledge(
         log.warning("can't write %s: %s", data_dir.cluster, error.strerror)
 
 
-def restore_knowledge(data_dir: DataDir, board: Board) -> None:
+def restore_cluster_state(data_dir: DataDir, board: Board) -> None:
     """Loads the saved node count and spend, so that a start without Redis keeps to its share."""
     try:
         known = read_json(data_dir.cluster)
