@@ -15,7 +15,7 @@ from bench.faults.answers import usage_for, words_for
 FAULTS = (
     *("stall at once", "stall midway", "reset at once", "reset midway", "close midway"),
     *("cut an unframed body", "end early", "not HTTP", "a web page", "damaged gzip"),
-    *("rubbish midway", "error midway", "a second answer", "status 500", "status 429"),
+    *("malformed midway", "error midway", "a second answer", "status 500", "status 429"),
 )
 FLOOD_WORD = "flood " * 150
 
@@ -27,13 +27,13 @@ _STRANGER = "0" * 16
 
 
 class Upstream:
-    """It never closes a sound connection, so one that the gateway forgets stays to be counted."""
+    """A mock upstream. It never closes a healthy connection, so leaked ones can be counted."""
 
     def __init__(self, seed: int) -> None:
         self.scripts: dict[str, list[str]] = {}
-        """By token, what its next attempts meet."""
+        """The faults that the next attempts meet, by request token."""
         self.floods: dict[str, int] = {}
-        """By token, the size of its answer."""
+        """The size of a huge answer, by request token."""
         self.faults = Counter[str]()
         self.urls: list[str] = []
         self._random = Random(seed)
@@ -66,7 +66,7 @@ class Upstream:
 
     def _answer_probe(self, writer: asyncio.StreamWriter) -> None:
         if self._random.random() < 0.1:
-            self.faults["rubbish to a probe"] += 1
+            self.faults["malformed probe answer"] += 1
             writer.write(self._random.randbytes(200))
         else:
             writer.write(_whole(200, _JSON, b'{"data":[]}', b"connection: close\r\n"))
@@ -103,7 +103,7 @@ class Upstream:
                 for whose in (token, _STRANGER):
                     writer.write(_whole(200, kind, b"".join(_parts(whose, stream))))
             case "cut an unframed body":
-                # After a brace, where it is hardest to tell.
+                # Cut after a brace, where truncation is hardest to detect.
                 whole = b"".join(parts)
                 end = whole.index(b"}", len(whole) // 3) + 1
                 writer.write(_head(200, kind, b"connection: close\r\n") + whole[:end])
@@ -121,7 +121,7 @@ async def _send_parts(
     writer: asyncio.StreamWriter,
 ) -> None:
     half = max(len(parts) // 2 - 1, 1)
-    if fault == "rubbish midway":
+    if fault == "malformed midway":
         parts[half] = b'data: {"choices":[{"del\x00\xff\n\n'
     elif fault == "error midway":
         parts[half:] = [b"data: %b\n\n" % _ERROR]

@@ -11,7 +11,7 @@ from pathlib import Path
 from fastproxy.config.loading import load_file
 from fastproxy.errors import OperatorError
 from fastproxy.services.admin.publishing import Origin, local_user, publish, stored_document
-from fastproxy.services.cluster.joining import Joining, is_cluster_node
+from fastproxy.services.cluster.node import NodeSettings, is_cluster_node
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import CLUSTER_POSITION, Store
 from fastproxy.supervisor.sources import StoredSnapshot
@@ -43,11 +43,11 @@ class ClusterNode(StoredSnapshot):
                 node = txn.meta("node") or secrets.token_hex(6)
                 txn.set_meta("node", node)
                 txn.set_meta("is_node", True)
-            self.joining = Joining(self._url, node, secrets.token_hex(6), seed)
+            self.node_settings = NodeSettings(self._url, node, secrets.token_hex(6), seed)
             try:
                 state = Replica(client, node, store).catch_up(seed)
             except Unreachable:
-                return  # Control says so, and keeps trying.
+                return  # Control logs the outage, and keeps trying.
         if state == "foreign":
             raise OperatorError(TROUBLES[state])
         if state == "empty":
@@ -62,7 +62,7 @@ class ClusterNode(StoredSnapshot):
 
 
 def leave_cluster(data_dir: DataDir) -> None:
-    """For a start without --cluster, after which the store goes its own way."""
+    """Detaches the store from its cluster, for a start without --cluster."""
     if is_cluster_node(data_dir):
         log.warning("started without --cluster, so this data directory has left its cluster")
         with Store(data_dir.store) as store, store.writing() as txn:

@@ -40,7 +40,7 @@ def read_address(setting: Setting, draft: Draft) -> Document:
         setting.note("its user and password were left out; send them in the provider's `headers`")
     query = {}
     for name, value in parse_qsl(parts.query):
-        parameter = Setting(value, (*setting.location, name), setting.file, setting.reading)
+        parameter = Setting(value, (*setting.location, name), setting.file, setting.state)
         query[name] = _text_or_secret(name, parameter, draft)
     base_url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
     return present({"base_url": base_url, "query": present(query)})
@@ -59,7 +59,7 @@ def read_headers(headers: Setting, draft: Draft) -> Document:
 
 
 def placeholder(label: str) -> Document:
-    """A provider that is never called. It keeps its models' names and fallbacks in place."""
+    """A disabled provider, which keeps its models' names and fallbacks in place."""
     host = re.sub(r"[^a-z0-9]+", "-", label.lower())[:60].strip("-") or "unknown"
     return {"base_url": f"https://{host}.invalid/v1", "enabled": False}
 

@@ -16,7 +16,7 @@ from fastproxy.upstream.errors import UpstreamError
 log = logging.getLogger(__name__)
 
 _LABELS = frozenset(TASKS) - {PRIVATE}
-# A request is made at the start or the end of a message, around whatever was pasted into it.
+# The user's actual request is at the start or end of a message, around any pasted text.
 _CHARACTERS_FROM_EACH_END = 1000
 _INSTRUCTIONS = """Classify the user's request. Do not carry it out. Reply with one label alone:
 architecture - designing a system, its data model, security or scaling
@@ -32,6 +32,8 @@ _EXAMPLES = {
 
 
 class ModelClassifier:
+    """Finds a request's task type and prompt class by asking a model or the embedder."""
+
     def __init__(self, embedder: EmbedderClient) -> None:
         self.embedder = embedder
         self._subrequests = Subrequests()
@@ -71,17 +73,17 @@ class ModelClassifier:
                 label: str = answer["choices"][0]["message"]["content"].strip(" \n.`'\"*").lower()
                 if label in _LABELS:
                     return label
-                self._complain("answered with something other than a label")
+                self._log_failure("answered with something other than a label")
             except UpstreamError as error:
-                self._complain(str(error))
+                self._log_failure(str(error))
             except TimeoutError:
-                self._complain(f"did not answer within {llm.timeout_ms} ms")
+                self._log_failure(f"did not answer within {llm.timeout_ms} ms")
             except (LookupError, TypeError, AttributeError):
-                self._complain("did not answer with a chat completion")
+                self._log_failure("did not answer with a chat completion")
         return compiled.table.content_policy.keywords.classify(text)
 
-    def _complain(self, trouble: str) -> None:
-        self._limited_log.write(f"the classifier's model {trouble}, so keywords decide")
+    def _log_failure(self, cause: str) -> None:
+        self._limited_log.write(f"the classifier's model {cause}, so keywords decide")
 
 
 def _conversation(text: str) -> list[dict[str, str]]:
