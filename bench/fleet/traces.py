@@ -38,7 +38,8 @@ class Request:
     def messages(self) -> list[dict[str, str]]:
         text, cuts = self.text(), [0]
         for block in self.answers_at:
-            cuts += block * BLOCK_BYTES, block * BLOCK_BYTES + _ANSWER_BYTES
+            if (start := block * BLOCK_BYTES) < len(text):
+                cuts += start, min(start + _ANSWER_BYTES, len(text) - 1)
         return [
             {"role": "assistant" if turn % 2 else "user", "content": text[start:end]}
             for turn, (start, end) in enumerate(pairwise([*cuts, len(text)]))
@@ -87,20 +88,20 @@ def at_rate(requests: Iterable[Request], multiple: float) -> list[Request]:
 
 
 def _with_turns(requests: Iterable[Request]) -> list[Request]:
-    """A request that covers all but the last block of an earlier one is its next turn."""
+    """A request that covers all but the last block of an earlier one is its next turn.
+
+    The last block is a turn of its own, so that a conversation's opening never changes.
+    """
     earlier: dict[int, Sequence[int]] = {}
     found = []
     for request in requests:
         blocks = request.blocks
-        answers_at: Sequence[int] = ()
         # From the second block on, since a first block alone is a system prompt that many share.
-        for last in range(len(blocks) - 2, 0, -1):
-            if blocks[last] in earlier:
-                answers_at = sorted({*earlier[blocks[last]], last + 1})
-                break
         if len(blocks) > 2:
-            earlier[blocks[-2]] = answers_at
-        found.append(replace(request, answers_at=answers_at))
+            before = next((earlier[each] for each in blocks[-2:0:-1] if each in earlier), ())
+            earlier[blocks[-2]] = answers_at = sorted({*before, len(blocks) - 1})
+            request = replace(request, answers_at=answers_at)
+        found.append(request)
     return found
 
 

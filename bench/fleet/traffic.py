@@ -35,14 +35,15 @@ class _Maker:
     ) -> Iterator[Request]:
         """The sizes are medians."""
         request = self.request(system, self.length(opening, 1) + BLOCK_TOKENS, 0)
+        answers_at: list[int] = []
         for _ in range(self.length(turns, 0.7)):
-            request = replace(request, output_tokens=self.length(output, 0.8))
-            yield request
+            # The partial last block is a turn of its own, since the next request replaces it.
             kept, part = divmod(request.prompt_tokens, BLOCK_TOKENS)
+            answers_at = sorted({*answers_at, kept})
+            request = replace(request, output_tokens=self.length(output, 0.8))
+            yield replace(request, answers_at=answers_at)
             new_tokens = part + request.output_tokens + self.length(turn, 1) + 32
-            answers_at = sorted({*request.answers_at, kept})
             request = self.request(request.blocks[:kept], new_tokens, 0)
-            request = replace(request, answers_at=answers_at)
 
     def interleaved(self, begin: Callable[[], Iterator[Request]], each: int) -> Iterator[Request]:
         """Keeps `each` conversations open for every engine, and lets a random one speak."""
