@@ -106,3 +106,19 @@ def _print_decision(answer: dict[str, Any]) -> None:
     for label, value in summary.items():
         if value:
             typer.echo(f"{label + ':':<8}{value}")
+    for model, backends in answer.get("placement", {}).items():
+        lines = [_placement_line(each) for each in backends if each["waiting_tokens"] is not None]
+        if lines:
+            typer.echo("\n".join([f"\n{model}:", *lines]))
+
+
+def _placement_line(backend: dict[str, Any]) -> str:
+    name = " at ".join(filter(None, (backend["provider"], backend["endpoint_address"])))
+    cached, slowness = backend["cached_tokens"], backend["slowness"]
+    facts = [
+        cached is not None and f"holds about {cached:,} of the prompt's tokens",
+        f"{backend['waiting_tokens']:,} tokens waiting",
+        f"load {backend['load']}",
+        slowness != 1 and f"takes {slowness:g} times the usual time",
+    ]
+    return f"  {name}: {', '.join(fact for fact in facts if fact)}"

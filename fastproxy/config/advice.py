@@ -19,6 +19,7 @@ def find_warnings(config: Config) -> list[Problem]:
     return [
         *_missing_extra(config),
         *_providers(config),
+        *_hedges(config),
         *_rules(config),
         *_cost_conditions(config, reach),
         *_callers(config),
@@ -43,6 +44,13 @@ def _providers(config: Config) -> Iterator[Problem]:
             yield Problem(("providers", name), "no model uses this provider")
         if provider.kind == "openai" and not urlsplit(provider.base_url).path:
             yield Problem(("providers", name, "base_url"), "has no path; most servers need /v1")
+
+
+def _hedges(config: Config) -> Iterator[Problem]:
+    for name, model in config.models.items():
+        first, *others = (config.providers[backend.provider] for backend in model.backends)
+        if model.hedge and not (others or first.discover):
+            yield Problem(("models", name, "hedge"), "does nothing: the model has one backend")
 
 
 def _rules(config: Config) -> Iterator[Problem]:

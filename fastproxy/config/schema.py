@@ -32,6 +32,7 @@ from fastproxy.config.values import (
     FilePath,
     JsonValue,
     Name,
+    Number,
     Positive,
     Secret,
     Section,
@@ -100,8 +101,21 @@ class ProviderKey(Secret):
     weight: Weight = 1
 
 
+class Discover(Section):
+    dns: bool = False
+    file: FilePath | None = None
+    interval_seconds: Annotated[Number, Field(ge=0.05, le=86_400)] = 5
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.dns == (self.file is not None):
+            raise ValueError("needs exactly one of `dns: true` and `file`")
+        return self
+
+
 class Provider(Section):
     base_url: BaseUrl
+    discover: Discover | None = None
     kind: Literal["openai", "azure", "anthropic"] = "openai"
     dialects: Annotated[list[Dialect], Field(min_length=1)] | None = None
     enabled: bool = True
@@ -156,6 +170,12 @@ class Provider(Section):
             raise ValueError("takes only one of `api_key_env`, `api_key_file` and `keys`")
         return self
 
+    @model_validator(mode="after")
+    def _discovers_directly(self) -> Self:
+        if self.discover and self.proxy:
+            raise ValueError("can't have both `discover` and `proxy`: the proxy picks the address")
+        return self
+
     @property
     def spoken_dialects(self) -> list[Dialect]:
         return self.dialects or ["messages" if self.kind == "anthropic" else "chat"]
@@ -184,10 +204,16 @@ class Backend(Priced):
     weight: Weight = 1
 
 
+class Hedge(Section):
+    after_ms: Positive | None = None
+    max_share: Annotated[Number, Field(ge=0, le=1)] = 0.05
+
+
 class Model(Priced):
     backends: list[Annotated[Backend, shorthand_for("provider")]] = Field(min_length=1)
     model: Name | None = None
     policy: Policy = "cache-affinity"
+    hedge: Hedge | None = None
     tier: Tier | None = None
     capabilities: list[Capability] = []
     context: Positive | None = None
@@ -203,6 +229,7 @@ class Member(Section):
 class Pool(Section):
     members: list[Annotated[Member, shorthand_for("model")]] = Field(min_length=1)
     policy: PoolPolicy = "weighted"
+    split: Literal["conversation", "request"] = "conversation"
 
     @field_validator("policy", mode="before")
     @classmethod
@@ -213,6 +240,12 @@ class Pool(Section):
                 "target `auto`, or use the min_ and max_request_cost_micros conditions"
             )
         return policy
+
+    @model_validator(mode="after")
+    def _split_fits_policy(self) -> Self:
+        if self.split == "request" and self.policy == "cache-affinity":
+            raise ValueError("`split: request` needs another policy than `cache-affinity`")
+        return self
 
 
 class FrontendModel(Section):

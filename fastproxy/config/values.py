@@ -142,6 +142,7 @@ Name = Annotated[
 Whole = Annotated[int, Field(ge=-(2**53), le=2**53), BeforeValidator(_not_a_boolean)]
 Count = Annotated[int, Field(ge=0, le=2**53), BeforeValidator(_not_a_boolean)]
 Positive = Annotated[int, Field(ge=1, le=2**53), BeforeValidator(_not_a_boolean)]
+Number = Annotated[float, BeforeValidator(_not_a_boolean)]
 Weight = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_not_a_boolean)]
 Usd = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_not_a_boolean)]
 Variable = Annotated[str, AfterValidator(_variable_name)]

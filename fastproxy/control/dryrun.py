@@ -18,13 +18,17 @@ from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prompt import turns_of
 from fastproxy.dialects.signatures import find_signatures
 from fastproxy.errors import Refusal
+from fastproxy.routing.balancing.affinity import held_depth, is_engine
 from fastproxy.routing.balancing.backends import order_backends
+from fastproxy.routing.balancing.status import slowness_of, waiting_tokens_of
 from fastproxy.routing.callers import Caller
+from fastproxy.routing.catalog import Backend
 from fastproxy.routing.compiler import anonymous_caller, grants_of
 from fastproxy.routing.decide import apply_budget, decide
 from fastproxy.routing.eligibility import restrict
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.trace import Trace
+from fastproxy.routing.view import View
 from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
 from fastproxy.services.inference.signatures import signature_key
 from fastproxy.services.snapshot.live import IdleView
@@ -69,6 +73,14 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
             await control.classifier.supply(decision.awaits, facts, compiled)
     apply_budget(decision, facts, trace)
     refusal = decision.refusal
+    orders = {
+        model.name: [
+            option.choice
+            for option in order_backends(model, (), facts, view)
+            if decision.ceiling is None or view.load(option.choice) < decision.ceiling
+        ]
+        for model in decision.chain
+    }
     answer = {
         "route": decision.route,
         "rule_index": decision.rule_index,
@@ -78,16 +90,32 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
         "degraded": decision.degraded,
         "prompt_tokens": facts.prompt_tokens,
         "backends": {
-            model.name: [
-                option.choice.provider
-                for option in order_backends(model, (), facts, view)
-                if decision.ceiling is None or view.load(option.choice) < decision.ceiling
-            ]
-            for model in decision.chain
+            name: list(dict.fromkeys(backend.provider for backend in backends))
+            for name, backends in orders.items()
+        },
+        "placement": {
+            name: [_describe_placement(backend, facts, view) for backend in backends]
+            for name, backends in orders.items()
+            if any(backend.placed_by or backend.endpoint_address for backend in backends)
         },
         "trace": trace.steps,
     }
     return answer | await _describe_content(question, facts, control, compiled)
+
+
+def _describe_placement(backend: Backend, facts: Facts, view: View) -> dict[str, Any]:
+    """Tokens are None where they can't be known: at a hosted provider, or without a prompt."""
+    status = view.status(backend)
+    is_known = backend.placed_by is not None and is_engine(backend, view)
+    prompt = facts.blocks if is_known else None
+    return {
+        "provider": backend.provider,
+        "endpoint_address": backend.endpoint_address,
+        "cached_tokens": prompt and round(prompt.held_tokens(held_depth(backend, prompt, view))),
+        "waiting_tokens": waiting_tokens_of(status) if is_known else None,
+        "load": view.load(backend),
+        "slowness": round(slowness_of(status), 2),
+    }
 
 
 async def _describe_content(

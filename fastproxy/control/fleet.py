@@ -1,17 +1,22 @@
 """The fleet's state, and draining."""
 
 import asyncio
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from fastproxy.config.problems import suggestion
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.control.fleet_report import describe_fleet
 from fastproxy.errors import Refusal
+from fastproxy.routing.catalog import server_name
 from fastproxy.state.store import Transaction
 
 router = APIRouter(prefix="/admin", tags=["fleet"])
+
+Endpoint = Annotated[
+    str | None, Query(max_length=300, description="One discovered endpoint, as `host:port`.")
+]
 
 
 @router.get("/fleet")
@@ -21,26 +26,40 @@ async def fleet(control: CurrentControl) -> dict[str, Any]:
 
 
 @router.post("/providers/{id:path}/drain")
-async def drain(id: str, control: CurrentControl) -> dict[str, Any]:
-    """From the answer on, the provider gets no new request. Its open ones finish."""
-    return await _set_drained(control, id, True)
+async def drain(id: str, control: CurrentControl, endpoint: Endpoint = None) -> dict[str, Any]:
+    """From the answer on, the provider or endpoint gets no new request. Its open ones finish."""
+    return await _set_drained(control, id, endpoint, True)
 
 
 @router.delete("/providers/{id:path}/drain")
-async def undrain(id: str, control: CurrentControl) -> dict[str, Any]:
-    """Puts a drained provider back in service."""
-    return await _set_drained(control, id, False)
+async def undrain(id: str, control: CurrentControl, endpoint: Endpoint = None) -> dict[str, Any]:
+    """Puts a drained provider or endpoint back in service."""
+    return await _set_drained(control, id, endpoint, False)
 
 
-async def _set_drained(control: Control, name: str, drained: bool) -> dict[str, Any]:
-    providers = control.compiled.config.providers
+async def _set_drained(
+    control: Control, name: str, address: str | None, drained: bool
+) -> dict[str, Any]:
+    providers, server = control.compiled.config.providers, server_name(name, address)
     if name not in providers:
         message = f"there is no provider `{name}`{suggestion(name, providers)}"
         raise Refusal(404, "not_found", message)
+    if address is not None and server not in control.drained:
+        known = [each["address"] for each in (await _state_of(control, name)).get("endpoints", ())]
+        if address not in known:
+            hint = suggestion(address, known) if known else "; it has discovered none"
+            raise Refusal(404, "not_found", f"`{name}` has no endpoint `{address}`{hint}")
 
     def write(txn: Transaction) -> None:
-        txn.set_drained(txn.drained() | {name} if drained else txn.drained() - {name})
+        txn.set_drained(txn.drained() | {server} if drained else txn.drained() - {server})
 
     await control.write(write)
-    states = (each for each in (await fleet(control))["providers"] if each["name"] == name)
-    return next(states, {"name": name, "drained": drained, "inflight": 0})
+    state = await _state_of(control, name)
+    if address is None:
+        return state or {"name": name, "drained": drained, "inflight": 0}
+    endpoints = (each for each in state.get("endpoints", ()) if each["address"] == address)
+    return {"name": name} | next(endpoints, {"address": address, "drained": drained, "inflight": 0})
+
+
+async def _state_of(control: Control, name: str) -> dict[str, Any]:
+    return next((each for each in (await fleet(control))["providers"] if each["name"] == name), {})

@@ -1,12 +1,14 @@
 """The body of GET /admin/fleet: the workers and providers of all nodes together."""
 
-import time
+from collections import Counter
 from typing import Any
 
 from fastproxy.control.context import Control
 from fastproxy.control.node import describe_node
+from fastproxy.control.servers import Servers
 from fastproxy.services.snapshot.watcher import Compiled
-from fastproxy.state.cells import EngineState
+
+_INTERNAL = ("lineage", "endpoint_inflight")
 
 
 def describe_fleet(control: Control) -> dict[str, Any]:
@@ -20,14 +22,7 @@ def describe_fleet(control: Control) -> dict[str, Any]:
             for name, node in sorted(nodes.items())
             for worker in node["workers"]
         ],
-        "providers": [
-            _provider(
-                control, compiled, name, sum(n["inflight"].get(name, 0) for n in nodes.values())
-            )
-            for name in compiled.config.providers
-        ]
-        if compiled
-        else [],
+        "providers": _providers(control, compiled, list(nodes.values())) if compiled else [],
         "queued": sum(node["queued"] for node in nodes.values()),
         "unreadable_secrets": list(
             dict.fromkeys(line for node in nodes.values() for line in node["unreadable_secrets"])
@@ -41,29 +36,20 @@ def describe_fleet(control: Control) -> dict[str, Any]:
             "trouble": member.trouble,
         }
         fleet["nodes"] = [
-            {"id": name} | {field: value for field, value in node.items() if field != "lineage"}
+            {"id": name} | {field: value for field, value in node.items() if field not in _INTERNAL}
             for name, node in sorted(nodes.items())
         ]
     return fleet
 
 
-def _provider(control: Control, compiled: Compiled, name: str, inflight: int) -> dict[str, Any]:
-    cells, now = compiled.view.providers[name], time.monotonic()
-    state = cells.engine_state()
-    running, waiting, age, is_fresh = cells.reading(now) or (None, None, None, False)
-    is_stale = state is EngineState.ACTIVE and not is_fresh
-    return {
-        "name": name,
-        "healthy": not cells.is_unhealthy(),
-        "usable": name in compiled.addresses,
-        "drained": name in control.drained,
-        "ejected_seconds": round(cells.ejection_left(now), 3),
-        "inflight": inflight,
-        "load": max(cells.load(), inflight),
-        "engine": {
-            "state": "stale" if is_stale else state.name.lower(),
-            "running": running,
-            "waiting": waiting,
-            "age_seconds": None if age is None else round(age, 3),
-        },
-    }
+def _providers(
+    control: Control, compiled: Compiled, nodes: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    inflight: Counter[str] = Counter()
+    for node in nodes:
+        inflight.update(node.get("endpoint_inflight", {}))  # An older release's node has none.
+    providers = Servers(compiled, control.board).describe(control.drained, inflight)
+    for provider in providers:
+        provider["inflight"] = sum(node["inflight"].get(provider["name"], 0) for node in nodes)
+        provider["load"] = max(provider["load"], provider["inflight"])
+    return providers

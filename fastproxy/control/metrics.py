@@ -14,6 +14,7 @@ from fastapi import APIRouter, Response
 
 from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.control.context import Control, CurrentControl
+from fastproxy.control.servers import Servers
 from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state import counters
 
@@ -26,12 +27,21 @@ _TOKEN_CELLS = {
     "cached": counters.CACHED_TOKENS,
     "cache_write": counters.CACHE_WRITE_TOKENS,
 }
+_PLACEMENT_CELLS = {
+    "predicted_cached_tokens_total": counters.PREDICTED_CACHED_TOKENS,
+    "hedges_total": counters.HEDGES,
+    "hedges_won_total": counters.HEDGES_WON,
+}
+_SERVER_FIELDS = ("inflight", "load", "healthy", "waiting_tokens", "slowness")
 _FAMILIES: dict[str, tuple[Any, str]] = {
     "requests_total": (Counter, "Authenticated requests that have ended."),
     "responses_total": (Counter, "Responses by status, unauthenticated ones included."),
     "unauthenticated_total": (Counter, "Requests refused for a missing or wrong key."),
     "shed_total": (Counter, "Requests refused for want of CPU, before authentication."),
     "tokens_total": (Counter, "Tokens. Cached and cache_write are parts of prompt."),
+    "predicted_cached_tokens_total": (Counter, "Prompt tokens that placement took to be cached."),
+    "hedges_total": (Counter, "Second attempts at streams that were late with their output."),
+    "hedges_won_total": (Counter, "Those that gave output first."),
     "cost_usd_total": (Counter, "Spend."),
     "failed_attempts_total": (Counter, "Attempts that a backend failed."),
     "retries_total": (Counter, "Attempts beyond each request's first."),
@@ -45,6 +55,17 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "provider_inflight": (Gauge, "The gateway's open requests to a provider."),
     "provider_load": (Gauge, "In-flight requests plus the engine's outside traffic."),
     "provider_healthy": (Gauge, "0 while a provider is ejected or failing its probe."),
+    "provider_waiting_tokens": (Gauge, "Uncached prompt tokens that a provider has yet to read."),
+    "provider_slowness": (
+        Gauge,
+        "How many times as long as its peers a provider has lately taken.",
+    ),
+    "endpoint_inflight": (Gauge, "As provider_inflight, for a discovered endpoint."),
+    "endpoint_load": (Gauge, "As provider_load, for a discovered endpoint."),
+    "endpoint_healthy": (Gauge, "As provider_healthy, for a discovered endpoint."),
+    "endpoint_waiting_tokens": (Gauge, "As provider_waiting_tokens, for a discovered endpoint."),
+    "endpoint_slowness": (Gauge, "As provider_slowness, for a discovered endpoint."),
+    "discovery_failing": (Gauge, "1 while a provider keeps its endpoints after a failed look-up."),
     "engine_running": (Gauge, "Requests that an engine says it is running."),
     "engine_waiting": (Gauge, "Requests that an engine says are queued."),
     "budget_used_ratio": (Gauge, "The share spent of the gateway's fullest budget."),
@@ -75,7 +96,7 @@ class _Page:
         self._gateway(control)
         self._backends(control)
         if control.current is not None:
-            self._providers(control.current)
+            self._providers(control, control.current)
 
     def _set(self, name: str, value: Any, **labels: object) -> None:
         self._families[name].set_value({k: _escaped(str(v)) for k, v in labels.items()}, value)
@@ -121,6 +142,8 @@ class _Page:
             if model and any(totals):
                 for kind, cell in _TOKEN_CELLS.items():
                     self._set("tokens_total", totals[cell], kind=kind, **labels)
+                for name, cell in _PLACEMENT_CELLS.items():
+                    self._set(name, totals[cell], **labels)
                 self._set("cost_usd_total", totals[counters.COST_NANOS] / NANOS_PER_USD, **labels)
                 self._set("failed_attempts_total", totals[counters.FAILED_ATTEMPTS], **labels)
                 self._set(
@@ -130,17 +153,26 @@ class _Page:
                     "time_to_first_token_seconds", _histogram(totals, counters.TTFT), **labels
                 )
 
-    def _providers(self, compiled: Compiled) -> None:
-        for name, cells in compiled.view.providers.items():
-            self._set("provider_inflight", sum(cells.inflight), provider=name)
-            self._set("provider_load", cells.load(), provider=name)
-            self._set("provider_healthy", int(not cells.is_unhealthy()), provider=name)
-            running, waiting, _, is_fresh = cells.reading(time.monotonic()) or (0, 0, 0, False)
-            if is_fresh:
-                self._set("engine_running", running, provider=name)
-                self._set("engine_waiting", waiting, provider=name)
+    def _providers(self, control: Control, compiled: Compiled) -> None:
+        servers = Servers(compiled, control.board)
+        for provider in servers.describe(control.drained, servers.inflight()):
+            name, engine = provider["name"], provider["engine"]
+            for field in _SERVER_FIELDS:
+                self._set(f"provider_{field}", _number(provider[field]), provider=name)
+                for each in provider["endpoints"]:
+                    labels = {"provider": name, "endpoint": each["address"]}
+                    self._set(f"endpoint_{field}", _number(each[field]), **labels)
+            if engine["state"] == "active":
+                self._set("engine_running", engine["running"], provider=name)
+                self._set("engine_waiting", engine["waiting"], provider=name)
+            if discovery := provider["discovery"]:
+                self._set("discovery_failing", int(bool(discovery["error"])), provider=name)
         if (used := compiled.payers[None].used_percent(with_gateway=True)) is not None:
             self._set("budget_used_ratio", used / 100)
+
+
+def _number(value: float | bool) -> float:
+    return int(value) if isinstance(value, bool) else value
 
 
 def _summed(rows: Sequence["memoryview[int]"]) -> list[int]:

@@ -66,7 +66,7 @@ class Accountant:
                 self._add_cache(row, call)
             if peer is not None:
                 row.model, row.provider = peer.backend.model, peer.backend.provider
-                row.tier = peer.tier
+                row.tier, row.endpoint_address = peer.tier, peer.backend.endpoint_address
             if last is not None:
                 _add_attempts(row, call, attempts)
                 if last.usage is not None:
@@ -74,6 +74,8 @@ class Accountant:
         finally:
             if last is not None:
                 last.settle(row.cost or 0, periods)
+                if call.is_hedged:
+                    _add_hedge(row, attempts[:-1], periods)
             if call.counted is not None:
                 self._limiter.release(call, call.counted, row.prompt_tokens + row.completion_tokens)
             if not self._spool.append(row):
@@ -157,8 +159,22 @@ def _add_attempts(row: Row, call: Call, attempts: list[Attempt]) -> None:
             backend = attempt.peer.backend
             failed = backend.model, backend.provider, failure.status, failure.code
             row.failed_attempts += (failed,)
+        elif attempt.started and call.is_hedged and attempt is not attempts[-1]:
+            backend = attempt.peer.backend
+            row.failed_attempts += ((backend.model, backend.provider, 0, "hedge_lost"),)
     if call.response.first_output:
         row.ttft_ms = (call.response.first_output - call.started) * 1000
+
+
+def _add_hedge(row: Row, others: list[Attempt], periods: tuple[int, int]) -> None:
+    """Bills the attempt that was cut for its prompt, which is as long as the winner's."""
+    row.hedged = True
+    for attempt in others:
+        if attempt.usage is not None:
+            cost = attempt.peer.backend.price.bill(row.prompt_tokens, 0, 0, 0)
+            attempt.settle(cost or 0, periods)
+            if cost is not None:
+                row.hedge_cost, row.cost = cost, (row.cost or 0) + cost
 
 
 def _add_usage(row: Row, facts: Facts, attempt: Attempt, usage: Usage) -> None:

@@ -68,7 +68,7 @@ class Call:
         *("decision", "downstream", "dropped", "endpoint", "facts", "forwarded_headers"),
         *("has_expired", "hides_usage", "id", "is_ordinary", "is_read", "lease_wait", "payer"),
         *("peer", "queued_at", "recorder", "reschedule", "response", "runtime", "started"),
-        "streams",
+        *("is_hedged", "streams"),
     )
 
     # Set by authentication.
@@ -109,6 +109,7 @@ class Call:
         """The second in which the rate limits counted it, and how many tokens."""
         self.lease_wait: LeaseWait | None = None
         self.queued_at = 0.0
+        self.is_hedged = False
 
         self.cache_key: CacheKey | None = None
         self.recorder: Recorder | None = None

@@ -16,6 +16,7 @@ from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import raw_json
 from fastproxy.routing.catalog import Backend
 from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.state.hedges import HedgeCells
 from fastproxy.upstream.pool import ConnectionPool
 
 # A shorter value could be an ordinary word, and blanking it would garble the message.
@@ -47,12 +48,20 @@ class Key:
     heads: dict[Endpoint, bytes]
 
 
+@dataclass(frozen=True)
+class HedgePolicy:
+    after_seconds: float
+    """0 stands for the model's recent p95."""
+    max_share: float
+    cells: HedgeCells
+
+
 @mypyc_attr(serializable=True)  # Which lets it be copied.
 class Peer:
     __slots__ = (
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
         *("max_inflight", "model_header", "timeouts", "pool", "tier"),
-        *("checks_signatures", "edits_cap", "natives", "stripped", "target"),
+        *("checks_signatures", "edits_cap", "hedge", "natives", "stripped", "target"),
     )
 
     def __init__(
@@ -67,10 +76,11 @@ class Peer:
         model, provider = config.models[backend.model], address.provider
         self.backend = backend
         self.address = address
-        self.cells = compiled.view.providers[backend.provider]
+        self.cells = compiled.view.servers[backend.server]
         self.backend_cells = compiled.view.backends[backend.index]
         self.max_inflight = provider.max_inflight
         self.tier = model.tier
+        self.hedge: HedgePolicy | None = None
         self.counters = counters
         self.pool = pool
         self.keys = keys

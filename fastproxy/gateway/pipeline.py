@@ -6,7 +6,11 @@
     limit          requests, tokens and concurrency      admission/rate_limits.py
     ask_for_facts  what routing needs a model or Redis for, and then route again
     look_in_cache  an earlier answer                     cache/lookup.py
-    dispatch       budgets, the queue, attempts, retries dispatch/plan.py, dispatch/dispatcher.py
+    dispatch       attempts, until one answers           dispatch/dispatcher.py runs the steps
+      plan         which backend, retries and failover   dispatch/plan.py
+      hold         money, against the budgets            admission/budgets.py
+      queue        for a slot under max_inflight         admission/slots.py
+      hedge        a second attempt at a slow stream     dispatch/hedging.py
     settle         the bill, the row and the counters    accounting.py
 
 A phase refuses a request by raising `Refusal`. Once a request is authenticated, `_settle` runs
@@ -80,6 +84,7 @@ class Pipeline:
             outcome = await self._answer(call, attempts)
             while outcome is Outcome.DECIDE_AGAIN:
                 await sleep(0)  # Let other requests go on first.
+                call.runtime = call.runtime.newest()
                 outcome = await self._answer(call, attempts)
         except Refusal as refusal:
             call.response.refuse(refusal)

@@ -10,17 +10,21 @@ from functools import partial
 from fastproxy.gateway.admission.shedding import TICK_SECONDS
 from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.conversation.store import SessionStore
+from fastproxy.gateway.dispatch.reporting import Reporter
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
 from fastproxy.gateway.server.granian import Tls, serve_handler
 from fastproxy.gateway.server.timers import every
 from fastproxy.gateway.watcher import WorkerWatcher
 from fastproxy.gateway.worker import Worker
+from fastproxy.services.cluster.node import NodeSettings
+from fastproxy.services.placement.placer import Placer
 from fastproxy.services.telemetry.logs import log_from_a_thread
 from fastproxy.state.board import Board
 from fastproxy.state.cache import AnswerCache
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.responses import ResponseLocations
 from fastproxy.state.spool import SpoolWriter
+from fastproxy.upstream.pool import FOLLOW_NAME_SECONDS
 
 _QUEUE_SECONDS = 0.1
 _POOL_SWEEP_SECONDS = 45
@@ -33,7 +37,7 @@ def run_worker(
     listener: socket.socket,
     tls: Tls | None,
     wakeups: Sequence[int],
-    cluster_url: str | None,
+    node: NodeSettings | None,
 ) -> None:
     # Requests leave no cycles behind, so frequent collections would only walk the open streams.
     gc.set_threshold(50_000, 20, 100)
@@ -41,11 +45,11 @@ def run_worker(
     # event, when the two share a core: a tenth less CPU an event.
     with suppress(OSError):  # Some sandboxes forbid it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    serve_handler(partial(_start, index, data_dir, board, wakeups, cluster_url), listener, tls)
+    serve_handler(partial(_start, index, data_dir, board, wakeups, node), listener, tls)
 
 
 async def _start(
-    index: int, data_dir: DataDir, board: Board, wakeups: Sequence[int], cluster_url: str | None
+    index: int, data_dir: DataDir, board: Board, wakeups: Sequence[int], node: NodeSettings | None
 ) -> Worker:
     board.pids[index] = os.getpid()
     watcher = WorkerWatcher(index, data_dir, board)
@@ -53,18 +57,26 @@ async def _start(
     slots = Slots(index, watcher, wakeups)
     log_from_a_thread()
     cache = AnswerCache(data_dir.cache, board)
-    cluster = None
-    if cluster_url is not None:
+    cluster = outbox = None
+    if node is not None:
+        from fastproxy.state.cluster.placements import PlacementChannel
         from fastproxy.state.cluster.sessions import RedisSessionStore
 
-        cluster = RedisSessionStore(cluster_url, board.membership)
+        cluster = RedisSessionStore(node.url, board.membership)
+        outbox = Reporter(node.node, index, PlacementChannel(node.url).publish).outbox
     sessions = SessionStore(ResponseLocations(data_dir.responses), cluster)
-    worker = Worker(index, watcher, slots, SpoolWriter(data_dir.spool), cache, sessions)
+    spool, placer = SpoolWriter(data_dir.spool), Placer(index, outbox)
+    worker = Worker(index, watcher, slots, spool, cache, sessions, placer)
 
     def sweep_pools() -> None:
         for pool in watcher.current.pools.values() if watcher.current else ():
             pool.sweep()
 
+    def follow_names() -> None:
+        for pool in watcher.current.pools.values() if watcher.current else ():
+            pool.follow_name_soon()
+
+    every(FOLLOW_NAME_SECONDS, follow_names)
     every(TICK_SECONDS, worker.tick)
     every(_QUEUE_SECONDS, slots.serve_waiters)
     every(_POOL_SWEEP_SECONDS, sweep_pools)

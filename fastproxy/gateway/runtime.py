@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Set
 
-from fastproxy.gateway.peers import Key, Peer, TimeoutSeconds
+from fastproxy.gateway.peers import HedgePolicy, Key, Peer, TimeoutSeconds
 from fastproxy.services.admin.keys import configured_keys, digest_of
 from fastproxy.services.inference.facts import OPTION_HEADERS
+from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.services.snapshot.fingerprints import model_fingerprints
 from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state.board import Board
@@ -22,9 +23,12 @@ class Runtime(Compiled):
         snapshot: Snapshot,
         board: Board,
         drained: Set[str],
+        endpoints: EndpointReader,
         old_pools: Mapping[Route, ConnectionPool],
     ) -> None:
-        super().__init__(snapshot, board, drained)
+        super().__init__(snapshot, board, drained, endpoints)
+        self.successor: Runtime | None = None
+        """The same snapshot compiled again, as it is when its endpoints change."""
         config = self.config
         self.configured_keys = configured_keys(config, self.secrets)
         self.origins = frozenset(config.cors.origins)
@@ -44,20 +48,33 @@ class Runtime(Compiled):
         )
         self.cooldown_until = board.cooldown_until
 
-        routes = {address.route for address in self.addresses.values()}
-        self.pools = {route: old_pools.get(route) or ConnectionPool(route) for route in routes}
+        self.pools: dict[Route, ConnectionPool] = {}
         self.peers: list[Peer] = []
         with board.claiming():
             for backend in self.table.backends:
                 address = self.addresses[backend.provider]
+                route = address.route_to(backend.endpoint_address)
+                if route not in self.pools:
+                    self.pools[route] = old_pools.get(route) or ConnectionPool(route)
                 # A changed address or key starts with no cooldown.
-                name = f"{backend.provider} {address.provider.base_url} {backend.upstream_model}"
+                name = f"{backend.server} {address.provider.base_url} {backend.upstream_model}"
                 keys = []
                 for key, weight in address.keys:
                     digest = digest_of(key)[:8]
-                    row = board.cooldown_row(f"{name} {digest!r}", self.version)
+                    row = board.cooldown_row(f"{name} {digest!r}", self.view.edition)
                     keys.append(Key(key, weight, digest, row, {}))
                 counters = board.backend_counters(
                     self.view.counter_rows[backend.model, backend.provider], worker
                 )
-                self.peers.append(Peer(backend, self, self.pools[address.route], keys, counters))
+                peer = Peer(backend, self, self.pools[route], keys, counters)
+                hedge = config.models[backend.model].hedge
+                if hedge and hedge.max_share:
+                    cells = board.hedges(backend.model, self.version)
+                    peer.hedge = HedgePolicy((hedge.after_ms or 0) / 1000, hedge.max_share, cells)
+                self.peers.append(peer)
+
+    def newest(self) -> "Runtime":
+        runtime = self
+        while runtime.successor is not None:
+            runtime = runtime.successor
+        return runtime

@@ -49,7 +49,9 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
     def compile(self, snapshot: Snapshot) -> Runtime:
         old_pools = self.current.pools if self.current else {}
         with _kept_from_the_collector():
-            runtime = Runtime(self._index, snapshot, self.board, self.drained, old_pools)
+            runtime = Runtime(
+                self._index, snapshot, self.board, self.drained, self.endpoints, old_pools
+            )
         if self._index == 0:  # All workers find the same, so one speaks for them.
             for problem in runtime.secrets.problems:
                 log.warning("%s", problem)
@@ -63,6 +65,8 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
             self.board.versions[self._index] = runtime.version
             if runtime.config.needs_embedder:
                 self.embedder.wake()
+            if previous and previous is not runtime and previous.version == runtime.version:
+                previous.successor = runtime
             for route, pool in previous.pools.items() if previous else ():
                 if route not in runtime.pools:
                     pool.retire()

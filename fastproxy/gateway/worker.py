@@ -25,6 +25,7 @@ from fastproxy.gateway.server.cors import cors_headers
 from fastproxy.gateway.server.downstream import Downstream
 from fastproxy.gateway.server.intake import Handler
 from fastproxy.gateway.watcher import WorkerWatcher
+from fastproxy.services.placement.placer import Placer
 from fastproxy.state.cache import AnswerCache
 from fastproxy.state.spool import SpoolWriter
 
@@ -42,11 +43,12 @@ class Worker(Handler):
         spool: SpoolWriter,
         answers: AnswerCache,
         sessions: SessionStore,
+        placer: Placer,
     ) -> None:
         board = watcher.board
         cache, limiter = ResponseCache(answers, watcher.embedder), RateLimiter(index, board)
         budgets = BudgetReservations(index, board)
-        self.dispatcher = dispatcher = Dispatcher(board, slots, budgets, cache, sessions)
+        self.dispatcher = dispatcher = Dispatcher(board, slots, budgets, cache, sessions, placer)
         self._watchdog = watchdog = Watchdog()
         self._accountant = accountant = Accountant(index, board, spool, limiter)
         self._pipeline = Pipeline(

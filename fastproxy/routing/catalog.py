@@ -1,6 +1,9 @@
 """What a request can be routed to: models, their backends, pools and `auto`."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import accumulate
+from statistics import fmean
 from typing import Generic, TypeVar
 
 from xxhash import xxh3_64_intdigest
@@ -14,8 +17,20 @@ def identity_of(label: str) -> int:
     return int(xxh3_64_intdigest(label.encode())) >> 2
 
 
+def server_name(provider: str, endpoint_address: str | None) -> str:
+    """A server has its own load, health and cache: a provider, or one discovered endpoint of it."""
+    return provider if endpoint_address is None else f"{provider}\n{endpoint_address}"
+
+
+def server_label(server: str) -> str:
+    """A server's name for people."""
+    return server.replace("\n", " at ")
+
+
 @dataclass(frozen=True, eq=False)
 class Backend:
+    """A model at one server."""
+
     index: int
     """Its place in `Table.backends`, by which others find their own data about it."""
     model: str
@@ -27,6 +42,13 @@ class Backend:
     """Whether some policy wants its latency."""
     origin: int
     """See `origins.origin_of`."""
+    endpoint_address: str | None
+    """`host:port`, if it was discovered."""
+    server: str
+    is_own: bool
+    """Whether it is taken for an engine even without metrics: it is local, or was discovered."""
+    placed_by: str | None
+    """The model or pool whose `cache-affinity` compares it with others, if one does."""
 
 
 Choice = TypeVar("Choice")
@@ -48,7 +70,12 @@ class Option(Generic[Choice]):
 
 class Group(Generic[Choice]):
     def __init__(
-        self, index: int, name: str, policy: Policy, options: tuple[Option[Choice], ...]
+        self,
+        index: int,
+        name: str,
+        policy: Policy,
+        options: list[Option[Choice]],
+        splits_requests: bool = False,
     ) -> None:
         self.index = index
         """Its place in `Table.groups`."""
@@ -56,7 +83,15 @@ class Group(Generic[Choice]):
         self.identity = identity_of(name)
         self.policy = policy
         self.options = options
-        self.has_spares = not all(option.weight for option in options)
+        self.splits_requests = splits_requests
+        weights = [option.weight for option in options]
+        self.has_spares = not all(weights)
+        self.mean_weight = fmean(list(filter(None, weights)) or [1])
+        self._weights_so_far = list(accumulate(weights))
+
+    def place_at(self, draw: float) -> int:
+        """An index into `options`. Over draws from 0 to 1, each comes up by its weight."""
+        return bisect_right(self._weights_so_far, draw * self._weights_so_far[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +109,7 @@ class Model:
 class Auto:
     models: tuple[Model, ...]
     """Those that have a tier."""
-    one_backend_per_provider: tuple[Backend, ...]
+    one_backend_per_server: tuple[Backend, ...]
     pressure_steps: tuple[tuple[float, int], ...]
     """From what percentage of a budget, which tier is the cap."""
     local_first: bool

@@ -1,20 +1,19 @@
 """A configuration to a routing table. Names, patterns and jumps are resolved here, once."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache
 
 from fastproxy.config.patterns import matching
 from fastproxy.config.prices import Price, prices_of
 from fastproxy.config.reach import reachable_models
 from fastproxy.config.rules import Rule as WrittenRule
-from fastproxy.config.schema import Config, Policy
+from fastproxy.config.schema import Config
 from fastproxy.config.selection import AUTO
 from fastproxy.routing.balancing.origins import origin_of
 from fastproxy.routing.callers import Caller, Grants
 from fastproxy.routing.catalog import (
     Auto,
     Backend,
-    Choice,
     Group,
     Model,
     Option,
@@ -22,14 +21,20 @@ from fastproxy.routing.catalog import (
     Targets,
     identity_of,
     models_in,
+    server_name,
 )
 from fastproxy.routing.content.policy import ContentPolicy
 from fastproxy.routing.rules.conditions import always, compile_conditions, never
 from fastproxy.routing.table import Entry, Rule, Table
 
+Endpoints = Mapping[str, Sequence[str]]
+"""Discovered addresses, by provider. A provider that is not listed is one server."""
 
-def compile_table(config: Config, usable_providers: Container[str]) -> Table:
-    return _Compiler(config, usable_providers).table()
+
+def compile_table(
+    config: Config, usable_providers: Container[str], endpoints: Endpoints | None = None
+) -> Table:
+    return _Compiler(config, usable_providers, endpoints or {}).table()
 
 
 def grants_of(config: Config, role_names: Iterable[str]) -> Grants:
@@ -51,8 +56,11 @@ def anonymous_caller(config: Config) -> Caller:
 
 
 class _Compiler:
-    def __init__(self, config: Config, usable_providers: Container[str]) -> None:
+    def __init__(
+        self, config: Config, usable_providers: Container[str], endpoints: Endpoints
+    ) -> None:
         self.config = config
+        self.endpoints = endpoints
         self.usable_providers = usable_providers
         self.backends: list[Backend] = []
         self.groups: list[Group[Backend] | Pool] = []
@@ -60,6 +68,12 @@ class _Compiler:
             member.model
             for pool in config.pools.values()
             if pool.policy == "lowest-latency"
+            for member in pool.members
+        }
+        self.affinity_pools = {
+            member.model: name
+            for name, pool in config.pools.items()
+            if pool.policy == "cache-affinity" and len(pool.members) > 1
             for member in pool.members
         }
         self.models = {name: self._model(name) for name in config.models}
@@ -101,25 +115,36 @@ class _Compiler:
     def _model(self, name: str) -> Model:
         model = self.config.models[name]
         is_timed = model.policy == "lowest-latency" or name in self.timed_models
+        servers = [
+            (written, address)
+            for written in model.backends
+            if written.provider in self.usable_providers
+            for address in self.endpoints.get(written.provider, [None])
+        ]
+        has_affinity = model.policy == "cache-affinity" and len(servers) > 1
         options = []
-        for written in model.backends:
-            if written.provider in self.usable_providers:
-                upstream_model = written.model or model.model or name
-                price = Price.of(model, written)
-                backend = Backend(
-                    len(self.backends),
-                    name,
-                    written.provider,
-                    upstream_model,
-                    price,
-                    self.config.providers[written.provider].local,
-                    is_timed,
-                    origin_of(written.provider, name),
-                )
-                self.backends.append(backend)
-                label = f"{name}\n{written.provider}\n{upstream_model}"
-                options.append(Option(backend, written.weight, (backend,), label))
-        group = self._group(name, model.policy, options)
+        for written, address in servers:
+            upstream_model = written.model or model.model or name
+            server = server_name(written.provider, address)
+            is_local = self.config.providers[written.provider].local
+            backend = Backend(
+                index=len(self.backends),
+                model=name,
+                provider=written.provider,
+                upstream_model=upstream_model,
+                price=Price.of(model, written),
+                is_local=is_local,
+                is_timed=is_timed,
+                origin=origin_of(written.provider, name),
+                endpoint_address=address,
+                server=server,
+                is_own=is_local or address is not None,
+                placed_by=self.affinity_pools.get(name, name if has_affinity else None),
+            )
+            self.backends.append(backend)
+            label = f"{name}\n{server}\n{upstream_model}"
+            options.append(Option(backend, written.weight, (backend,), label))
+        group = Group(len(self.groups), name, model.policy, options)
         self.groups.append(group)
         backends = tuple(option.choice for option in options)
         capabilities = frozenset(model.capabilities)
@@ -131,7 +156,7 @@ class _Compiler:
         steps = config.budgets.pressure_downgrade
         return Auto(
             models,
-            tuple({b.provider: b for model in models for b in model.backends}.values()),
+            tuple({b.server: b for model in models for b in model.backends}.values()),
             tuple((round(step.at * 100, 9), step.max_tier) for step in steps),
             config.privacy.local_first,
             config.routing.default_profile,
@@ -142,12 +167,9 @@ class _Compiler:
         pool = self.config.pools[name]
         members = [(self.models[member.model], member.weight) for member in pool.members]
         options = [Option(m, weight, m.backends, f"{name}\n{m.name}") for m, weight in members]
-        group = self._group(name, pool.policy, options)
+        group = Group(len(self.groups), name, pool.policy, options, pool.split == "request")
         self.groups.append(group)
         return group
-
-    def _group(self, name: str, policy: Policy, options: list[Option[Choice]]) -> Group[Choice]:
-        return Group(len(self.groups), name, policy, tuple(options))
 
     def _targets(self, names: Iterable[str]) -> Targets:
         return tuple(

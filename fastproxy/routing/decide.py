@@ -195,8 +195,7 @@ def _decide_pinned(
 def _decide_at_location(
     asked: Entry, rule: Rule, route: str | None, tag: str | None, facts: Facts, view: View
 ) -> Decision:
-    assert facts.location is not None
-    rule = replace(rule, targets=targets_at_location(asked, rule.targets, *facts.location))
+    rule = replace(rule, targets=targets_at_location(asked, rule.targets, facts))
     chain, _, _ = build_chain(rule, None, facts, view, None)
     refusal = None if chain else why_empty(asked.name, rule, None, facts)
     if not rule.targets:

@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 from fastproxy.config.prices import PICOS_PER_MICRO, Price
 from fastproxy.config.schema import Config
 from fastproxy.config.selection import SIMPLE
+from fastproxy.routing.blocks import PromptBlocks
 from fastproxy.routing.callers import Caller
 from fastproxy.routing.content.policy import AllowList, ContentPolicy, Task
 
@@ -67,6 +68,8 @@ class Facts:
     """The origin of the signed thinking in an open tool loop, if it is known."""
     location: tuple[str, str] | None = None
     """The model and the provider that hold the stored response which the request names."""
+    location_endpoint: str | None = None
+    """The discovered endpoint that holds it."""
     accesses_stored_response = False
     """The request reads or deletes that response, so it has no prompt for rules to test."""
 
@@ -81,6 +84,8 @@ class Facts:
     """By `allow_list` or by `max_cost`."""
     classified: Task | None = None
     """`task`, if anything has asked for it."""
+    prefix_loss: tuple[int, int] | None = None
+    """A block, and what to record as its `Fleet.loss_of` if the request is sent."""
 
     def __init__(self, caller: Caller, model: str | None, stream: bool, headers: Headers) -> None:
         self.caller = caller
@@ -104,6 +109,11 @@ class Facts:
     @lazy
     def conversation(self) -> int | None:
         """A 62-bit hash that stays the same as a conversation grows."""
+        return None
+
+    @lazy
+    def blocks(self) -> PromptBlocks | None:
+        """None for a request that generates no text."""
         return None
 
     @lazy

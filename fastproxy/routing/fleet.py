@@ -31,6 +31,18 @@ class Fleet:
     def median_latency(self, backend: Backend) -> float | None:
         return None
 
+    def status(self, backend: Backend) -> int:
+        """See `balancing.status`."""
+        return 0
+
+    def holds(self, backend: Backend, block: int) -> bool:
+        """Whether the backend's prefix cache is thought to hold a block."""
+        return False
+
+    def loss_of(self, block: int) -> int:
+        """What requests have lost, since its last copy, because few engines hold a block."""
+        return 0
+
     def window(self, model: Model) -> int | None:
         return model.context
 
@@ -56,7 +68,7 @@ class FleetState:
     def __init__(self, fleet: Fleet) -> None:
         auto = fleet.auto
         windows = list(map(fleet.window, auto.models))
-        self.basis = windows, list(map(fleet.health, auto.one_backend_per_provider))
+        self.basis = windows, list(map(fleet.health, auto.one_backend_per_server))
         self.windows = [0, *sorted(set(filter(None, windows)))]
         self.shortlists: dict[tuple[Any, ...], Any] = {}
         """The selector's memo: a shortlist for each kind of request."""

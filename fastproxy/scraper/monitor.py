@@ -1,4 +1,4 @@
-"""Watching one provider. Each has tasks of its own, so a slow one delays no other."""
+"""Watching one server. Each has tasks of its own, so a slow one delays no other."""
 
 import asyncio
 import logging
@@ -9,18 +9,21 @@ from time import monotonic
 
 from xxhash import xxh3_64_intdigest
 
+from fastproxy.routing.catalog import server_label
 from fastproxy.scraper.detection import Detection, Outcome
-from fastproxy.scraper.metrics import is_foreign_metrics, read_metrics
+from fastproxy.scraper.metrics import is_foreign_metrics, read_cache_metrics, read_metrics
 from fastproxy.scraper.windows import read_tgi_window, read_windows, window_of
 from fastproxy.services.snapshot.providers import Address
-from fastproxy.state.cells import BackendCells, EngineState, ProviderCells
-from fastproxy.upstream.errors import UpstreamError
+from fastproxy.state.cells import BackendCells, EngineState
+from fastproxy.state.engines import EngineCells
+from fastproxy.upstream.errors import Unreachable, UpstreamError
 from fastproxy.upstream.pool import ConnectionPool
 
 log = logging.getLogger(__name__)
 
 QUIET_PROBE_SECONDS = 300
 FRESH_FOR_INTERVALS = 3
+_NEW_ENDPOINT_PROBE_SECONDS = 0.5
 _TIMEOUT_SECONDS = 5
 _MAX_PAGE_BYTES = 16 * 2**20
 _NO_ANSWER = 599
@@ -33,21 +36,32 @@ class Intervals:
 
 
 class Monitor:
-    """It lasts as long as its provider's address does."""
+    """The probes and readings of a provider or of one endpoint, while it keeps its address."""
 
     def __init__(
-        self, name: str, address: Address, cells: ProviderCells, intervals: Intervals
+        self,
+        server: str,
+        address: Address,
+        endpoint_address: str | None,
+        engine: EngineCells,
+        intervals: Intervals,
     ) -> None:
         self.address = address
-        self._name = name
-        self._cells = cells
+        self.engine = engine
+        self.has_passed: bool | None = None
+        """Whether it has ever passed a probe. None until the first has ended."""
+        self._name = server_label(server)
+        self._endpoint_address = endpoint_address
+        self._cells = cells = engine.server
+        self._was_unreachable = self._shows_restarts = False
         self._intervals = intervals
-        self._pool = ConnectionPool(address.route)
+        self._pool = ConnectionPool(address.route_to(endpoint_address))
         self._backends: list[tuple[str, BackendCells]] = []
         self._windows: dict[str, int] = {}
         self._windows_due = 0.0
         self._engine: str | None = None
-        cells.note_address(xxh3_64_intdigest(address.provider.base_url.encode()) >> 1)
+        if cells.note_address(xxh3_64_intdigest(address.provider.base_url.encode()) >> 1):
+            engine.forget()
         # The board remembers an engine across a restart of the scraper.
         was_engine = cells.engine_state() is EngineState.ACTIVE
         self._detection = Detection(monotonic(), intervals.scrape, was_engine)
@@ -67,11 +81,14 @@ class Monitor:
         """`backends` pairs each upstream model name with its cells."""
         if address.route != self.address.route:
             self._pool.retire()
-            self._pool = ConnectionPool(address.route)
+            self._pool = ConnectionPool(address.route_to(self._endpoint_address))
         self.address, self._backends = address, backends
         if any(model not in self._windows for model, _ in backends):
             self._windows_due = 0.0
         self._post_windows()
+
+    def follow_name_soon(self) -> None:
+        self._pool.follow_name_soon()
 
     def stop(self) -> None:
         for task in self._tasks:
@@ -90,10 +107,11 @@ class Monitor:
             at = monotonic()
             detection.asked(await self._ask(), at)
             self._cells.note_engine_state(detection.state)
+            self.engine.post_status(monotonic())
             self._first_asked.set()
 
     async def _ask(self) -> Outcome:
-        own_before = sum(self._cells.inflight)
+        own_before = self._cells.known_requests()
         status, page = await self._get(self.address.beside_api("/metrics"))
         if status in (307, 308):  # Older vLLM.
             status, page = await self._get(self.address.beside_api("/metrics/"))
@@ -102,13 +120,21 @@ class Monitor:
             is_answer = status == 404 or (status == 200 and is_foreign_metrics(page))
             return Outcome.NOT_AN_ENGINE if is_answer else Outcome.NO_ANSWER
         # A request of ours that began or ended meanwhile must not pass for somebody else's.
-        own = max(own_before, sum(self._cells.inflight))
+        own = max(own_before, self._cells.known_requests())
         fresh_for = FRESH_FOR_INTERVALS * self._intervals.scrape
         self._cells.note_reading(reading.running, reading.waiting, own, monotonic(), fresh_for)
+        cache = read_cache_metrics(page)
+        self._shows_restarts = bool(cache.started_at or cache.tokens_read)
+        if self.engine.cache.note_metrics(cache.tokens, cache.started_at, cache.tokens_read):
+            self._note_restart()
         if self._engine != reading.engine:
             log.info("provider %s is a %s engine", self._name, reading.engine)
             self._engine, self._windows_due = reading.engine, 0.0
         return Outcome.READING
+
+    def _note_restart(self) -> None:
+        log.info("provider %s has restarted, so its prefix cache is empty", self._name)
+        self.engine.cache.empty()
 
     async def _keep_probing(self) -> None:
         await self._first_asked.wait()  # The kind of engine decides which page to probe.
@@ -118,7 +144,10 @@ class Monitor:
             is_watched = self._is_engine or not passed or self._cells.ejection_left(now)
             if is_watched or now >= probed_at + QUIET_PROBE_SECONDS:
                 probed_at, passed = now, await self._probe(passed)
-            await asyncio.sleep(max(now + self._intervals.health - monotonic(), 0))
+            pause = self._intervals.health
+            if self._endpoint_address is not None and not self.has_passed:
+                pause = min(pause, _NEW_ENDPOINT_PROBE_SECONDS)
+            await asyncio.sleep(max(now + pause - monotonic(), 0))
 
     async def _probe(self, passed_before: bool) -> bool:
         status = 404
@@ -134,6 +163,10 @@ class Monitor:
         passed, now = status < 500 or status == 501, monotonic()
         lasts = FRESH_FOR_INTERVALS * self._intervals.health + 2 * _TIMEOUT_SECONDS
         self._cells.note_probe(0.0 if passed else now + lasts)
+        self.has_passed = passed or bool(self.has_passed)
+        if passed and self._was_unreachable and self._is_engine and not self._shows_restarts:
+            self._note_restart()
+        self._was_unreachable = self._was_unreachable and not passed
         if passed != passed_before:
             log.warning(
                 "provider %s %s its health probe", self._name, "passes" if passed else "fails"
@@ -145,7 +178,8 @@ class Monitor:
 
     @property
     def _is_engine(self) -> bool:
-        return self.address.provider.local or self._detection.state is EngineState.ACTIVE
+        is_own = self.address.provider.local or self._endpoint_address is not None
+        return is_own or self._detection.state is EngineState.ACTIVE
 
     async def _list_models(self) -> int:
         status, listing = await self._get(self.address.target("/models"))
@@ -172,6 +206,7 @@ class Monitor:
                 status, _, body = await self._pool.fetch(
                     head, b"", _MAX_PAGE_BYTES, _TIMEOUT_SECONDS
                 )
-        except (UpstreamError, TimeoutError):
+        except (UpstreamError, TimeoutError) as error:
+            self._was_unreachable |= isinstance(error, Unreachable) and bool(self.has_passed)
             return _NO_ANSWER, b""
         return status, body

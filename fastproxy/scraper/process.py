@@ -2,49 +2,148 @@
 
 import asyncio
 from collections import defaultdict
+from time import monotonic
 
 import uvloop
 
+from fastproxy.config.references import MAX_BACKEND_KEYS
+from fastproxy.routing.catalog import server_name
+from fastproxy.scraper.discovery import Discovery
 from fastproxy.scraper.monitor import Intervals, Monitor
+from fastproxy.services.cluster.node import NodeSettings
+from fastproxy.services.placement.inbox import Inbox
+from fastproxy.services.snapshot.endpoints import listing_name
 from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
+from fastproxy.state.endpoints import MAX_ENDPOINTS, MAX_ENDPOINTS_OF_A_PROVIDER
+from fastproxy.state.engines import EngineCells
 from fastproxy.state.store import Store
+from fastproxy.upstream.pool import FOLLOW_NAME_SECONDS
+
+_TICK_SECONDS = 0.05
+_STATUS_SECONDS = 0.25
 
 
 class _Scraper(PlainWatcher):
+    first_listing_seconds = 0.0  # It would be waiting for itself.
+
     def __init__(self, data_dir: DataDir, board: Board, intervals: Intervals) -> None:
         super().__init__(board, Store(data_dir.store))
         self._intervals = intervals
-        self.monitors: dict[str, Monitor] = {}
+        self._monitors: dict[str, Monitor] = {}
+        """For providers without `discover`."""
+        self._discoveries: dict[str, tuple[str, Discovery]] = {}
+        """By the listing's name, each with its provider's."""
+        self._listed = board.listings.read()
+        self.placed: dict[str, EngineCells] = {}
+        """The servers that `cache-affinity` chooses among."""
 
     def caught_up(self, previous: Compiled | None) -> None:
         current = self.current
         if current is None or current is previous:
             return
-        for name, monitor in list(self.monitors.items()):
-            address = current.addresses.get(name)
+        self._follow_providers(current)
+        self._follow_discoveries(current)
+        view, backends = current.view, defaultdict(list)
+        for backend, cells in zip(current.table.backends, view.backends, strict=True):
+            backends[backend.server].append((backend.upstream_model, cells))
+        for name, server, monitor in self._all_monitors():
+            monitor.update(current.addresses[name], backends[server])
+        self.placed = {b.server: view.engine(b) for b in current.table.backends if b.placed_by}
+
+    def list_endpoints(self, now: float) -> None:
+        listings = {name: each.listing(now) for name, (_, each) in self._discoveries.items()}
+        listed = {name: listing for name, listing in listings.items() if listing is not None}
+        if listed != self._listed and self.current is not None:
+            self._listed = listed
+            self.board.listings.write(listed)
+
+    def check_tasks(self) -> None:
+        """To be restarted is better than to watch one server less."""
+        for _, discovery in self._discoveries.values():
+            discovery.raise_if_failed()
+        for _, _, monitor in self._all_monitors():
+            monitor.raise_if_failed()
+            monitor.follow_name_soon()
+
+    def _all_monitors(self) -> list[tuple[str, str, Monitor]]:
+        """Each with its provider and its server."""
+        return [(name, name, monitor) for name, monitor in self._monitors.items()] + [
+            (name, server_name(name, address), monitor)
+            for name, discovery in self._discoveries.values()
+            for address, monitor in discovery.monitors.items()
+        ]
+
+    def _follow_providers(self, current: Compiled) -> None:
+        wanted = {n: a for n, a in current.addresses.items() if a.provider.discover is None}
+        for name, monitor in list(self._monitors.items()):
+            address = wanted.get(name)
             if address is None or address.provider.base_url != monitor.address.provider.base_url:
-                self.monitors.pop(name).stop()
-        backends = defaultdict(list)
-        for backend, cells in zip(current.table.backends, current.view.backends, strict=True):
-            backends[backend.provider].append((backend.upstream_model, cells))
-        for name, address in current.addresses.items():
-            if name not in self.monitors:
-                self.monitors[name] = Monitor(
-                    name, address, current.view.providers[name], self._intervals
-                )
-            self.monitors[name].update(address, backends[name])
+                self._monitors.pop(name).stop()
+        for name, address in wanted.items():
+            if name not in self._monitors:
+                engine = current.view.engines[name]
+                self._monitors[name] = Monitor(name, address, None, engine, self._intervals)
+
+    def _follow_discoveries(self, current: Compiled) -> None:
+        wanted = {
+            listing_name(name, address.provider): (name, address)
+            for name, address in current.addresses.items()
+            if address.provider.discover is not None
+        }
+        for listing in self._discoveries.keys() - wanted.keys():
+            self._discoveries.pop(listing)[1].stop()
+        limit = _endpoint_limit(current) if wanted else 0
+        for listing, (name, address) in wanted.items():
+            if listing not in self._discoveries:
+                before = self._listed.get(listing)
+                discovery = Discovery(name, address, before, self._claim, self._intervals)
+                self._discoveries[listing] = name, discovery
+            _, discovery = self._discoveries[listing]
+            discovery.address, discovery.limit = address, limit
+
+    def _claim(self, server: str) -> EngineCells:
+        assert self.current is not None
+        with self.board.claiming():
+            return self.board.engine(server, self.current.version + self.board.listings.generation)
 
 
-def run_scraper(data_dir: DataDir, board: Board, intervals: Intervals) -> None:
-    uvloop.run(_scrape(data_dir, board, intervals))
+def _endpoint_limit(current: Compiled) -> int:
+    """For each provider, so that all of them together fit on the board."""
+    keys = {name: len(current.addresses[name].keys) for name in current.endpoints}
+    models = current.config.models.values()
+    pairs = sum(keys.get(backend.provider, 0) for model in models for backend in model.backends)
+    limits = MAX_ENDPOINTS // len(keys), MAX_BACKEND_KEYS // max(pairs, 1)
+    return min(MAX_ENDPOINTS_OF_A_PROVIDER, *limits)
 
 
-async def _scrape(data_dir: DataDir, board: Board, intervals: Intervals) -> None:
-    scraper = _Scraper(data_dir, board, intervals)
+def run_scraper(
+    data_dir: DataDir, board: Board, intervals: Intervals, node: NodeSettings | None
+) -> None:
+    uvloop.run(_scrape(data_dir, board, intervals, node))
+
+
+async def _scrape(
+    data_dir: DataDir, board: Board, intervals: Intervals, node: NodeSettings | None
+) -> None:
+    scraper, inbox = _Scraper(data_dir, board, intervals), Inbox(node.node if node else "")
     await scraper.start()
-    while True:
-        await asyncio.sleep(1)
-        for monitor in scraper.monitors.values():
-            monitor.raise_if_failed()  # To be restarted is better than to watch one provider less.
+    async with asyncio.TaskGroup() as tasks:
+        if node is not None:
+            from fastproxy.state.cluster.placements import PlacementChannel
+
+            listening = PlacementChannel(node.url).listen(
+                lambda report: inbox.receive(report, scraper.placed, monotonic())
+            )
+            tasks.create_task(listening)
+        post_at = check_at = 0.0
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            scraper.list_endpoints(now := monotonic())
+            if now >= post_at:
+                post_at = now + _STATUS_SECONDS
+                inbox.sweep(scraper.placed, now)  # Which also posts every status anew.
+            if now >= check_at:
+                check_at = now + FOLLOW_NAME_SECONDS
+                scraper.check_tasks()

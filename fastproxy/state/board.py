@@ -11,103 +11,43 @@ import mmap
 from array import array
 from functools import cached_property
 from pathlib import Path
+from time import monotonic
 from typing import TypeVar
-
-from xxhash import xxh3_64_intdigest
 
 from fastproxy.config.references import MAX_ACCOUNTS, MAX_BACKEND_KEYS, MAX_PROVIDERS
 from fastproxy.errors import OperatorError
 from fastproxy.state.accounts import WINDOW_CELLS, Account, RateWindow
+from fastproxy.state.caches import CACHE_FLOATS, CACHE_INTS, EngineCache
 from fastproxy.state.cells import (
     BACKEND_FLOATS,
-    PROVIDER_FLOATS,
-    PROVIDER_INTS,
+    SERVER_FLOATS,
+    SERVER_INTS,
     BackendCells,
-    ProviderCells,
+    ServerCells,
 )
 from fastproxy.state.counters import BACKEND_CELLS, WORKER_CELLS
+from fastproxy.state.endpoints import LISTINGS_BYTES, MAX_ENDPOINTS, Listings
+from fastproxy.state.engines import ENGINE_FLOATS, EngineCells
+from fastproxy.state.hedges import HEDGE_FLOATS, HedgeCells
+from fastproxy.state.layout import Layout
 from fastproxy.state.leases import LEASE_CELLS, Lease, Membership
 from fastproxy.state.locks import FileLock
+from fastproxy.state.prefixes import INDEX_CELLS, LOSS_CELLS, PrefixIndex
 from fastproxy.state.sessions import SESSION_ROWS, Sessions
+from fastproxy.state.speeds import SPEED_FLOATS, UsualSpeed
 
 _Cell = TypeVar("_Cell", int, float)
 
 FORMAT = 1
-_PROBES = 64
-_PROVIDER_ROWS = 4 * MAX_PROVIDERS
-_BACKEND_ROWS = 2 * MAX_BACKEND_KEYS
+_SERVER_ROWS = 4 * (MAX_PROVIDERS + MAX_ENDPOINTS)
+_BACKEND_ROWS = 4 * MAX_BACKEND_KEYS  # Twice the written ones, and twice the discovered ones.
 _ACCOUNT_ROWS = 2 * MAX_ACCOUNTS
 _LEASE_ROWS = 4 * _ACCOUNT_ROWS
 _AFFINITY_CELLS = 2**18
 
 
-class Directory:
-    """Gives each name a row that stays the same from one snapshot to the next.
-
-    Rows are handed out in order, so that a small configuration touches few pages.
-    """
-
-    def __init__(self, cells: "memoryview[int]") -> None:
-        size = (len(cells) - 1) // 3
-        self._hashes, self._versions, self._rows = (
-            cells[n * size : (n + 1) * size] for n in range(3)
-        )
-        self._count = cells[3 * size :]
-
-    def __len__(self) -> int:
-        return self._count[0]
-
-    def claim(self, name: str, version: int) -> tuple[int, bool]:
-        """The row for `name`, and whether it is new. Call it inside `Board.claiming`.
-
-        Rows are never freed. When all places near the name's are taken, it gets the row of the
-        one that has gone longest without being in a snapshot.
-        """
-        hashed = xxh3_64_intdigest(name.encode()) >> 1 | 1
-        hashes, versions = self._hashes, self._versions
-        oldest = (hashed >> 1) % len(hashes)
-        for step in range(_PROBES):
-            place = ((hashed >> 1) + step) % len(hashes)
-            if hashes[place] == hashed:
-                versions[place] = max(version, versions[place])
-                return self._rows[place], False
-            if not hashes[place]:
-                self._count[0] += 1
-                oldest, self._rows[place] = place, self._count[0] - 1
-                break
-            if versions[place] < versions[oldest]:
-                oldest = place
-        versions[oldest], hashes[oldest] = version, hashed
-        return self._rows[oldest], True
-
-
-class _Layout:
-    """Hands out consecutive runs of cells. Without memory it only measures."""
-
-    def __init__(self, memory: mmap.mmap | None) -> None:
-        self._bytes = memoryview(memory or b"")
-        self.size = 0
-
-    def ints(self, count: int) -> "memoryview[int]":
-        return self._take(count).cast("q")
-
-    def floats(self, count: int) -> "memoryview[float]":
-        return self._take(count).cast("d")
-
-    def flags(self, count: int) -> "memoryview[int]":
-        return self._take(count // 8)
-
-    def directory(self, rows: int) -> Directory:
-        return Directory(self.ints(3 * rows + 1))
-
-    def _take(self, count: int) -> "memoryview[int]":
-        start = self.size
-        self.size += count * 8
-        return self._bytes[start : self.size]
-
-
 class Board:
-    def __init__(self, path: Path, generations: "memoryview[int]", layout: _Layout) -> None:
+    def __init__(self, path: Path, generations: "memoryview[int]", layout: Layout) -> None:
         self._path = path
         self.workers = workers = len(generations)
         self._draining = layout.ints(1)
@@ -120,19 +60,32 @@ class Board:
         self.open_requests = layout.ints(workers)
         self.waiting_requests = layout.ints(workers)
 
-        self._providers = layout.directory(_PROVIDER_ROWS)
-        self._inflight = layout.ints(_PROVIDER_ROWS * workers)
-        self._best_waiters = layout.ints(_PROVIDER_ROWS * workers)
-        self._provider_ints = layout.ints(_PROVIDER_ROWS * PROVIDER_INTS)
-        self._provider_floats = layout.floats(_PROVIDER_ROWS * PROVIDER_FLOATS)
+        self._servers = layout.directory(_SERVER_ROWS)
+        self._inflight = layout.ints(_SERVER_ROWS * workers)
+        self._best_waiters = layout.ints(_SERVER_ROWS * workers)
+        self._server_ints = layout.ints(_SERVER_ROWS * SERVER_INTS)
+        self._server_floats = layout.floats(_SERVER_ROWS * SERVER_FLOATS)
+
+        self.statuses = layout.ints(_SERVER_ROWS)
+        self.prefixes = PrefixIndex(layout.ints(INDEX_CELLS), layout.ints(LOSS_CELLS))
+        self._placements = layout.ints(1)
+        self._waiting_tokens = layout.ints(_SERVER_ROWS * workers)
+        self._engine_floats = layout.floats(_SERVER_ROWS * ENGINE_FLOATS)
+        self._cache_ints = layout.ints(_SERVER_ROWS * CACHE_INTS)
+        self._cache_floats = layout.floats(_SERVER_ROWS * CACHE_FLOATS)
+        self.listings = Listings(
+            layout.ints(3), layout.flags(LISTINGS_BYTES), layout.flags(LISTINGS_BYTES)
+        )
 
         self._backends = layout.directory(_BACKEND_ROWS)
         self._backend_floats = layout.floats(_BACKEND_ROWS * BACKEND_FLOATS)
 
         self._groups = layout.directory(_BACKEND_ROWS)
         self.turns = layout.ints(_BACKEND_ROWS)
+        self._speeds = layout.floats(_BACKEND_ROWS * SPEED_FLOATS)
+        self._hedges = layout.floats(_BACKEND_ROWS * HEDGE_FLOATS)
         self.affinity = layout.ints(_AFFINITY_CELLS)
-        """Who last served a conversation. A newer conversation may take an older one's cell."""
+        """Which hosted backend last served a conversation. A newer one may take its cell."""
 
         self.sessions = Sessions(
             layout.ints(SESSION_ROWS), layout.ints(SESSION_ROWS), layout.floats(SESSION_ROWS)
@@ -140,7 +93,7 @@ class Board:
         self.cache_generation = layout.ints(1)
         """Names the cache's folder. Whoever raises it has emptied the cache."""
 
-        self._rests = layout.directory(_BACKEND_ROWS)
+        self._cooldowns = layout.directory(_BACKEND_ROWS)
         self.cooldown_until = layout.floats(_BACKEND_ROWS)
         """For each pair of a backend and a key. Any worker writes; the last one wins."""
 
@@ -168,12 +121,12 @@ class Board:
             file.write(array("q", [FORMAT, *[0] * workers]).tobytes())
             file.flush()
             generations = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")[1:]
-        measure = _Layout(None)
+        measure = Layout(None)
         cls(path, generations, measure)
         # From libc, since conda's Python is built without `os.memfd_create`.
         with open(ctypes.CDLL(None).memfd_create(b"fastproxy-board", 0), "r+b") as memory:
             memory.truncate(measure.size)
-            return cls(path, generations, _Layout(mmap.mmap(memory.fileno(), 0)))
+            return cls(path, generations, Layout(mmap.mmap(memory.fileno(), 0)))
 
     @cached_property
     def lock(self) -> FileLock:
@@ -192,7 +145,7 @@ class Board:
         self._draining[0] = 1
 
     def clear_worker(self, worker: int) -> None:
-        """Takes back the share of a worker that has died."""
+        """Frees all that a dead worker had counted: its requests, slots, tokens and holds."""
         for cells in (
             self.pids,
             self.generations,
@@ -201,8 +154,10 @@ class Board:
             self.waiting_requests,
         ):
             cells[worker] = 0
-        for cell in range(worker, len(self._providers) * self.workers, self.workers):
-            self._inflight[cell] = self._best_waiters[cell] = 0
+        for cell in range(worker, len(self._servers) * self.workers, self.workers):
+            self._inflight[cell] = self._best_waiters[cell] = self._waiting_tokens[cell] = 0
+        for row in range(len(self._servers)):
+            self._engine_at(row).post_status(monotonic())
         for row in range(len(self._accounts)):
             self.account(row).clear_worker(worker)
 
@@ -210,17 +165,32 @@ class Board:
         """The lock to hold while rows are being claimed, which may take a while."""
         return FileLock(self._path.parent)
 
-    def provider(self, name: str, version: int) -> ProviderCells:
-        row, new = self._providers.claim(name, version)
-        cells = ProviderCells(
+    def engine(self, server: str, version: int) -> EngineCells:
+        """All that is kept for a server, whether or not it turns out to be an engine."""
+        row, new = self._servers.claim(server, version)
+        engine = self._engine_at(row)
+        if new:
+            engine.server.forget()
+            engine.forget()
+        return engine
+
+    def _engine_at(self, row: int) -> EngineCells:
+        server = ServerCells(
+            row,
             _row(self._inflight, row, self.workers),
             _row(self._best_waiters, row, self.workers),
-            _row(self._provider_ints, row, PROVIDER_INTS),
-            _row(self._provider_floats, row, PROVIDER_FLOATS),
+            _row(self._server_ints, row, SERVER_INTS),
+            _row(self._server_floats, row, SERVER_FLOATS),
         )
-        if new:
-            cells.forget()
-        return cells
+        cache = EngineCache(
+            self.prefixes,
+            row,
+            _row(self._cache_ints, row, CACHE_INTS),
+            _row(self._cache_floats, row, CACHE_FLOATS),
+        )
+        waiting = _row(self._waiting_tokens, row, self.workers)
+        values = _row(self._engine_floats, row, ENGINE_FLOATS)
+        return EngineCells(server, cache, waiting, values, self.statuses, self._placements)
 
     def backend(self, name: str, version: int) -> BackendCells:
         row, new = self._backends.claim(name, version)
@@ -269,8 +239,14 @@ class Board:
     def turn_row(self, name: str, version: int) -> int:
         return self._groups.claim(name, version)[0]
 
+    def usual_speed(self, group: str, version: int) -> UsualSpeed:
+        return UsualSpeed(_row(self._speeds, self.turn_row(group, version), SPEED_FLOATS))
+
+    def hedges(self, model: str, version: int) -> HedgeCells:
+        return HedgeCells(_row(self._hedges, self.turn_row(model, version), HEDGE_FLOATS))
+
     def cooldown_row(self, name: str, version: int) -> int:
-        row, new = self._rests.claim(name, version)
+        row, new = self._cooldowns.claim(name, version)
         if new:
             self.cooldown_until[row] = 0.0
         return row

@@ -1,4 +1,4 @@
-"""A provider's and a backend's part of the board."""
+"""A server's and a backend's part of the board. A server is a provider, or an endpoint of one."""
 
 from enum import IntEnum
 from statistics import median
@@ -20,35 +20,50 @@ class EngineState(IntEnum):
     DROPPED = 2
 
 
-PROVIDER_INTS, PROVIDER_FLOATS, BACKEND_FLOATS = 8, 4, 5 + MEDIAN_OF
+_ACTIVE: Final = 1
+SERVER_INTS, SERVER_FLOATS, BACKEND_FLOATS = 9, 4, 5 + MEDIAN_OF
 _EXCESS, _RUNNING, _WAITING, _ENGINE_STATE, _ADDRESS, _FAILURES, _EJECTIONS = range(7)
-_READ_AT, _FRESH_UNTIL, _FAILING_UNTIL, _EJECTED_UNTIL = range(PROVIDER_FLOATS)
+_OTHER_NODES, _SLOW_START = range(7, SERVER_INTS)
+_READ_AT, _FRESH_UNTIL, _FAILING_UNTIL, _EJECTED_UNTIL = range(SERVER_FLOATS)
 _LATENCY, _LATENCY_UNTIL, _WINDOW, _SAMPLED_AT, _SAMPLE_COUNT, _SAMPLES = range(6)
 
 
-class ProviderCells:
-    """What the scraper writes carries its own expiry, so its death leaves no lie behind."""
+class ServerCells:
+    """A server's load and health. The scraper's readings expire, in case the scraper dies."""
 
-    __slots__ = ("_counts", "_times", "best_waiters", "inflight")
+    __slots__ = ("_counts", "_times", "best_waiters", "inflight", "row")
 
     def __init__(
         self,
+        row: int,
         inflight: "memoryview[int]",
         best_waiters: "memoryview[int]",
         counts: "memoryview[int]",
         times: "memoryview[float]",
     ) -> None:
+        self.row = row
         self.inflight = inflight
         """One cell a worker."""
         self.best_waiters = best_waiters
-        """One cell a worker: the rank of its first request in the queue for this provider, or 0."""
+        """One cell a worker: the rank of its first request in the queue for this server, or 0."""
         self._counts = counts
         self._times = times
 
     def load(self) -> int:
-        own = sum(self.inflight)
+        known = self.known_requests() + self._counts[_SLOW_START]
         excess = self._counts[_EXCESS]
-        return own + excess if excess and monotonic() < self._times[_FRESH_UNTIL] else own
+        return known + excess if excess and monotonic() < self._times[_FRESH_UNTIL] else known
+
+    def known_requests(self) -> int:
+        """This node's, and those that the cluster's other nodes have placed."""
+        total = self._counts[_OTHER_NODES]
+        inflight = self.inflight
+        for worker in range(len(inflight)):
+            total += inflight[worker]
+        return total
+
+    def has_metrics(self) -> bool:
+        return self._counts[_ENGINE_STATE] == _ACTIVE
 
     def is_unhealthy(self) -> bool:
         now, times = monotonic(), self._times
@@ -100,22 +115,31 @@ class ProviderCells:
         self._counts[_EXCESS] = max(running + waiting - own, 0)
         self._times[_READ_AT], self._times[_FRESH_UNTIL] = now, now + fresh_for
 
+    def note_other_nodes(self, requests: int) -> None:
+        self._counts[_OTHER_NODES] = requests
+
+    def note_slow_start(self, load: int) -> None:
+        """Load that a new endpoint is taken to have, so that it is not flooded for being empty."""
+        self._counts[_SLOW_START] = load
+
     def note_probe(self, failing_until: float) -> None:
         self._times[_FAILING_UNTIL] = failing_until
 
     def note_engine_state(self, state: EngineState) -> None:
         self._counts[_ENGINE_STATE] = state
 
-    def note_address(self, address_hash: int) -> None:
-        """What was learnt of another address says nothing about this one."""
-        if self._counts[_ADDRESS] not in (0, address_hash):
+    def note_address(self, address_hash: int) -> bool:
+        """True if it has changed. What was learnt of another address says nothing of this one."""
+        has_changed = self._counts[_ADDRESS] not in (0, address_hash)
+        if has_changed:
             self.forget()
         self._counts[_ADDRESS] = address_hash
+        return has_changed
 
     def forget(self) -> None:
-        for cell in range(PROVIDER_INTS):
+        for cell in range(SERVER_INTS):
             self._counts[cell] = 0
-        for cell in range(PROVIDER_FLOATS):
+        for cell in range(SERVER_FLOATS):
             self._times[cell] = 0.0
 
 

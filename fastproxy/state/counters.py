@@ -28,6 +28,7 @@ PROMPT_TOKENS, COMPLETION_TOKENS, CACHED_TOKENS, CACHE_WRITE_TOKENS = (
     next(_cell) for _ in range(4)
 )
 COST_NANOS, FAILED_ATTEMPTS = next(_cell), next(_cell)
+PREDICTED_CACHED_TOKENS, HEDGES, HEDGES_WON = (next(_cell) for _ in range(3))
 HISTOGRAM_CELLS = len(BUCKETS_MS) + 2
 """The buckets, one for what is above them all, and the sum in microseconds."""
 LATENCY = next(_cell)

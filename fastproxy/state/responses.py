@@ -36,6 +36,7 @@ class ResponseLocation(msgspec.Struct, array_like=True, frozen=True):
     key: bytes
     """The start of the digest of the provider's key."""
     wildcard_match: str = ""
+    endpoint_address: str | None = None
 
 
 encode_location = msgspec.msgpack.Encoder().encode

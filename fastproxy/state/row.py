@@ -77,6 +77,10 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     profile: str | None = None
     max_cost: int | None = None
     traceparent: str | None = None
+    endpoint_address: str | None = None
+    hedged: bool = False
+    hedge_cost: int = 0
+    """The part of `cost` that is for the prompt of the attempt that was cut."""
 
 
 def valid_traceparent(header: str | None) -> str | None:

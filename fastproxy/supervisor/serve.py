@@ -94,12 +94,13 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             settings.access_log,
             source.node_settings,
         )
+        scraper = partial(run_scraper, data_dir, board, settings.intervals, source.node_settings)
         embedder = partial(run_embedder, data_dir, board, embedder_socket)
         supervisor = Supervisor(
             [
                 *_workers(data_dir, board, listeners, settings.tls, source.node_settings),
                 *source.children(data_dir, url),
-                Child("scraper", partial(run_scraper, data_dir, board, settings.intervals)),
+                Child("scraper", scraper),
                 Child("control", control, [admin_listener]),
                 Child("embedder", embedder, [embedder_socket]),
             ]
@@ -139,12 +140,11 @@ def _workers(
     tls: Tls | None,
     node_settings: NodeSettings | None,
 ) -> list[Child]:
-    cluster_url = node_settings.url if node_settings else None
     wakeups = [os.eventfd(0, os.EFD_NONBLOCK) for _ in listeners]
     return [
         Child(
             f"worker-{index}",
-            partial(run_worker, index, data_dir, board, listener, tls, wakeups, cluster_url),
+            partial(run_worker, index, data_dir, board, listener, tls, wakeups, node_settings),
             [listener],
             after_death=partial(_after_worker_death, board, index),
             serves_clients=True,

@@ -24,6 +24,8 @@ class IdleConnections(dict["Connection", bool]):
 
     def __init__(self) -> None:
         self.retired = False
+        self.open: dict[Connection, str] = {}
+        """All of the pool's connections, idle or not, each with its peer's IP address."""
 
 
 class Connection(asyncio.Protocol):
@@ -32,7 +34,7 @@ class Connection(asyncio.Protocol):
     __slots__ = (
         *("_body", "_complete", "_divert", "_head_bytes", "_headers", "_idle", "_inflater"),
         *("_keep_alive", "_new_future", "_parser", "_pieces", "_reused", "_room", "_sink"),
-        *("_status", "_transport", "_waiter", "on_body"),
+        *("_is_retired", "_status", "_transport", "_waiter", "on_body"),
     )
 
     _transport: asyncio.Transport
@@ -40,7 +42,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, loop: asyncio.AbstractEventLoop, idle: IdleConnections) -> None:
         self._new_future = loop.create_future
         self._idle = idle
-        self._reused = False
+        self._reused = self._is_retired = False
         self._waiter: asyncio.Future[Answer] | None = None
         # httptools appends here without entering Python, and a read reaches the sink in one piece.
         self._pieces: list[bytes] = []
@@ -86,8 +88,16 @@ class Connection(asyncio.Protocol):
         self._idle.pop(self, None)
         self._transport.abort()
 
+    def retire(self) -> None:
+        """Closes the connection now if it is idle, and otherwise after its exchange."""
+        self._is_retired = True
+        if self in self._idle:
+            self.abort()
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        if peer := transport.get_extra_info("peername"):
+            self._idle.open[self] = peer[0]
 
     def data_received(self, data: bytes) -> None:
         if self._waiter is None or self._parser is None:
@@ -125,6 +135,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._keep_alive = False
+        self._idle.open.pop(self, None)
         if not (self._status or self._head_bytes):
             kind = ClosedOnReuse if self._reused else UpstreamError
             self.abort(kind("closed the connection without answering"))
@@ -189,7 +200,8 @@ class Connection(asyncio.Protocol):
             self._divert = None
             self._sink = self._body.append
         # An early answer can leave part of the request unsent.
-        if self._keep_alive and not (self._transport.get_write_buffer_size() or self._idle.retired):
+        is_spent = self._is_retired or self._idle.retired or self._transport.get_write_buffer_size()
+        if self._keep_alive and not is_spent:
             self._reused = True
             self._idle[self] = False
         else:

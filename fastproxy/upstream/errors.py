@@ -22,6 +22,10 @@ class TimedOut(UpstreamError):
     code = "upstream_timeout"
 
 
+class ConnectTimedOut(TimedOut):
+    """Nothing was sent."""
+
+
 class TooLarge(UpstreamError):
     code = "response_too_large"
 

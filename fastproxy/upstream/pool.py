@@ -11,7 +11,10 @@ from functools import cache
 from urllib.parse import unquote, urlsplit
 
 from fastproxy.upstream.connection import MAX_HEAD_BYTES, Answer, Connection, IdleConnections
-from fastproxy.upstream.errors import ClosedOnReuse, TimedOut, Unreachable
+from fastproxy.upstream.errors import ClosedOnReuse, ConnectTimedOut, Unreachable
+from fastproxy.upstream.resolver import Resolver
+
+FOLLOW_NAME_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Route:
     origin: str
     ca_certificates: str | None = None
     proxy: str | None = None
+    endpoint_address: str | None = None
+    """The `host:port` to connect to in place of the origin's own."""
 
 
 def tls_context(ca_certificates: str | None) -> ssl.SSLContext:
@@ -44,6 +49,14 @@ class ConnectionPool:
         self._port = origin.port or (443 if secure else 80)
         self._tls = tls_context(route.ca_certificates) if secure else None
         self._proxy = urlsplit(route.proxy) if route.proxy else None
+        if self._proxy is not None:
+            self._resolver = Resolver(self._proxy.hostname or "", self._proxy.port or 80)
+        else:
+            target = urlsplit(f"//{route.endpoint_address or origin.netloc}")
+            self._resolver = Resolver(target.hostname or "", target.port or self._port)
+        self._following: asyncio.Task[None] | None = None
+        self._unlisted: set[str] = set()
+        """Addresses of open connections that the last look-up did not give."""
         self._proxy_headers = ""
         if self._proxy and self._proxy.username:
             login = f"{unquote(self._proxy.username)}:{unquote(self._proxy.password or '')}"
@@ -78,17 +91,43 @@ class ConnectionPool:
         connection = Connection(loop, self.idle)
         try:
             async with asyncio.timeout(within):
-                if self._proxy is None:
+                sock = await self._resolver.connect(within)
+                if self._proxy is None or self._tls is None:
+                    name = self._host if self._tls else None
                     await loop.create_connection(
-                        lambda: connection, self._host, self._port, ssl=self._tls
+                        lambda: connection, sock=sock, ssl=self._tls, server_hostname=name
                     )
                 else:
-                    await self._connect_by_proxy(connection)
+                    await self._tunnel(connection, sock, self._tls)
         except TimeoutError:
-            raise TimedOut(f"could not be connected to within {within * 1000:.0f} ms") from None
+            raise ConnectTimedOut(
+                f"could not be connected to within {within * 1000:.0f} ms"
+            ) from None
         except OSError as error:
             raise Unreachable(f"could not be reached: {_cause(error)}") from None
         return connection
+
+    def follow_name_soon(self) -> None:
+        """Runs `follow_name` in the background, unless it has nothing to do or is still at it."""
+        is_free = self._following is None or self._following.done()
+        if is_free and self._resolver.is_name and self.idle.open:
+            self._following = asyncio.create_task(self.follow_name())
+
+    async def follow_name(self) -> None:
+        """Retires the connections to addresses that two look-ups in a row have not given.
+
+        One is not enough, since large providers answer with a different few each time.
+        """
+        try:
+            listed = {each[4][0] for each in await self._resolver.addresses()}
+        except OSError:
+            return
+        before, self._unlisted = self._unlisted, set()
+        for connection, address in list(self.idle.open.items()):
+            if address not in listed:
+                self._unlisted.add(address)
+                if address in before:
+                    connection.retire()
 
     def sweep(self) -> None:
         """Closes the connections that have been idle since the last sweep."""
@@ -104,14 +143,11 @@ class ConnectionPool:
             connection.abort()
         self.idle.retired = True
 
-    async def _connect_by_proxy(self, connection: Connection) -> None:
-        assert self._proxy is not None
+    async def _tunnel(
+        self, connection: Connection, sock: socket.socket, tls: ssl.SSLContext
+    ) -> None:
         loop = asyncio.get_running_loop()
-        host, port = self._proxy.hostname or "", self._proxy.port or 80
-        if self._tls is None:
-            await loop.create_connection(lambda: connection, host, port)
-            return
-        transport, tunnel = await loop.create_connection(_Tunnel, host, port)
+        transport, tunnel = await loop.create_connection(_Tunnel, sock=sock)
         try:
             name = f"[{self._host}]" if ":" in self._host else self._host
             target = f"{name}:{self._port}"
@@ -119,9 +155,7 @@ class ConnectionPool:
             transport.write(head.encode())
             if not (status := await tunnel.status).startswith("2"):
                 raise Unreachable(f"could not be reached: its proxy answered {status}")
-            secured = await loop.start_tls(
-                transport, connection, self._tls, server_hostname=self._host
-            )
+            secured = await loop.start_tls(transport, connection, tls, server_hostname=self._host)
         except BaseException:
             transport.abort()
             raise

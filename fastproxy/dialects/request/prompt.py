@@ -20,12 +20,12 @@ MEDIA_PARTS = frozenset(
 ATTRIBUTION: Final = "x-anthropic-billing-header:"
 """Claude Code's system text begins with such a line, which changes from request to request."""
 
-_FLAT_PARTS = MEDIA_PARTS | {"base64", "input_file"}
-_NOT_TEXT: Final = ("type", "signature", "encrypted_content", "cache_control")
+FLAT_PARTS = MEDIA_PARTS | {"base64", "input_file"}
+NOT_TEXT: Final = ("type", "signature", "encrypted_content", "cache_control")
 _OTHER_FIELDS: Final = (*TEXT_FIELDS, *SYSTEM_FIELDS)
 _COMPLETION_PREFIX_CHARACTERS: Final = 512
 _LARGEST_CAP: Final = 2**53
-_OPENING_ROLES: Final = ("system", "developer", "user")
+OPENING_ROLES: Final = ("system", "developer", "user")
 
 
 def estimate_prompt_tokens(body: Body) -> int:
@@ -105,7 +105,7 @@ def conversation_hash(body: Body) -> int | None:
         messages = [{"role": "system", "content": system}, *messages]
     digest = 0
     for message in messages:
-        if type(message) is not dict or message.get("role") not in _OPENING_ROLES:
+        if type(message) is not dict or message.get("role") not in OPENING_ROLES:
             break
         content = message.get("content")
         if type(content) is str and not content.startswith(ATTRIBUTION):
@@ -138,8 +138,8 @@ def _size(value: Any) -> int:
         elif type(item) is list:
             pending += item
         elif type(item) is dict:
-            if string_at(item, "type") in _FLAT_PARTS:
+            if string_at(item, "type") in FLAT_PARTS:
                 size += TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
             else:
-                pending += (inner for field, inner in item.items() if field not in _NOT_TEXT)
+                pending += (inner for field, inner in item.items() if field not in NOT_TEXT)
     return size

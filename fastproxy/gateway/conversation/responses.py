@@ -40,6 +40,7 @@ async def find_location(
         raise Refusal(404, "response_not_found", message, param=param)
     context.location, context.response_id = location, response_id
     call.facts.location = location.model, location.provider
+    call.facts.location_endpoint = location.endpoint_address
     if param == "id":
         call.facts.model = location.model.replace("*", location.wildcard_match)
         call.facts.accesses_stored_response = True
@@ -55,7 +56,11 @@ async def remember_location(
             await sessions.remove_location(location_name(owner, call.conversation.response_id))
         elif usage and usage.response_id and call.body.get("store") is not False:
             location = ResponseLocation(
-                backend.model, backend.provider, key.digest, call.facts.wildcard_match
+                backend.model,
+                backend.provider,
+                key.digest,
+                call.facts.wildcard_match,
+                backend.endpoint_address,
             )
             await sessions.add_location(location_name(owner, usage.response_id), location)
     except OperatorError as error:

@@ -1,6 +1,7 @@
 """One try at one backend with one key."""
 
 from asyncio import CancelledError, Future
+from collections.abc import Callable
 from math import inf
 from time import monotonic
 
@@ -25,6 +26,8 @@ from fastproxy.gateway.response.translating import TranslatingRelay, translated_
 from fastproxy.gateway.response.validation import is_malformed
 from fastproxy.gateway.response.writer import JSON
 from fastproxy.gateway.server.downstream import ResponseHeaders, Send
+from fastproxy.services.placement.placer import Placement
+from fastproxy.state.counters import PREDICTED_CACHED_TOKENS
 from fastproxy.upstream.connection import Answer, Connection
 from fastproxy.upstream.errors import ClosedOnReuse, TimedOut, TooLarge, UpstreamError
 
@@ -37,7 +40,8 @@ class Attempt(RelayOwner):
 
     __slots__ = (
         *("_budgets", "_call", "_connection", "_exchange", "_outgoing", "_slots", "expected_cost"),
-        *("failure", "has_slot", "hold", "key", "peer", "relay", "started", "usage"),
+        *("failure", "has_lost", "has_slot", "hold", "key", "on_output", "peer", "placement"),
+        *("relay", "started", "usage", "_dropped"),
     )
 
     def __init__(
@@ -67,6 +71,12 @@ class Attempt(RelayOwner):
         self.usage: Usage | None = None
         """Set if the attempt is to be paid for."""
         self.failure: Failure | None = None
+        self.placement: Placement | None = None
+        self._dropped: list[str] | None = None
+        self.on_output: Callable[[Attempt], None] | None = None
+        """In a hedged request: told of this attempt's first output, before the client is."""
+        self.has_lost = False
+        """Whether it was cut because another attempt gave output first."""
 
     async def run(self) -> Failure | None:
         """None means that the response holds the whole answer."""
@@ -86,7 +96,8 @@ class Attempt(RelayOwner):
             call.body.content_type,
             len(body),
         )
-        call.peer, call.dropped = peer, None if translation is None else translation.dropped
+        self._dropped = None if translation is None else translation.dropped
+        call.peer, call.dropped = peer, self._dropped
         self.started = monotonic()
         relay = self.relay = self._new_relay(endpoint, translation)
         error = None
@@ -126,6 +137,11 @@ class Attempt(RelayOwner):
         if self.has_slot:
             self.has_slot = False
             self._slots.release(self.peer)
+        if (placement := self.placement) is not None:
+            self.placement = None
+            predicted = placement.end(self.usage, self._call.streams, monotonic())
+            if predicted:
+                self.peer.counters[PREDICTED_CACHED_TOKENS] += predicted
         if self.hold and self.usage is None:
             self.settle(0, (0, 0))
 
@@ -153,10 +169,18 @@ class Attempt(RelayOwner):
 
     def claim_response(self, status: int, headers: ResponseHeaders) -> Send:
         call = self._call
+        if self.on_output is not None:
+            self._win(self.on_output)
+        if self.placement is not None:
+            self.placement.note_first_output(monotonic())
         self._note_latency()
         if call.reschedule is not None:
             call.reschedule()
         return call.begin_output(status, headers)
+
+    def speak_for_request(self) -> None:
+        """Makes this the attempt that the response's headers and the row name."""
+        self._call.peer, self._call.dropped = self.peer, self._dropped
 
     def abort(self, error: UpstreamError) -> None:
         if self._connection is not None and self._exchange is not None:
@@ -241,8 +265,14 @@ class Attempt(RelayOwner):
                     return failure_from_error(call, peer, raised.with_traceback(None))
             self.usage = usage
             self._note_latency()
+        if self.on_output is not None:
+            self._win(self.on_output)
         response.status, response.content_type, response.last_bytes = status, content_type, content
         return None
+
+    def _win(self, on_output: "Callable[[Attempt], None]") -> None:
+        on_output(self)
+        self.speak_for_request()
 
     def _note_latency(self) -> None:
         peer = self.peer

@@ -19,6 +19,8 @@ from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.dispatch.counting import answer_with_estimate
 from fastproxy.gateway.dispatch.failures import Failure, Fault
 from fastproxy.gateway.dispatch.health import HealthTracker
+from fastproxy.gateway.dispatch.hedging import Race
+from fastproxy.gateway.dispatch.placing import TimedPlacer
 from fastproxy.gateway.dispatch.plan import Plan
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
 from fastproxy.gateway.dispatch.steps import Pause, WaitForSlot
@@ -27,6 +29,7 @@ from fastproxy.gateway.peers import Peer
 from fastproxy.gateway.response.writer import retry_after_header
 from fastproxy.routing.decide import Decision
 from fastproxy.routing.eligibility import open_backends
+from fastproxy.services.placement.placer import Placer
 from fastproxy.state.board import Board
 
 _NO_SUCH_ROUTE: Final = (404, 405, 501)
@@ -40,7 +43,10 @@ class Dispatcher:
         budgets: BudgetReservations,
         cache: ResponseCache,
         sessions: SessionStore,
+        placer: Placer,
     ) -> None:
+        self._lock = board.lock
+        self._placer = TimedPlacer(placer)
         self.retry_budget = RetryBudget()
         self._health = HealthTracker(board)
         self._slots = slots
@@ -51,12 +57,17 @@ class Dispatcher:
     async def dispatch(self, call: Call, decision: Decision, attempts: list[Attempt]) -> Outcome:
         """Adds each attempt that it makes to `attempts`."""
         self.retry_budget.requests += 1
-        plan = Plan(call, decision, self._slots, self._budgets, self.retry_budget)
+        plan = Plan(call, decision, self._slots, self._budgets, self.retry_budget, self._placer)
         try:
             for step in plan.steps():
                 if isinstance(step, Attempt):
                     attempts.append(step)
-                    failure = await step.run()
+                    hedge = step.peer.hedge
+                    if hedge is None or not call.streams or call.is_hedged:
+                        failure = await step.run()
+                    else:
+                        race = Race(call, plan, attempts, hedge, self._lock, self._note_failure)
+                        failure = await race.run()
                     if call.conversation is not None:
                         failure = await self._follow_up(call, plan, attempts, failure)
                     attempt = attempts[-1]
@@ -75,7 +86,10 @@ class Dispatcher:
                     if failure.fault is Fault.REQUEST:
                         break
                 elif isinstance(step, WaitForSlot):
-                    plan.note_wakeup(*await self._queue(call, step.peers, decision.ceiling))
+                    peer, has_slot = await self._queue(call, step.peers, decision.ceiling)
+                    if not has_slot and call.runtime.successor is not None:
+                        return Outcome.DECIDE_AGAIN
+                    plan.note_wakeup(peer, has_slot)
                 elif isinstance(step, Pause):
                     await asyncio.sleep(step.seconds)
                 elif (key := call.cache_key) and self._cache.serve_under(
@@ -118,20 +132,22 @@ class Dispatcher:
         await self._sessions.keep(choices, runtime.view)
 
     async def _queue(self, call: Call, peers: list[Peer], ceiling: int | None) -> tuple[Peer, bool]:
-        limits = call.runtime.config.queue
         call.queued_at = call.queued_at or monotonic()
-        seconds = call.queued_at + limits.max_wait_ms / 1000 - monotonic()
+        seconds = call.queued_at + call.runtime.config.queue.max_wait_ms / 1000 - monotonic()
         rank = rank_of(call.facts.caller.grants.priority, call.started)
-        return await self._slots.wait(peers, ceiling, rank, limits, seconds)
+        return await self._slots.wait(peers, ceiling, rank, call.runtime, seconds)
 
     def _note_failure(self, attempt: Attempt, failure: Failure) -> None:
-        attempt.failure = failure
-        self._health.note_failure(failure, attempt.key)
+        if attempt.failure is None:  # A hedged request's first attempt may have been noted.
+            attempt.failure = failure
+            self._health.note_failure(failure, attempt.key)
 
 
 def _give_up(call: Call, decision: Decision, plan: Plan) -> Outcome:
     """Tells the client why nobody served it, unless the fleet only changed after the decision."""
     failures = plan.failures
+    if call.runtime.successor is not None and all(f.is_at_a_vanished_endpoint for f in failures):
+        return Outcome.DECIDE_AGAIN
     backends = [b for model in decision.chain for b in open_backends(model, call.facts)]
     cooldowns = [plan.cooldown_left(call.runtime.peers[backend.index]) for backend in backends]
     call.dropped = None

@@ -18,7 +18,7 @@ from fastproxy.gateway.peers import Peer
 from fastproxy.gateway.response.events import ErrorEvent
 from fastproxy.gateway.response.relay import content_type_of
 from fastproxy.upstream.connection import Answer
-from fastproxy.upstream.errors import TooLarge, UpstreamError
+from fastproxy.upstream.errors import ConnectTimedOut, TooLarge, Unreachable, UpstreamError
 
 MISCONFIGURED_COOLDOWN_SECONDS: Final = 10.0
 
@@ -58,6 +58,12 @@ class Failure:
         if self.fault not in (Fault.BACKEND, Fault.MIDWAY) or isinstance(self.error, TooLarge):
             return False
         return (self.error.status if self.error else self.status) >= 500
+
+    @property
+    def is_at_a_vanished_endpoint(self) -> bool:
+        """When a fleet shrinks, many endpoints may be gone before a look-up shows it."""
+        is_unsent = isinstance(self.error, Unreachable | ConnectTimedOut)
+        return is_unsent and self.peer.backend.endpoint_address is not None
 
     @property
     def code(self) -> str:

@@ -7,6 +7,7 @@ from typing import Final
 from fastproxy.gateway.dispatch.failures import Failure, Fault
 from fastproxy.gateway.peers import Key
 from fastproxy.rate_limited_log import RateLimit
+from fastproxy.routing.catalog import server_label
 from fastproxy.state.board import Board
 from fastproxy.state.counters import FAILED_ATTEMPTS
 
@@ -23,7 +24,7 @@ class HealthTracker:
 
     def note_failure(self, failure: Failure, key: Key) -> None:
         now, peer = monotonic(), failure.peer
-        provider = peer.backend.provider
+        provider = server_label(peer.backend.server)
         peer.counters[FAILED_ATTEMPTS] += 1
         if failure.cooldown_seconds:
             until = self._board.cooldown_until

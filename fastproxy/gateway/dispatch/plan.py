@@ -6,21 +6,25 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, Final
 
+from fastproxy.config.schema import MAX_PRIORITY
 from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import BudgetReservations
 from fastproxy.gateway.admission.leases import LEASE_POLL_SECONDS, AwaitsLease
-from fastproxy.gateway.admission.slots import Slots, Taking
+from fastproxy.gateway.admission.slots import SlotResult, Slots
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.dispatch.failures import Failure, Fault
 from fastproxy.gateway.dispatch.outgoing import Outgoing, prepare
+from fastproxy.gateway.dispatch.placing import TimedPlacer
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
 from fastproxy.gateway.dispatch.steps import LookInCache, Pause, Step, WaitForSlot
 from fastproxy.gateway.peers import Key, Peer
-from fastproxy.routing.balancing.backends import order_backends
+from fastproxy.routing.balancing.affinity import is_engine
+from fastproxy.routing.balancing.backends import leading_backend, order_backends
 from fastproxy.routing.catalog import Backend, Group, Model, Option
 from fastproxy.routing.costs import expected_cost
 from fastproxy.routing.decide import Decision
+from fastproxy.routing.fleet import HEALTHY
 from fastproxy.routing.rules.chains import is_fit
 
 _FAULTS_OF_A_KEY: Final = (Fault.KEY, Fault.RATE)
@@ -36,7 +40,7 @@ class Plan:
     __slots__ = (
         *("_budgets", "_call", "_decision", "_full", "_outgrown", "_retry_budget", "_seen"),
         *("_slot", "_slots", "_translated", "_woken_for", "failures", "met_cooldown"),
-        *("unaffordable", "untranslatable", "was_overtaken"),
+        *("_placer", "unaffordable", "untranslatable", "was_overtaken"),
     )
 
     def __init__(
@@ -46,12 +50,14 @@ class Plan:
         slots: Slots,
         budgets: BudgetReservations,
         retry_budget: RetryBudget,
+        placer: TimedPlacer,
     ) -> None:
         self._call = call
         self._decision = decision
         self._slots = slots
         self._budgets = budgets
         self._retry_budget = retry_budget
+        self._placer = placer
         self._seen: list[Option[Backend]] = []
         self._outgrown = 0
         """The largest window that the prompt has overflowed."""
@@ -82,16 +88,21 @@ class Plan:
                     yield LookInCache(model)
                 if self._full and not (first_pass and is_fit(model, facts, view)):
                     yield from self._steps_from_queue()  # Better than an unhealthy or small model.
-                options = order_backends(model, () if first_pass else self._seen, facts, view)
+                leader = leading_backend(model, facts, view) if first_pass else None
+                if leader is None:
+                    options = order_backends(model, () if first_pass else self._seen, facts, view)
+                else:
+                    options = [leader]
                 if first_pass:
                     self._take_turns(model)
                 self._seen += options
-                yield from self._steps_on(model, options)
+                yield from self._steps_on(model, options, leader)
         yield from self._steps_from_queue()
 
     def note_failure(self, attempt: Attempt, failure: Failure) -> None:
         self.failures.append(failure)
-        if failure.fault in _FAULTS_OF_A_KEY:  # The next key must not have to queue again.
+        # The next key must not have to queue again.
+        if failure.fault in _FAULTS_OF_A_KEY and attempt.has_slot:
             attempt.has_slot, self._slot = (
                 False,
                 self._call.runtime.peers[attempt.peer.backend.index],
@@ -107,8 +118,31 @@ class Plan:
         peer = self._call.runtime.peers[failed.peer.backend.index]
         attempt = Attempt(self._call, peer, failed.key, None, self._slots, self._budgets)
         attempt.hold, attempt.expected_cost = failed.hold, failed.expected_cost
-        failed.has_slot, failed.hold = False, 0
+        attempt.has_slot, attempt.placement = failed.has_slot, failed.placement
+        failed.has_slot, failed.hold, failed.placement = False, 0, None
         return attempt
+
+    def hedge(self, first: Attempt) -> Attempt | None:
+        """An attempt at another healthy backend of the same model, if one has room right now."""
+        call, runtime = self._call, self._call.runtime
+        model = next(each for each in self._decision.chain if each.name == first.peer.backend.model)
+        tried = {first.peer.backend, *(failure.peer.backend for failure in self.failures)}
+        seen = [option for option in model.group.options if option.choice in tried]
+        for option in order_backends(model, seen, call.facts, runtime.view):
+            peer = runtime.peers[option.choice.index]
+            if runtime.view.health(peer.backend) != HEALTHY or self.cooldown_left(peer) > 0:
+                continue
+            if call.endpoint not in peer.natives and not self._translate_for(peer):
+                continue
+            # With the lowest rank there is, so that it takes no slot from a request in the queue.
+            ceiling, now = self._decision.ceiling, monotonic()
+            if self._slots.take(peer, ceiling, -MAX_PRIORITY, now) is SlotResult.TAKEN:
+                key = min(self._keys_of(peer), key=lambda k: self._is_cooling(k, now))
+                with suppress(AwaitsLease):
+                    if isinstance(attempt := self._hold_for(peer, key), Attempt):
+                        return attempt
+                self._slots.release(peer)
+        return None
 
     def release(self) -> None:
         if self._slot is not None:
@@ -119,13 +153,26 @@ class Plan:
         until = self._call.runtime.cooldown_until
         return min(until[key.cooldown_row] for key in peer.keys) - monotonic()
 
-    def _steps_on(self, model: Model, options: list[Option[Backend]]) -> Iterator[Step]:
-        """Tries each backend with each of its keys, then retries those that may recover."""
+    def _is_cooling(self, key: Key, now: float) -> bool:
+        return self._call.runtime.cooldown_until[key.cooldown_row] > now
+
+    def _steps_on(
+        self, model: Model, options: list[Option[Backend]], leader: Option[Backend] | None = None
+    ) -> Iterator[Step]:
+        """Tries each backend with each of its keys, then retries those that may recover.
+
+        With a `leader`, the other healthy backends are ordered only once it has been passed.
+        """
         runtime = self._call.runtime
         retries = 0
         while options:
             worth_retrying = []
-            for option in options:
+            at = 0
+            while at < len(options) or leader is not None:
+                if at == len(options) and leader is not None:
+                    options, leader = options + self._order_after(model, leader), None
+                    continue
+                option, at = options[at], at + 1
                 if not (self._retry_budget.spend() if retries else self._may_try_another(model)):
                     break
                 peer = runtime.peers[option.choice.index]
@@ -133,7 +180,7 @@ class Plan:
                     continue
                 fault = None
                 for key in peer.keys if len(peer.keys) == 1 else self._keys_of(peer):
-                    if runtime.cooldown_until[key.cooldown_row] > monotonic():
+                    if self._is_cooling(key, monotonic()):
                         self.met_cooldown = True
                         continue
                     try:
@@ -157,7 +204,14 @@ class Plan:
                 longest = runtime.retry.backoff_initial_ms * 2 ** min(retries, 32)
                 longest = min(longest, runtime.retry.backoff_max_ms)
                 yield Pause(longest * random.uniform(0.5, 1) / 1000)
-            retries += 1
+            retries, leader = retries + 1, None
+
+    def _order_after(self, model: Model, leader: Option[Backend]) -> list[Option[Backend]]:
+        view = self._call.runtime.view
+        others = order_backends(model, [leader], self._call.facts, view)
+        healthy = [option for option in others if view.health(option.choice) == HEALTHY]
+        self._seen += healthy
+        return healthy
 
     def _steps_from_queue(self) -> Iterator[Step]:
         while peers := [peer for peer, model, _ in self._full if self._may_try_another(model)]:
@@ -172,24 +226,35 @@ class Plan:
         self, peer: Peer, key: Key, model: Model, option: Option[Backend], retries: int
     ) -> Attempt | None:
         """Takes a slot and a hold, and gives them to a new attempt. It may raise `AwaitsLease`."""
-        call = self._call
         if self._slot is not peer and not self._take_slot(peer, model, option, retries):
             return None
+        attempt = self._hold_for(peer, key)
+        if isinstance(attempt, Refusal):
+            # A 429 says that waiting may help, which is the more useful thing to hear.
+            if self.unaffordable is None or attempt.status == 429:
+                self.unaffordable = attempt
+            return None
+        self._slot = None
+        return attempt
+
+    def _hold_for(self, peer: Peer, key: Key) -> Attempt | Refusal:
+        """Makes the attempt for a slot that has been taken. It may raise `AwaitsLease`."""
+        call = self._call
         expected, hold = None, 0
         if call.payer.caps and not call.endpoint.is_free:
             expected = expected_cost(peer.backend, call.facts)
             held = self._budgets.hold(call, peer.backend, expected)
             if isinstance(held, Refusal):
-                # A 429 says that waiting may help, which is the more useful thing to hear.
-                if self.unaffordable is None or held.status == 429:
-                    self.unaffordable = held
-                return None
+                return held
             hold = held
         outgoing = self._translated
         if outgoing is not None and outgoing.peer.backend is not peer.backend:
             outgoing = None
         attempt = Attempt(call, peer, key, outgoing, self._slots, self._budgets)
-        attempt.hold, attempt.expected_cost, self._slot = hold, expected, None
+        attempt.hold, attempt.expected_cost = hold, expected
+        endpoint = call.endpoint
+        if peer.backend.placed_by is not None and endpoint.generates_text and not endpoint.is_free:
+            attempt.placement = self._placer.place(call, peer)
         return attempt
 
     def _await_lease(
@@ -205,15 +270,15 @@ class Plan:
     def _take_slot(self, peer: Peer, model: Model, option: Option[Backend], retries: int) -> bool:
         call, decision = self._call, self._decision
         priority = call.facts.caller.grants.priority
-        taking = self._slots.take(peer, decision.ceiling, priority, call.started)
-        if taking is Taking.TAKEN:
+        result = self._slots.take(peer, decision.ceiling, priority, call.started)
+        if result is SlotResult.TAKEN:
             self._slot = peer
             if len(model.backends) > 1 or decision.pool_choices:
                 self._remember(model, option)
             return True
-        if taking is Taking.FULL and not retries:
+        if result is SlotResult.FULL and not retries:
             self._full.append((peer, model, option))
-        self.was_overtaken |= taking is Taking.UNFIT
+        self.was_overtaken |= result is SlotResult.UNFIT
         return False
 
     def _may_try_another(self, model: Model) -> bool:
@@ -222,7 +287,8 @@ class Plan:
         own = [failure for failure in self.failures if failure.peer.backend.model == model.name]
         if any(failure.fault is Fault.WINDOW for failure in own):
             return False
-        return len({each.peer.backend for each in own}) < self._call.runtime.retry.max_backends
+        tried = {each.peer.backend for each in own if not each.is_at_a_vanished_endpoint}
+        return len(tried) < self._call.runtime.retry.max_backends
 
     def _translate_for(self, peer: Peer) -> bool:
         if self._translated is None or self._translated.peer.backend is not peer.backend:
@@ -247,7 +313,10 @@ class Plan:
             view.take_turn(choice[0])
 
     def _remember(self, model: Model, option: Option[Backend]) -> None:
-        """Records where the conversation went, since that engine is about to cache its prefix."""
+        """Records where a conversation went at a hosted provider, so that it stays there."""
+        backend = option.choice
+        if backend.placed_by is None or is_engine(backend, self._call.runtime.view):
+            return
         self._remember_choice(model.group, option)
         pool_choices = self._decision.pool_choices
         if pool_choices and model in pool_choices:

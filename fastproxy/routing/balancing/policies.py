@@ -6,13 +6,16 @@ from typing import Any, Final
 
 from xxhash import xxh3_64_intdigest
 
+from fastproxy.routing.balancing.affinity import cost_of, has_engine, leader_of
+from fastproxy.routing.balancing.status import slowness_of
 from fastproxy.routing.catalog import Choice, Group, Option
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fleet import HEALTHY, Fleet
 
-# Moving a conversation throws its prefix cache away, so it takes a clear gap in load.
-BUSIER_BY_REQUESTS: Final = 3
-BUSIER_BY_SHARE: Final = 0.25
+# Nodes agree on a conversation's hash but not on loads, so it takes a clear gap to overrule it.
+_BUSIER_BY_REQUESTS: Final = 3
+_BUSIER_BY_SHARE: Final = 0.25
+_GOLDEN_RATIO: Final = 0.6180339887498949
 
 Options = list[Option[Choice]]
 
@@ -73,44 +76,81 @@ def _cheapest(
 def _weighted(
     group: Group[Choice], options: Options[Choice], facts: Facts, fleet: Fleet
 ) -> list[Option[Choice]]:
-    conversation = facts.conversation
-    return _by_rendezvous(options, fleet.turn(group) if conversation is None else conversation)
+    conversation = None if group.splits_requests else facts.conversation
+    ranked = _by_rendezvous(options, fleet.turn(group) if conversation is None else conversation)
+    if group.splits_requests:
+        # Multiples of the golden ratio fill an interval evenly, so a short run keeps the split.
+        point = fleet.turn(group) * _GOLDEN_RATIO % 1 * sum([each.weight for each in options])
+        for option in options:
+            point -= option.weight
+            if point < 0:
+                return _led_by(option, ranked)
+    return ranked
 
 
 def _cache_affinity(
     group: Group[Choice], options: Options[Choice], facts: Facts, fleet: Fleet
 ) -> list[Option[Choice]]:
+    if not has_engine(options, fleet):
+        return _by_conversation(group, options, facts, fleet)
+    prompt = facts.blocks
+    if prompt is None:
+        return _least_loaded(group, options, facts, fleet)
+    costs = {option: cost_of(group, option, prompt, fleet) for option in options}
+    ranked = sorted(costs, key=costs.__getitem__)
+    return _led_by(leader_of(group, options, prompt, facts, fleet) or ranked[0], ranked)
+
+
+def _by_conversation(
+    group: Group[Choice], options: Options[Choice], facts: Facts, fleet: Fleet
+) -> list[Option[Choice]]:
+    """Among hosted providers a conversation stays. A new one avoids the slow and the busy."""
     conversation = facts.conversation
     if conversation is None:
         return _least_loaded(group, options, facts, fleet)
-    ranked = _by_rendezvous(options, conversation)
+    ranked = _by_rendezvous(options, conversation, fleet)
     last_choice = fleet.last_choice(group, conversation)
-    preferred = idlest = ranked[0]
-    preferred_load = idlest_load = math.inf
     for option in ranked:
-        load = _load(option, fleet) / option.weight
-        if option is preferred or option.identity == last_choice:
-            preferred, preferred_load = option, load
-        if load < idlest_load:
-            idlest, idlest_load = option, load
-    margin = max(BUSIER_BY_REQUESTS / preferred.weight, BUSIER_BY_SHARE * idlest_load)
-    leader = idlest if preferred_load >= idlest_load + margin else preferred
+        if option.identity == last_choice:
+            return _led_by(option, ranked)
+    drawn = ranked[0]
+    margin = _BUSIER_BY_REQUESTS / drawn.weight
+    if (drawn_load := _load(drawn, fleet) / drawn.weight) < margin:
+        return ranked
+    loads = {each: (_load(each, fleet) + 1) * _slowness(each, fleet) for each in ranked}
+    idlest = min(ranked, key=lambda option: loads[option] / option.weight)
+    least = _load(idlest, fleet) / idlest.weight
+    is_busier = drawn_load >= least + max(margin, _BUSIER_BY_SHARE * least)
+    return _led_by(idlest, ranked) if is_busier else ranked
+
+
+def _by_rendezvous(
+    options: Options[Choice], seed: int, speeds: Fleet | None = None
+) -> list[Option[Choice]]:
+    """A weighted shuffle that depends on the seed alone, so every worker makes the same one.
+
+    Adding or removing an option moves only the conversations that it gains or loses. With
+    `speeds`, a slow option counts for less than its weight.
+    """
+    draws: dict[Option[Choice], float] = {}
+    for option in options:
+        draw = _LOG_RANGE - math.log(xxh3_64_intdigest(option.name, seed) + 1.0)
+        draws[option] = draw / option.weight * (1 if speeds is None else _slowness(option, speeds))
+    return sorted(draws, key=draws.__getitem__)
+
+
+def _led_by(leader: Option[Choice], ranked: Options[Choice]) -> list[Option[Choice]]:
     if leader is not ranked[0]:
         ranked.remove(leader)
         ranked.insert(0, leader)
     return ranked
 
 
-def _by_rendezvous(options: Options[Choice], seed: int) -> list[Option[Choice]]:
-    """A weighted shuffle that depends on the seed alone, so every worker makes the same one.
-
-    Adding or removing an option moves only the conversations that it gains or loses.
-    """
-    draws: dict[Option[Choice], float] = {}
-    for option in options:
-        draw = _LOG_RANGE - math.log(xxh3_64_intdigest(option.name, seed) + 1.0)
-        draws[option] = draw / option.weight
-    return sorted(draws, key=draws.__getitem__)
+def _slowness(option: Option[Any], fleet: Fleet) -> float:
+    least = math.inf
+    for backend in option.backends:
+        least = min(least, slowness_of(fleet.status(backend)))
+    return least
 
 
 def _lowest_first(

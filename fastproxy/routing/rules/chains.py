@@ -20,6 +20,7 @@ Chain = tuple[list[Model], PoolChoices | None, Shortlist | None]
 """The models, their pool choices, and the shortlist if `auto` was among the targets."""
 
 _FIT, _UNHEALTHY, _TOO_SMALL, _DROPPED = range(4)
+_NO_BACKENDS = "its providers are disabled, or lack a secret or an endpoint"
 
 
 def build_chain(
@@ -75,7 +76,8 @@ def why_empty(name: str, rule: Rule, shortlist: Shortlist | None, facts: Facts) 
     if shortlist and shortlist.refusal and (shortlist.refusal.status == 403 or not granted):
         return shortlist.refusal
     if granted:
-        message = f"every provider for `{name}` is disabled, drained or lacks a secret"
+        message = f"every provider for `{name}` is disabled, drained, or lacks a secret"
+        message += " or an endpoint"
         return Refusal(503, "no_provider", message)
     if not models:
         return Refusal(503, "no_route", f"no rule of `{name}` matched, and it has no fallback")
@@ -101,6 +103,7 @@ def _expand(
         options = {option.choice: option for option in fit}
         lead_with_session(models := list(options), pool.identity, facts, fleet)
         fit = [options[model] for model in models]
+        fit.sort(key=lambda option: not option.weight)  # Weight 0 outranks a session.
     if fit and trace is not None:
         trace.pool_chose(pool.name, pool.policy, fit[0].choice)
     for option in (*fit, *members):
@@ -117,7 +120,7 @@ def _rank(
         reason = "the caller has no grant on it"
     elif not backends:
         exclusion = exclusion_of(model.backends[0], facts) if model.backends else None
-        reason = exclusion.reason if exclusion else "its providers are disabled or lack a secret"
+        reason = exclusion.reason if exclusion else _NO_BACKENDS
     elif ceiling is not None and not has_room(backends, ceiling, fleet):
         reason = "no healthy backend of it is below the rule's max_inflight_per_backend"
     else:

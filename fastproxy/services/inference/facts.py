@@ -8,6 +8,8 @@ from urllib.parse import unquote
 from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.dialects.request.body import Body
+from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.prefix import prompt_text
 from fastproxy.dialects.request.prompt import conversation_hash, estimate_prompt_tokens, output_cap
 from fastproxy.dialects.request.texts import (
     Unscannable,
@@ -16,7 +18,9 @@ from fastproxy.dialects.request.texts import (
     scannable_text,
 )
 from fastproxy.errors import Refusal
+from fastproxy.routing.blocks import PromptBlocks
 from fastproxy.routing.callers import Caller
+from fastproxy.routing.catalog import identity_of
 from fastproxy.routing.facts import Facts, Headers, Pending, lazy
 from fastproxy.services.budgets.payers import Payer
 
@@ -56,6 +60,17 @@ class RequestFacts(Facts):
     @lazy
     def conversation(self) -> int | None:
         return conversation_hash(self._body) if self.generates_text else None
+
+    @lazy
+    def blocks(self) -> PromptBlocks | None:
+        if not (self.generates_text and isinstance(self._body, JsonBody)):
+            return None
+        try:
+            text, opening = prompt_text(self._body)
+        except Refusal:  # It is for the upstream to say what is wrong with the prompt.
+            text, opening = b"", 0
+        model = self.wildcard_match
+        return PromptBlocks(text, opening, identity_of(model) if model else 0)
 
     @lazy
     def budget_used_percent(self) -> float | None:

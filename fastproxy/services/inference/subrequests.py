@@ -1,6 +1,7 @@
 """Calls that the gateway makes for itself, to a classifier or an embedding model."""
 
 from collections.abc import Container
+from time import monotonic
 from typing import Any
 
 import orjson
@@ -11,12 +12,15 @@ from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.upstream.errors import UpstreamError
 from fastproxy.upstream.pool import ConnectionPool, Route
 
+_POOL_SECONDS = 30
+
 
 class Subrequests:
     """The gateway's own upstream calls. They leave no ledger row, and never queue."""
 
     def __init__(self) -> None:
         self._pools: dict[Route, ConnectionPool] = {}
+        self._renew_at = 0.0
 
     async def post(
         self,
@@ -36,7 +40,7 @@ class Subrequests:
             for backend in compiled.table.entries[model].models[0].backends
             if (providers is None or backend.provider in providers)
             and view.health(backend) == HEALTHY
-            and _has_room(compiled, backend.provider)
+            and _has_room(compiled, backend)
         ]
         failure = UpstreamError("has no backend that may take this call now")
         for backend in sorted(backends, key=view.load):
@@ -50,9 +54,7 @@ class Subrequests:
         self, compiled: Compiled, backend: Backend, path: str, request: dict[str, Any]
     ) -> Any:
         config, address = compiled.config, compiled.addresses[backend.provider]
-        pool = self._pools.get(address.route)
-        if pool is None:
-            pool = self._pools[address.route] = ConnectionPool(address.route)
+        pool = self._pool_for(address.route_to(backend.endpoint_address))
         model = config.models[backend.model]
         stripped = {*address.provider.strip_params, *model.strip_params}
         fields = {name: value for name, value in request.items() if name not in stripped}
@@ -73,7 +75,17 @@ class Subrequests:
         except orjson.JSONDecodeError:
             raise UpstreamError("did not answer with JSON") from None
 
+    def _pool_for(self, route: Route) -> ConnectionPool:
+        """Pools are replaced now and then, so that they follow names and endpoints."""
+        if monotonic() > self._renew_at:
+            self._renew_at = monotonic() + _POOL_SECONDS
+            while self._pools:
+                self._pools.popitem()[1].retire()
+        if route not in self._pools:
+            self._pools[route] = ConnectionPool(route)
+        return self._pools[route]
 
-def _has_room(compiled: Compiled, provider: str) -> bool:
-    cap = compiled.config.providers[provider].max_inflight
-    return cap is None or sum(compiled.view.providers[provider].inflight) < cap
+
+def _has_room(compiled: Compiled, backend: Backend) -> bool:
+    cap = compiled.config.providers[backend.provider].max_inflight
+    return cap is None or sum(compiled.view.servers[backend.server].inflight) < cap

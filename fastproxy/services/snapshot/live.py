@@ -5,15 +5,21 @@ from time import monotonic
 from typing import Any, Final
 
 from fastproxy.config.schema import Config
-from fastproxy.routing.catalog import Backend, Group, Model, Option
+from fastproxy.routing.balancing.status import has_metrics, pack_status
+from fastproxy.routing.catalog import Backend, Group, Model, Option, identity_of
 from fastproxy.routing.fleet import DRAINED, HEALTHY, UNHEALTHY, FleetState
 from fastproxy.routing.table import Table
 from fastproxy.routing.view import View
 from fastproxy.state.board import Board
-from fastproxy.state.cells import ProviderCells
+from fastproxy.state.cells import ServerCells
+from fastproxy.state.engines import EngineCells
 
 # Looking over 50 models takes longer than the rest of a request, so `auto` does it only this often.
 _FLEET_STATE_SECONDS: Final = 0.05
+
+
+def is_drained(backend: Backend, drained: Set[str]) -> bool:
+    return backend.provider in drained or backend.server in drained
 
 
 class LiveView(View):
@@ -30,14 +36,20 @@ class LiveView(View):
         self._turns = board.turns
         self._affinity = board.affinity
         self._affinity_mask = len(board.affinity) - 1
+        self._statuses = board.statuses
+        self._prefixes = board.prefixes
+        # Rows of what has longest been unused are reused first, and endpoints change on their own.
+        self.edition = edition = version + board.listings.generation
         with board.claiming():
-            self.providers: Mapping[str, ProviderCells] = {
-                name: board.provider(name, version) for name in config.providers
+            names = [*config.providers, *(backend.server for backend in table.backends)]
+            self.engines = {name: board.engine(name, edition) for name in dict.fromkeys(names)}
+            self.servers: Mapping[str, ServerCells] = {
+                name: engine.server for name, engine in self.engines.items()
             }
             self.backends = [
                 board.backend(
-                    f"{b.provider} {config.providers[b.provider].base_url} {b.upstream_model}",
-                    version,
+                    f"{b.server} {config.providers[b.provider].base_url} {b.upstream_model}",
+                    edition,
                 )
                 for b in table.backends
             ]
@@ -46,14 +58,36 @@ class LiveView(View):
                 for b in table.backends
             }
             self._turn_rows = [board.turn_row(group.name, version) for group in table.groups]
+            placing = {backend.placed_by for backend in table.backends}
+            self.speeds = {name: board.usual_speed(name, version) for name in placing if name}
+        # By a backend's index.
+        self._engines = [self.engines[backend.server] for backend in table.backends]
+        self._rows = [engine.server.row for engine in self._engines]
+        self._salts = [identity_of(backend.upstream_model) for backend in table.backends]
 
     def health(self, backend: Backend) -> int:
-        if backend.provider in self.drained:
+        if self.drained and is_drained(backend, self.drained):
             return DRAINED
-        return UNHEALTHY if self.providers[backend.provider].is_unhealthy() else HEALTHY
+        return UNHEALTHY if self._engines[backend.index].server.is_unhealthy() else HEALTHY
 
     def load(self, backend: Backend) -> int:
-        return self.providers[backend.provider].load()
+        return self._engines[backend.index].server.load()
+
+    def status(self, backend: Backend) -> int:
+        return self._statuses[self._rows[backend.index]]
+
+    def holds(self, backend: Backend, block: int) -> bool:
+        return self._engines[backend.index].cache.holds(block ^ self._salts[backend.index])
+
+    def loss_of(self, block: int) -> int:
+        return self._prefixes.loss_of(block)
+
+    def engine(self, backend: Backend) -> EngineCells:
+        return self._engines[backend.index]
+
+    def salt(self, backend: Backend) -> int:
+        """What a backend's blocks are XORed with, since two models on a server share no cache."""
+        return self._salts[backend.index]
 
     def latency(self, backend: Backend) -> float | None:
         return self.backends[backend.index].latency()
@@ -102,6 +136,9 @@ class LiveView(View):
         """Not locked: a turn lost to a race repeats one choice."""
         self._turns[self._turn_rows[group.index]] += 1
 
+    def note_loss(self, block: int, loss: int) -> None:
+        self._prefixes.note_loss(block, loss)
+
     def remember_choice(self, group: Group[Any], conversation: int, option: Option[Any]) -> None:
         key = conversation ^ group.identity
         self._affinity[key & self._affinity_mask] = key ^ option.identity
@@ -112,7 +149,7 @@ class LiveView(View):
 
 
 class IdleView(View):
-    """Every backend healthy and idle, but with the windows, latencies and sessions as they are."""
+    """Every backend healthy and idle, but with the live windows, latencies, caches and sessions."""
 
     def __init__(self, live: LiveView) -> None:
         super().__init__(live.table)
@@ -123,6 +160,12 @@ class IdleView(View):
 
     def median_latency(self, backend: Backend) -> float | None:
         return self._live.median_latency(backend)
+
+    def status(self, backend: Backend) -> int:
+        return pack_status(has_metrics(self._live.status(backend)), 1, 0, 0)
+
+    def holds(self, backend: Backend, block: int) -> bool:
+        return self._live.holds(backend, block)
 
     def session_choice(self, chooser: int, session: int) -> int:
         return self._live.session_choice(chooser, session)

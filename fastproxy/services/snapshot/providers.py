@@ -1,7 +1,7 @@
 """A provider with its secrets read: all that is needed to address it."""
 
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlencode, urlsplit
 
 from fastproxy import __version__
@@ -28,6 +28,11 @@ class Address:
         base = urlsplit(self.provider.base_url).path
         root = self.vendor.api_root(base, self.query, path, upstream_model)
         return root + path + (f"?{urlencode(self.query)}" if self.query else "")
+
+    def route_to(self, endpoint_address: str | None) -> Route:
+        if endpoint_address is None:
+            return self.route
+        return replace(self.route, endpoint_address=endpoint_address)
 
     def beside_api(self, path: str) -> str:
         """Engines serve /metrics and /health next to /v1, not below it."""

@@ -1,4 +1,4 @@
-"""Keeping a process on the newest snapshot, drains and secret files."""
+"""Keeping a process on the newest snapshot, drains, endpoints and secret files."""
 
 import asyncio
 import logging
@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from fastproxy.config.schema import Config
 from fastproxy.routing.compiler import compile_table
 from fastproxy.services.budgets.payers import Payers
+from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.services.snapshot.live import LiveView
 from fastproxy.services.snapshot.providers import resolve_providers
 from fastproxy.services.snapshot.secrets import SecretReader
@@ -26,13 +27,16 @@ _POLLS_BETWEEN_FILE_CHECKS = 10
 class Compiled:
     """A snapshot made ready for use. That reads files and takes a lock, so do it in a thread."""
 
-    def __init__(self, snapshot: Snapshot, board: Board, drained: Set[str]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, board: Board, drained: Set[str], endpoints: EndpointReader
+    ) -> None:
         self.config = config = Config.model_validate(snapshot.document)
         self.version = snapshot.version
         self.published = snapshot.time
         self.secrets = SecretReader()
         self.addresses = resolve_providers(config, self.secrets)
-        self.table = compile_table(config, self.addresses)
+        self.endpoints = endpoints.read(self.addresses)
+        self.table = compile_table(config, self.addresses, self.endpoints)
         self.payers = Payers(config, self.version, board)
         self.view = LiveView(self.table, config, self.version, board, drained)
 
@@ -43,6 +47,8 @@ Current = TypeVar("Current", bound=Compiled)
 class SnapshotWatcher(Generic[Current]):
     niceness = 0
     """Of the thread that compiles."""
+    first_listing_seconds = 3.0
+    """How long a snapshot with a new `discover` waits for the scraper's first list."""
 
     def __init__(self, board: Board, store: Store) -> None:
         self.board = board
@@ -50,6 +56,7 @@ class SnapshotWatcher(Generic[Current]):
         self.current: Current | None = None
         self.drained: set[str] = set()
         """Changed in place, so that requests on an older snapshot honour a drain too."""
+        self.endpoints = EndpointReader(board.listings, self.first_listing_seconds)
         self.generation = 0
         self._edition = (0, 0)
         self._catching_up = asyncio.Lock()
@@ -69,6 +76,7 @@ class SnapshotWatcher(Generic[Current]):
     async def catch_up(self, recompile: bool = False) -> None:
         async with self._catching_up:
             generation = self.store.generation()
+            recompile = self.endpoints.has_changed() or recompile
             if generation == self.generation and not recompile:
                 return
             self.generation = generation
@@ -115,4 +123,4 @@ class PlainWatcher(SnapshotWatcher[Compiled]):
     niceness = 5  # All processes compile at once, and those that carry streams come first.
 
     def compile(self, snapshot: Snapshot) -> Compiled:
-        return Compiled(snapshot, self.board, self.drained)
+        return Compiled(snapshot, self.board, self.drained, self.endpoints)

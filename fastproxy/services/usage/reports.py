@@ -33,6 +33,10 @@ ROW_COLUMNS = [
     "latency_ms",
     "ttft_ms",
     "attempt_trail",
+    # Programs may read a CSV by position, so new columns go last.
+    "endpoint_address",
+    "hedged",
+    "hedge_cost_usd",
 ]
 _COUNTS = [name for name in BILL_AMOUNTS if "cost" not in name]
 
@@ -57,6 +61,9 @@ def describe_row(row: Row) -> dict[str, Any]:
             {"model": model, "provider": provider, "status": status or None, "error": error}
             for model, provider, status, error in trail
         ],
+        "endpoint_address": row.endpoint_address,
+        "hedged": row.hedged,
+        "hedge_cost_usd": usd(row.hedge_cost),
     }
 
 

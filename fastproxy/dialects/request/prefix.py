@@ -1,0 +1,131 @@
+"""A prompt's text in the order in which an engine reads it, for finding shared prefixes.
+
+It is made of decoded text alone, so it stays the same when a client changes its JSON's spacing or
+escapes, moves its cache markers, or sends a string where it sent a list of parts.
+"""
+
+from array import array
+from typing import Any, Final
+
+import msgspec
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from fastproxy.dialects.request.body import SYSTEM_FIELDS
+from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.prompt import (
+    ATTRIBUTION,
+    BYTES_PER_TOKEN,
+    FLAT_PARTS,
+    NOT_TEXT,
+    OPENING_ROLES,
+    TOKENS_PER_MEDIA_PART,
+    string_at,
+    turns_of,
+)
+from fastproxy.errors import Refusal
+
+_SKIPPED_FIELDS: Final = frozenset({*NOT_TEXT, "role", "id", "status"})
+_MEDIA_BYTES: Final = TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
+_TOOL_LISTS_KEPT: Final = 1024
+
+_tool_lists: Final[dict[int, tuple[bytes, int]]] = {}
+"""By a hash of the bytes as sent: a digest and a size. An agent repeats its tools every turn."""
+
+
+def prompt_text(body: JsonBody) -> tuple[bytes, int]:
+    """The text, and how many of its bytes come before the first answer."""
+    pieces: list[bytes] = []
+    if not body.has_only_messages:
+        _add_preface(body, pieces)
+    turns = turns_of(body)
+    opening = -1
+    if turns is None:
+        _add(body.get("prompt") or body.get("input"), pieces)
+    else:
+        for turn in turns:
+            if type(turn) is not dict:
+                continue
+            fields: dict[str, Any] = turn
+            if opening < 0 and fields.get("role") not in OPENING_ROLES:
+                opening = sum([len(piece) for piece in pieces])
+            content = fields.get("content")
+            if type(content) is str and len(fields) == 2:
+                _add_text(content, pieces)
+            else:
+                _add(fields, pieces)
+    text = b"".join(pieces)
+    return text, len(text) if opening < 0 else opening
+
+
+def _add_preface(body: JsonBody, pieces: list[bytes]) -> None:
+    if "cache_salt" in body.fields:  # vLLM shares no prefix between two salts.
+        _add(body.get("cache_salt"), pieces)
+    for field in ("tools", "functions"):
+        if field in body.fields:
+            sent = xxh3_64_intdigest(body.fields[field])
+            if sent not in _tool_lists:
+                if len(_tool_lists) >= _TOOL_LISTS_KEPT:
+                    _tool_lists.clear()
+                tools = _tools_without_markers(body, field)
+                _tool_lists[sent] = xxh3_64_digest(tools), len(tools)
+            pieces.append(_stand_in(*_tool_lists[sent]))
+    for field in SYSTEM_FIELDS:
+        _add(body.get(field), pieces)
+
+
+def _tools_without_markers(body: JsonBody, field: str) -> bytes:
+    try:
+        tools = body.get(field)
+        for tool in tools if type(tools) is list else []:
+            if type(tool) is dict:
+                tool.pop("cache_control", None)
+        return msgspec.json.encode(tools)
+    except (Refusal, RecursionError):  # Whether they are valid is for the upstream to say.
+        return bytes(body.fields[field])
+
+
+def _add(value: Any, pieces: list[bytes]) -> None:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if type(item) is str:
+            _add_text(item, pieces)
+        elif type(item) is dict:
+            fields: dict[str, Any] = item
+            if string_at(fields, "type") in FLAT_PARTS:
+                pieces.append(_stand_in(_media_digest(fields), _MEDIA_BYTES))
+            else:
+                inner = [fields[name] for name in fields if name not in _SKIPPED_FIELDS]
+                inner.reverse()
+                pending += inner
+        elif type(item) is list and item:
+            if type(item[0]) is int:
+                pieces.append(_token_ids(item))
+            else:
+                pending += item[::-1]
+
+
+def _add_text(text: str, pieces: list[bytes]) -> None:
+    if text.startswith(ATTRIBUTION):
+        text = text.partition("\n")[2]
+    pieces.append(text.encode())
+
+
+def _token_ids(ids: list[Any]) -> bytes:
+    try:
+        return array("I", ids).tobytes()
+    except (TypeError, OverflowError):
+        return b""
+
+
+def _media_digest(part: dict[str, Any]) -> bytes:
+    try:
+        kept = [part[name] for name in part if name not in _SKIPPED_FIELDS]
+        return xxh3_64_digest(msgspec.msgpack.encode(kept))
+    except (OverflowError, RecursionError):
+        return bytes(8)
+
+
+def _stand_in(digest: bytes, size: int) -> bytes:
+    """Takes the place of something that is `size` bytes long to an engine."""
+    return digest * (size // len(digest))

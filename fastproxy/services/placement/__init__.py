@@ -1,0 +1,1 @@
+"""Keeping what `cache-affinity` reads up to date: on this node, and across a cluster."""

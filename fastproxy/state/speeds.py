@@ -1,0 +1,60 @@
+"""How long a model's backends usually take, learnt from their answers."""
+
+import math
+from typing import Final
+
+SPEED_FLOATS: Final = 4
+
+_FIXED: Final = 0
+_PER_PROMPT_TOKEN: Final = 1
+_PER_OUTPUT_TOKEN: Final = 2
+_SAMPLES: Final = 3
+
+_FIRST_GUESS: Final = (0.05, 1e-4, 0.02)
+_LEARNING_RATE: Final = 0.03
+_JITTER_SECONDS: Final = 0.01
+"""Added to both sides of a comparison, since a few milliseconds say nothing of an engine."""
+_LARGEST_LAG: Final = 5.0
+_SMALLEST_TERM: Final = 1e-8
+
+
+class UsualSpeed:
+    """Seconds = a fixed time + a time for each prompt token read + a time for each output token.
+
+    The three are fitted by gradient descent on logarithms, so they stay positive, and find any
+    scale in a few answers. Any worker writes, without a lock.
+    """
+
+    def __init__(self, cells: "memoryview[float]") -> None:
+        self._cells = cells
+
+    def reading_seconds(self, prompt_tokens: int) -> float:
+        return (self._cells[_PER_PROMPT_TOKEN] or _FIRST_GUESS[1]) * prompt_tokens
+
+    def first_token_seconds(self, prompt_tokens: int) -> float:
+        return (self._cells[_FIXED] or _FIRST_GUESS[0]) + self.reading_seconds(prompt_tokens)
+
+    def learn(self, seconds: float, prompt_tokens: int, output_tokens: int) -> float:
+        """Returns the answer's lag: the logarithm of its time over the usual one."""
+        cells = self._cells
+        fixed = cells[_FIXED] or _FIRST_GUESS[0]
+        per_prompt = cells[_PER_PROMPT_TOKEN] or _FIRST_GUESS[1]
+        per_output = cells[_PER_OUTPUT_TOKEN] or _FIRST_GUESS[2]
+        reading, writing = per_prompt * prompt_tokens, per_output * output_tokens
+        usual = fixed + reading + writing
+        samples = cells[_SAMPLES]
+        cells[_SAMPLES] = samples + 1
+        if not samples:
+            scale = max(seconds, 1e-4) / usual
+            cells[_FIXED] = fixed * scale
+            cells[_PER_PROMPT_TOKEN] = per_prompt * scale
+            cells[_PER_OUTPUT_TOKEN] = per_output * scale
+            return 0.0
+        lag = math.log((seconds + _JITTER_SECONDS) / (usual + _JITTER_SECONDS))
+        lag = min(max(lag, -_LARGEST_LAG), _LARGEST_LAG)
+        step = max(1 / math.sqrt(samples + 3), _LEARNING_RATE) * lag / usual
+        cells[_FIXED] = max(fixed * math.exp(step * fixed), _SMALLEST_TERM)
+        cells[_PER_PROMPT_TOKEN] = max(per_prompt * math.exp(step * reading), _SMALLEST_TERM)
+        if output_tokens:
+            cells[_PER_OUTPUT_TOKEN] = max(per_output * math.exp(step * writing), _SMALLEST_TERM)
+        return lag
