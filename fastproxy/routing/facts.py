@@ -84,8 +84,8 @@ class Facts:
     """By `allow_list` or by `max_cost`."""
     classified: Task | None = None
     """`task`, if anything has asked for it."""
-    prefix_loss: tuple[int, int] | None = None
-    """A block, and what to record as its `Fleet.loss_of` if the request is sent."""
+    demand: tuple[int, int, int] | None = None
+    """A block, and what to record as its `Fleet.demand_for` if the request is sent."""
 
     def __init__(self, caller: Caller, model: str | None, stream: bool, headers: Headers) -> None:
         self.caller = caller

@@ -39,9 +39,11 @@ class Fleet:
         """Whether the backend's prefix cache is thought to hold a block."""
         return False
 
-    def loss_of(self, block: int) -> int:
-        """What requests have lost, since its last copy, because few engines hold a block."""
-        return 0
+    def demand_for(self, block: int) -> tuple[int, int]:
+        """What requests have lost by crowding onto a block since it was last copied to another
+        engine, and how often it has been copied.
+        """
+        return 0, 0
 
     def window(self, model: Model) -> int | None:
         return model.context

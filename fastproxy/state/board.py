@@ -32,7 +32,7 @@ from fastproxy.state.hedges import HEDGE_FLOATS, HedgeCells
 from fastproxy.state.layout import Layout
 from fastproxy.state.leases import LEASE_CELLS, Lease, Membership
 from fastproxy.state.locks import FileLock
-from fastproxy.state.prefixes import INDEX_CELLS, LOSS_CELLS, PrefixIndex
+from fastproxy.state.prefixes import INDEX_CELLS, DEMAND_CELLS, PrefixIndex
 from fastproxy.state.sessions import SESSION_ROWS, Sessions
 from fastproxy.state.speeds import SPEED_FLOATS, UsualSpeed
 
@@ -67,7 +67,7 @@ class Board:
         self._server_floats = layout.floats(_SERVER_ROWS * SERVER_FLOATS)
 
         self.statuses = layout.ints(_SERVER_ROWS)
-        self.prefixes = PrefixIndex(layout.ints(INDEX_CELLS), layout.ints(LOSS_CELLS))
+        self.prefixes = PrefixIndex(layout.ints(INDEX_CELLS), layout.ints(DEMAND_CELLS))
         self._placements = layout.ints(1)
         self._waiting_tokens = layout.ints(_SERVER_ROWS * workers)
         self._engine_floats = layout.floats(_SERVER_ROWS * ENGINE_FLOATS)
@@ -239,8 +239,8 @@ class Board:
     def turn_row(self, name: str, version: int) -> int:
         return self._groups.claim(name, version)[0]
 
-    def usual_speed(self, group: str, version: int) -> UsualSpeed:
-        return UsualSpeed(_row(self._speeds, self.turn_row(group, version), SPEED_FLOATS))
+    def usual_speed(self, group: str, size: int, version: int) -> UsualSpeed:
+        return UsualSpeed(_row(self._speeds, self.turn_row(group, version), SPEED_FLOATS), size)
 
     def hedges(self, model: str, version: int) -> HedgeCells:
         return HedgeCells(_row(self._hedges, self.turn_row(model, version), HEDGE_FLOATS))

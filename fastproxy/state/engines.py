@@ -9,19 +9,24 @@ from fastproxy.state.cells import ServerCells
 
 ENGINE_FLOATS: Final = 6
 TRIAL_AFTER_SECONDS: Final = 3.0
-TRIAL_AFTER_REQUESTS: Final = 20
+TRIAL_AFTER_TURNS: Final = 10
+"""A slow engine is tried again once it has missed this many turns at new work."""
 
 _OTHER_NODES_WAITING: Final = 0
 _LAG: Final = 1
 _SLOWNESS: Final = 2
 _SAMPLES: Final = 3
-_PLACED_AT: Final = 4
-_PLACED_AS_NUMBER: Final = 5
+_TRIAL_AT: Final = 4
+_TRIAL_NUMBER: Final = 5
 
 _SMOOTHING: Final = 0.1
 _TRIAL_SMOOTHING: Final = 0.5
+_FIRST_SAMPLES: Final = 3
+_LARGEST_CHANGE: Final = 0.7
 _NOISE: Final = 0.3
 """Equal engines differ by this much lag through chance alone."""
+_NOISE_OF_THE_FAST: Final = 0.5
+"""More, since an engine that is wrongly taken for fast draws work from all the others."""
 
 
 class EngineCells:
@@ -67,26 +72,31 @@ class EngineCells:
 
     def is_due_for_trial(self, now: float) -> bool:
         values = self._values
-        return (
-            now > values[_PLACED_AT] + TRIAL_AFTER_SECONDS
-            and self._placements[0] > values[_PLACED_AS_NUMBER] + TRIAL_AFTER_REQUESTS
-        )
+        is_slow = values[_SLOWNESS] > 1
+        return is_slow and now > values[_TRIAL_AT] and self._placements[0] > values[_TRIAL_NUMBER]
 
-    def note_placement(self, now: float) -> None:
+    def note_placement(self, now: float, fleet_size: int) -> None:
         self._placements[0] = number = self._placements[0] + 1
-        self._values[_PLACED_AT], self._values[_PLACED_AS_NUMBER] = now, float(number)
+        self._values[_TRIAL_AT] = now + TRIAL_AFTER_SECONDS
+        self._values[_TRIAL_NUMBER] = float(number + TRIAL_AFTER_TURNS * fleet_size)
 
     def note_lag(self, lag: float, is_trial: bool) -> None:
         """`lag` is the logarithm of an answer's time over the usual time for such a request."""
         values = self._values
         before, samples = values[_LAG], values[_SAMPLES] + 1
-        weight = _TRIAL_SMOOTHING if is_trial else max(1 / (samples + 1), _SMOOTHING)
-        mean = before + (lag - before) * weight
+        weight = _TRIAL_SMOOTHING if is_trial else _SMOOTHING
+        if lag > 0:  # The first answers to end are the quickest, so only slow ones are telling.
+            weight = max(1 / (samples + 1), weight)
+        # One answer far from the rest is more likely a stall or a wrong prediction than a change.
+        change = lag - before
+        if not is_trial and (samples > _FIRST_SAMPLES or lag < 0):
+            change = min(max(change, -_LARGEST_CHANGE), _LARGEST_CHANGE)
+        mean = before + change * weight
         if is_trial and lag < before - _NOISE:  # It may have recovered, so try it again at once.
-            values[_PLACED_AT], values[_PLACED_AS_NUMBER] = 0.0, -math.inf
+            values[_TRIAL_AT] = values[_TRIAL_NUMBER] = 0.0
         values[_LAG], values[_SAMPLES] = mean, samples
         # Beyond the noise it catches up, so that a clear difference counts in full.
-        beyond = min(2 * (abs(mean) - _NOISE), abs(mean))
+        beyond = min(2 * (abs(mean) - (_NOISE if mean > 0 else _NOISE_OF_THE_FAST)), abs(mean))
         values[_SLOWNESS] = math.exp(math.copysign(beyond, mean)) if beyond > 0 else 1.0
 
     def note_other_nodes(self, requests: int, waiting_tokens: int) -> None:

@@ -3,12 +3,15 @@
 from typing import Final
 
 INDEX_CELLS: Final = 2**22
-LOSS_CELLS: Final = 2**16
+DEMAND_CELLS: Final = 2**16
 ABSENT: Final = 2**40
 """The age of a block that is not in the index."""
 
 _VALUE_BITS: Final = 40
 _VALUE: Final = ABSENT - 1
+_LOSS_BITS: Final = 32
+_MOST_LOSS: Final = 2**32 - 1
+_MOST_COPIES: Final = 31
 
 
 class PrefixIndex:
@@ -18,9 +21,9 @@ class PrefixIndex:
     One block's cells for all servers lie side by side, for the sake of the CPU's cache.
     """
 
-    def __init__(self, cells: "memoryview[int]", losses: "memoryview[int]") -> None:
+    def __init__(self, cells: "memoryview[int]", demands: "memoryview[int]") -> None:
         self._cells = cells
-        self._losses = losses
+        self._demands = demands
 
     def stamp(self, block: int, server_row: int) -> int:
         """The server's clock at the block's last use, cut to 40 bits; or -1."""
@@ -38,12 +41,15 @@ class PrefixIndex:
             if self.stamp(each ^ salt, server_row) >= 0:
                 self._cells[((each ^ salt) & _VALUE) + server_row & INDEX_CELLS - 1] = 0
 
-    def loss_of(self, block: int) -> int:
-        cell = self._losses[block & LOSS_CELLS - 1]
-        return cell & _VALUE if cell >> _VALUE_BITS == block >> _VALUE_BITS else 0
+    def demand_for(self, block: int) -> tuple[int, int]:
+        cell = self._demands[block & DEMAND_CELLS - 1]
+        if cell >> _VALUE_BITS != block >> _VALUE_BITS:
+            return 0, 0
+        return cell & _MOST_LOSS, (cell & _VALUE) >> _LOSS_BITS
 
-    def note_loss(self, block: int, loss: int) -> None:
-        self._losses[block & LOSS_CELLS - 1] = block & ~_VALUE | min(loss, _VALUE)
+    def note_demand(self, block: int, loss: int, copies: int) -> None:
+        value = min(copies, _MOST_COPIES) << _LOSS_BITS | min(loss, _MOST_LOSS)
+        self._demands[block & DEMAND_CELLS - 1] = block & ~_VALUE | value
 
 
 def age_at(clock: int, stamp: int) -> int:

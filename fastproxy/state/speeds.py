@@ -25,8 +25,9 @@ class UsualSpeed:
     scale in a few answers. Any worker writes, without a lock.
     """
 
-    def __init__(self, cells: "memoryview[float]") -> None:
+    def __init__(self, cells: "memoryview[float]", fleet_size: int) -> None:
         self._cells = cells
+        self.fleet_size = fleet_size
 
     def reading_seconds(self, prompt_tokens: int) -> float:
         return (self._cells[_PER_PROMPT_TOKEN] or _FIRST_GUESS[1]) * prompt_tokens

@@ -31,6 +31,7 @@ _PER_UNCACHED_TOKEN_AND_REQUEST: Final = 0.03
 """Reading a prompt stalls the answers under way."""
 _PER_TOKEN_AND_REQUEST: Final = 0.2
 """A running request's prompt, cached or not, slows every step of the others."""
+_FIRST_COPY_PRICE: Final = 3.0
 
 
 class Candidate:
@@ -143,6 +144,7 @@ def _is_worth_copying(
 
     No single request repays a copy, so a hot prefix would stay on one engine. As in the ski rental
     problem, the prefix adds up what its requests lose, and is copied when that reaches the price.
+    Each copy is evidence of more demand to come, and so lowers the price of the next.
     """
     crowding = holder.slowness * holder.load - idle.slowness * idle.load
     loss = holder.cost(prompt, depth) - idle.cost(prompt, depth)
@@ -154,9 +156,11 @@ def _is_worth_copying(
         return False
     block = prompt.hashes[depth - 1]
     price = idle.cost(prompt, idle_depth) - idle.cost(prompt, depth)
-    lost = fleet.loss_of(block) + loss
-    facts.prefix_loss = block, 0 if lost >= price else int(lost)
-    return lost >= price
+    lost, copies = fleet.demand_for(block)
+    lost += int(loss)
+    is_due = lost * (copies + 1) >= price * _FIRST_COPY_PRICE
+    facts.demand = (block, 0, copies + 1) if is_due else (block, lost, copies)
+    return is_due
 
 
 def _hosted_before(

@@ -44,7 +44,7 @@ class Placement:
         self._test_bytes = self._test_age = 0
         """Where a block of a known age ends. The usage will show whether it was still cached."""
         self._has_output = self._has_ended = False
-        engine.note_placement(now)
+        engine.note_placement(now, self._speed.fleet_size)
 
     def count_prompt(self, prompt: PromptBlocks, depth: int, now: float) -> None:
         """`depth` is how many of its blocks the engine is thought to hold."""
@@ -163,8 +163,8 @@ class Placer:
             placement.count_without_prompt(_estimate(facts), now)
             return placement
         placement.count_prompt(prompt, held_depth(backend, prompt, view), now)
-        if (loss := facts.prefix_loss) is not None:
-            view.note_loss(loss[0], loss[1])
+        if (demand := facts.demand) is not None:
+            view.note_demand(demand[0], demand[1], demand[2])
         if not streams:
             self._count += 1
             heappush(self._unread, (placement.read_by(), self._count, placement))

@@ -1,5 +1,6 @@
 """The fleet as it is now, for routing to read."""
 
+from collections import Counter
 from collections.abc import Mapping, Set
 from time import monotonic
 from typing import Any, Final
@@ -58,8 +59,8 @@ class LiveView(View):
                 for b in table.backends
             }
             self._turn_rows = [board.turn_row(group.name, version) for group in table.groups]
-            placing = {backend.placed_by for backend in table.backends}
-            self.speeds = {name: board.usual_speed(name, version) for name in placing if name}
+            sizes = Counter([b.placed_by for b in table.backends if b.placed_by is not None])
+            self.speeds = {name: board.usual_speed(name, n, version) for name, n in sizes.items()}
         # By a backend's index.
         self._engines = [self.engines[backend.server] for backend in table.backends]
         self._rows = [engine.server.row for engine in self._engines]
@@ -79,8 +80,8 @@ class LiveView(View):
     def holds(self, backend: Backend, block: int) -> bool:
         return self._engines[backend.index].cache.holds(block ^ self._salts[backend.index])
 
-    def loss_of(self, block: int) -> int:
-        return self._prefixes.loss_of(block)
+    def demand_for(self, block: int) -> tuple[int, int]:
+        return self._prefixes.demand_for(block)
 
     def engine(self, backend: Backend) -> EngineCells:
         return self._engines[backend.index]
@@ -136,8 +137,8 @@ class LiveView(View):
         """Not locked: a turn lost to a race repeats one choice."""
         self._turns[self._turn_rows[group.index]] += 1
 
-    def note_loss(self, block: int, loss: int) -> None:
-        self._prefixes.note_loss(block, loss)
+    def note_demand(self, block: int, loss: int, copies: int) -> None:
+        self._prefixes.note_demand(block, loss, copies)
 
     def remember_choice(self, group: Group[Any], conversation: int, option: Option[Any]) -> None:
         key = conversation ^ group.identity
