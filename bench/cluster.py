@@ -6,28 +6,26 @@ and the load, the mocks and Redis to another.
 
 import contextlib
 import os
-import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import httpx
-import redis
 import typer
 
-from bench import chat, command, profiles, wrk
+from bench import chat, command, profiles, redis_server, wrk
 from bench.command import BenchError
 from bench.compare import run_rounds, two_cores
 from bench.contenders import KEY, launch_fastproxy_with, launch_mock, launch_profile
 from bench.control import Control
-from bench.processes import Launch, ProcessTree, Server, free_port, serving
+from bench.processes import Launch, ProcessTree, Server, serving, wait_for
+from bench.redis_server import RedisServer, serving_redis
 from bench.stats import paired_ratio
 from bench.workloads import WORKLOADS, Round, check_answer
 from fastproxy.state.cluster.client import PREFIX
@@ -35,8 +33,6 @@ from fastproxy.state.datadir import DataDir
 
 Figures = dict[str, dict[str, float]]
 
-_REDIS = shutil.which("redis-server") or shutil.which("valkey-server")
-_WAIT_SECONDS = 10
 _SETTLE_SECONDS = 2.5
 _MANY_NODES = 100
 _OF_A_ROUND: dict[str, Callable[[Round], float]] = {
@@ -55,7 +51,7 @@ class _Site:
 
     stack: contextlib.ExitStack
     folder: Path
-    url: str
+    server: RedisServer
     redis: Any
     redis_tree: ProcessTree
 
@@ -70,8 +66,7 @@ class _Site:
         folder.mkdir()
         launch = launcher(folder)
         if joins:
-            env = {"FASTPROXY_CLUSTER": self.url, "FASTPROXY_ADMIN_TOKEN": f"admin-{KEY}"}
-            launch = replace(launch, env={**launch.env, **env})
+            launch = self.server.joined_by(launch)
         server = self.stack.enter_context(serving(name, launch, folder, core))
         control = self.stack.enter_context(contextlib.closing(Control(DataDir(folder / "data"))))
         return server, control
@@ -84,28 +79,8 @@ class _Site:
 def _site() -> Iterator[_Site]:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-"))
-        port = free_port()
-        argv = [str(_REDIS), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-        process = stack.enter_context(subprocess.Popen(argv, cwd=folder, stdout=subprocess.DEVNULL))
-        stack.callback(process.kill)
-        client = stack.enter_context(redis.Redis("127.0.0.1", port))
-
-        def answers() -> bool:
-            with contextlib.suppress(redis.ConnectionError):
-                return bool(client.ping())
-            return False
-
-        _wait_for(answers, "Redis to start")
-        url = f"redis://127.0.0.1:{port}"
-        yield _Site(stack, Path(folder), url, client, ProcessTree(process.pid))
-
-
-def _wait_for(condition: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise BenchError(f"waited {_WAIT_SECONDS} s for {what}")
-        time.sleep(0.005)
+        server = stack.enter_context(serving_redis(Path(folder)))
+        yield _Site(stack, Path(folder), server, server.client, ProcessTree(server.pid))
 
 
 def _bearer(key: str) -> dict[str, str]:
@@ -126,7 +101,7 @@ def _changes(site: _Site, upstreams: list[str], rounds: int) -> Figures:
         with ThreadPoolExecutor(1) as pool:
             started, writing = time.monotonic(), pool.submit(write)
             for client in clients:
-                _wait_for(partial(is_served, client), "a node to serve the change")
+                wait_for(partial(is_served, client), "a node to serve the change")
             milliseconds = (time.monotonic() - started) * 1000
             writing.result()
         return milliseconds
@@ -240,8 +215,7 @@ def main(
         "redis": partial(_redis_work, principals=principals, seconds=seconds),
     }
     chosen = command.choose("part", parts, list(measures))
-    if _REDIS is None:
-        raise BenchError("Redis is not installed: apt-get install redis-server")
+    redis_server.check_installed()
     if "throughput" in chosen:
         wrk.check_installed()
     command.check_writable(json)

@@ -5,6 +5,7 @@ import time
 import httpx
 
 from bench.command import BenchError
+from bench.processes import Server
 from bench.profiles import UNUSED_MODEL
 from fastproxy.state.datadir import DataDir, read_json
 
@@ -41,6 +42,12 @@ class Control:
         except httpx.HTTPError as error:
             raise BenchError(f"{path}: {error}") from None
 
+    def samples(self, family: str, label: str = "") -> list[float]:
+        """A metric's values, on the lines that have `label`, such as kind="cached"."""
+        lines = self.get("/metrics").text.splitlines()
+        found = (line for line in lines if line.startswith((f"{family}{{", f"{family} ")))
+        return [float(line.rpartition(" ")[2]) for line in found if label in line]
+
     def catch_up(self) -> int:
         """Has control move the spool into the ledger, and says how many rows that holds."""
         counts = self.get("/api/stats/policy").json()
@@ -49,12 +56,15 @@ class Control:
     def check_rows(self, answered: int) -> None:
         """wrk abandons the requests that are open when it stops, so it counts fewer than ended."""
         # The workers' own counters, which do not pass through the ledger.
-        lines = self.get("/metrics").text.splitlines()
-        counted = (line for line in lines if line.startswith("fastproxy_requests_total{"))
-        ended, rows = sum(int(line.rpartition(" ")[2]) for line in counted), self.catch_up()
+        ended, rows = int(sum(self.samples("fastproxy_requests_total"))), self.catch_up()
         if not answered <= ended == rows:
             raise BenchError(f"{answered} requests answered and {ended} ended, but {rows} rows")
         # A rule that matched would have spared the request those after it.
         models = self.get("/api/stats/models").json()["models"]
         if any(line["model"] == UNUSED_MODEL for line in models):
             raise BenchError("a rule matched that every request should pass over")
+
+
+def control_of(server: Server) -> Control:
+    """For one that was launched with the folder that it is served in."""
+    return Control(DataDir(server.log.parent / "data"))

@@ -13,7 +13,11 @@ from bench import command
 
 PEERS_FOLDER = Path(__file__).resolve().parent / ".peers"
 # Pinned, so that published figures can be reproduced.
-REQUIREMENTS = {"vllm-router": "vllm-router==0.1.17", "litellm": "litellm[proxy]==1.108.22"}
+REQUIREMENTS = {
+    "vllm-router": "vllm-router==0.1.17",
+    "smg": "smg==1.13.0",
+    "litellm": "litellm[proxy]==1.108.22",
+}
 COMPILED = "fastproxy"
 """This checkout as a wheel, in which the request path is compiled."""
 
@@ -27,6 +31,12 @@ _SOURCES = REQUIREMENTS | {COMPILED: requirement_of(PEERS_FOLDER.parents[1])}
 
 def program(peer: str) -> Path:
     return PEERS_FOLDER / peer / "bin" / peer
+
+
+def check_installed(peer: str) -> None:
+    if not program(peer).exists():
+        hint = f"python -m bench.install --peers {peer}"
+        raise command.BenchError(f"{peer} is not installed; leave it out, or run: {hint}")
 
 
 def into(folder: Path, requirement: str) -> None:

@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -91,6 +91,16 @@ def _wait_until_ready(server: Server, process: subprocess.Popen[bytes], path: st
                     return
             time.sleep(0.05)
     raise server.error(f"not ready after {_READY_SECONDS} s")
+
+
+def wait_for(
+    condition: Callable[[], bool], what: str, seconds: float = 10, pause: float = 0.005
+) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError(f"waited {seconds} s for {what}")
+        time.sleep(pause)
 
 
 class ProcessTree:
