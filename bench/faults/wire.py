@@ -38,8 +38,8 @@ class Reply:
         self.is_complete = True
 
 
-class Line:
-    """A bare socket, since a transport would go on reading when its client has stopped."""
+class Connection:
+    """A client connection on a bare socket. A transport would read on when the client stalls."""
 
     def __init__(self) -> None:
         self.socket = socket.socket()

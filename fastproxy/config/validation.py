@@ -40,7 +40,7 @@ def validate(document: Any, folder: Path, stored: Document | None = None) -> Con
         config = Config.model_validate(document, context=context)
     except ValidationError as failure:
         problems = [explain(error) for error in failure.errors()]
-        config = Config.model_validate(_sound_part(document, failure.errors()), context=context)
+        config = Config.model_validate(_valid_part(document, failure.errors()), context=context)
     problems += find_broken_references(config, document, stored or {})
     if problems:
         raise InvalidConfig(problems)
@@ -59,7 +59,7 @@ def explain(error: ErrorDetails) -> Problem:
 
 
 def in_plain_words(kind: str, message: str) -> str:
-    """For the type and the message of one of pydantic's errors."""
+    """Rewords a pydantic error, given its type and message."""
     message = message.removeprefix("Value error, ")
     for subject in ("Input", "String", "List"):
         message = message.replace(f"{subject} should", "must")
@@ -67,7 +67,7 @@ def in_plain_words(kind: str, message: str) -> str:
 
 
 def _location(error: ErrorDetails) -> Location:
-    """Without pydantic's own steps. Those never come first or second, nor as an unknown key."""
+    """An error's path without pydantic's own steps, which are never first, second or unknown."""
     steps = error["loc"]
     unknown = len(steps) - 1 if error["type"] == "extra_forbidden" else None
     return tuple(
@@ -115,23 +115,23 @@ def _schema() -> dict[str, Any]:
     return Config.model_json_schema()
 
 
-def _sound_part(document: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
+def _valid_part(document: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
     """The document less its faulty entries, so that the names in the rest can still be checked."""
-    sound = copy.deepcopy(document)
+    valid = copy.deepcopy(document)
     while errors:
         for error in errors:
             location = _location(error)
             *parents, last = location if error["type"] == "extra_forbidden" else location[:2]
             try:
-                holder: Any = sound
+                holder: Any = valid
                 for step in parents:
                     holder = holder[step]
                 del holder[last]
             except KeyError:
                 continue  # An earlier error has already taken it away.
         try:
-            Config.model_validate(sound)
+            Config.model_validate(valid)
             errors = []
         except ValidationError as failure:
             errors = failure.errors()
-    return sound
+    return valid

@@ -9,12 +9,12 @@ from fastapi import Depends, Request
 
 from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Config
-from fastproxy.control.bookkeeper import Bookkeeper
+from fastproxy.control.flusher import LedgerFlusher
 from fastproxy.control.sweeper import Sweeper
 from fastproxy.errors import Refusal
 from fastproxy.services.admin.publishing import wait_for_workers
 from fastproxy.services.budgets.calendar import Calendar
-from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.services.inference.classifier import ModelClassifier
 from fastproxy.services.inference.embeddings import EmbedderClient
 from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
@@ -31,17 +31,19 @@ Answer = TypeVar("Answer")
 
 
 class Control(PlainWatcher):
+    """The control process's state: the store, the current snapshot and background tasks."""
+
     def __init__(
-        self, data_dir: DataDir, board: Board, access_log: bool, joining: Joining | None
+        self, data_dir: DataDir, board: Board, access_log: bool, node_settings: NodeSettings | None
     ) -> None:
         super().__init__(board, Store(data_dir.store))
         self.data_dir = data_dir
         self.counter_rows: dict[tuple[str, str], int] = {}
-        """Of every backend seen, so that a counter does not vanish with a publish."""
+        """The board row of every backend ever seen, so that a publish makes no counter vanish."""
         self.classifier = ModelClassifier(EmbedderClient(data_dir))
         self.member: Member | None = None
         self.traces: Exporter | None = None
-        self._joining = joining
+        self._node_settings = node_settings
         self._access_log = access_log
         self._writer = ThreadPoolExecutor(1)
 
@@ -51,22 +53,22 @@ class Control(PlainWatcher):
             from fastproxy.control.traces.exporter import Exporter
 
             self.traces = Exporter(lambda: self.config.providers)
-        self.bookkeeper = Bookkeeper(
+        self.flusher = LedgerFlusher(
             self.data_dir,
             lambda: self.config.ledger if self.current else None,
             self._access_log,
             self.traces.offer if self.traces else None,
         )
         self.sweeper = Sweeper(self.data_dir.cache, self.board, lambda: self.config.cache)
-        if self._joining is not None:
+        if self._node_settings is not None:
             from fastproxy.control.cluster.member import Member
 
-            self.member = Member(self._joining, self, self.data_dir)
+            self.member = Member(self._node_settings, self, self.data_dir)
             self.member.start()
 
     def finish(self) -> None:
-        """At shutdown, after the workers have ended."""
-        self.bookkeeper.finish()
+        """Stops the background tasks. Call it at shutdown, after the workers have ended."""
+        self.flusher.finish()
         if self.member is not None:
             self.member.finish()
         if self.traces is not None:
@@ -104,7 +106,10 @@ class Control(PlainWatcher):
     async def write(
         self, change: Callable[[Transaction], Answer], restores: bool = False
     ) -> Answer:
-        """Returns once every worker has the change. It `restores` a cluster that Redis has lost."""
+        """Commits a change, and returns once every worker has it.
+
+        With `restores`, the write may restore a cluster whose state Redis has lost.
+        """
 
         def in_transaction() -> Answer:
             if self.member is not None:
@@ -121,7 +126,7 @@ class Control(PlainWatcher):
 
 
 def _refuse_unknown_parameters(request: Request) -> None:
-    """Or a `dry_run` that is misspelt, or that the route lacks, would make the change for real."""
+    """An ignored `dry_run`, misspelt or unsupported, would make the change for real."""
     known = [field.alias for field in request.scope["route"].dependant.query_params]
     for name in request.query_params:
         if name not in known:

@@ -37,7 +37,7 @@ async def replay(
 
     With `Accept: application/x-ndjson`, lines of progress come before the report's.
     """
-    await control.bookkeeper.catch_up()
+    await control.flusher.catch_up()
     prepared = await asyncio.to_thread(_prepare, question, control)
     if NDJSON in accept:
         return StreamingResponse(_with_progress(prepared), media_type=NDJSON)
@@ -69,7 +69,7 @@ def _prepare(question: Any, control: Control) -> Replay:
 
 
 async def _run(replay: Replay) -> AsyncIterator[None]:
-    """A page at a time, so that a client which leaves ends it."""
+    """Replays a page at a time, so that the replay stops when its client disconnects."""
     while await asyncio.to_thread(replay.advance):
         yield
 

@@ -33,7 +33,7 @@ class SpoolWriter:
         self._paused_until = 0.0
 
     def append(self, row: Row) -> bool:
-        """True once the kernel has the row, from where it outlives this process."""
+        """Writes a row. True once the kernel has it, so that it survives this process."""
         data = encode(row)
         try:
             if self._room <= 0:
@@ -43,7 +43,7 @@ class SpoolWriter:
             if os.write(self._descriptor, data) != len(data):
                 raise OSError(0, "the disk took only part of a row")
         except OSError as error:
-            # Nothing may follow half a row, so this file is done with.
+            # Nothing may follow half a row, so the next row starts a new file.
             self._room, self._paused_until = 0, time.monotonic() + _PAUSE_AFTER_FAILURE_SECONDS
             self.close()
             log.error("usage is not being recorded: %s", error.strerror)
@@ -64,7 +64,7 @@ class SpoolWriter:
             self._descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             os.write(self._descriptor, encode({"format": FORMAT}))
-            # Named only once locked, or a reader could take it for finished.
+            # The file is renamed only once locked, or a reader could take it for finished.
             draft.rename(self._folder / f"{time.time_ns()}-{os.getpid()}.rows")
         finally:
             draft.unlink(missing_ok=True)
@@ -72,7 +72,7 @@ class SpoolWriter:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class SegmentRead:
     """What one read of a spool file gave."""
 
     rows: list[Row]
@@ -86,7 +86,7 @@ def segments(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.rows"))
 
 
-def read_segment(path: Path, position: int, max_bytes: int) -> Stretch:
+def read_segment(path: Path, position: int, max_bytes: int) -> SegmentRead:
     with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -115,7 +115,7 @@ def read_segment(path: Path, position: int, max_bytes: int) -> Stretch:
     is_last = finished and not has_more
     if is_last and used < len(data):
         log.error("%s is damaged after byte %d; the rest is lost", path.name, position + used)
-    return Stretch(rows, position + used, is_last, has_more)
+    return SegmentRead(rows, position + used, is_last, has_more)
 
 
 def _check_format(path: Path, header: dict[str, int]) -> None:

@@ -14,7 +14,7 @@ from fastproxy.services.admin.publishing import (
     publish_if_changed,
     stored_document,
 )
-from fastproxy.services.cluster.joining import Joining
+from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Source, Store
 from fastproxy.supervisor.children import Child
@@ -23,11 +23,11 @@ log = logging.getLogger(__name__)
 
 
 class StoredSnapshot:
-    """Serves what was last published. The other sources add to this."""
+    """A configuration source that serves what was last published. The others extend it."""
 
     is_throwaway = False
-    """Whether it needs no data directory that lasts."""
-    joining: Joining | None = None
+    """Whether a temporary data directory will do."""
+    node_settings: NodeSettings | None = None
     """Set by `prepare`, in a cluster."""
 
     def prepare(self, data_dir: DataDir) -> None:
@@ -81,7 +81,7 @@ class ConfigFile(StoredSnapshot):
 
 
 def publish_generated(data_dir: DataDir, config: Config, source: Source) -> None:
-    """For --demo and --backend, which must never replace what an operator has published."""
+    """Publishes for --demo or --backend, but never over what an operator has published."""
     with Store(data_dir.store) as store, store.writing() as txn:
         current = txn.snapshot()
         if current is not None and current.source not in ("demo", "backend"):

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Note:
-    """Something that did not carry over as it was. It never holds a value that may be secret."""
+    """A remark on a setting that was not imported as it was. It never holds a possible secret."""
 
     path: str
     message: str
@@ -31,21 +31,21 @@ class Note:
 
 
 @dataclass
-class Reading:
-    """What the files of one import share. `environment` is None in a format without references."""
+class ImportState:
+    """The state of one import. `environment` is None for a format without variable references."""
 
     environment: dict[str, str] | None = None
     notes: list[Note] = field(default_factory=list)
 
 
 class Setting:
-    """One place in a file, false if it is absent or null. Reading never raises; it leaves notes."""
+    """A value in a file, false if absent or null. Reading it never raises, but leaves notes."""
 
-    def __init__(self, value: Any, location: Location, file: str, reading: Reading) -> None:
+    def __init__(self, value: Any, location: Location, file: str, state: ImportState) -> None:
         self.value = value
         self.location = location
         self.file = file
-        self.reading = reading
+        self.state = state
         self._children: dict[str | int, Setting] = {}
         self._settled = False
 
@@ -84,20 +84,20 @@ class Setting:
             return default
 
     def take_all(self, kind: Any) -> list[Any]:
-        """The sound items of a list."""
+        """The valid items of a list."""
         return [value for item in self.items() if (value := item.take(kind)) is not None]
 
     def take_fields(self, section: type[Section], *names: str) -> dict[str, Any]:
-        """The keys that are spelt and meant as in that section of ours."""
+        """The named keys, validated as the fields of the same names in our `section`."""
         fields = section.model_fields
         return present({name: self[name].take(fields[name].rebuild_annotation()) for name in names})
 
     def settle(self) -> None:
-        """Counts as read, with everything inside it."""
+        """Marks the setting, and everything inside it, as read."""
         self._settled = True
 
     def note(self, message: str) -> None:
-        self.reading.notes.append(Note(self.path, message))
+        self.state.notes.append(Note(self.path, message))
 
     def drop(self, reason: str) -> None:
         self.settle()
@@ -105,7 +105,7 @@ class Setting:
             self.note(f"left out: {reason}")
 
     def drop_unread(self, reasons: Mapping[str, str]) -> None:
-        """`reasons` has globs for the last key of a path, several to an entry."""
+        """Notes each unread setting. `reasons` is keyed by space-separated globs of key names."""
         for setting in self._unread():
             key = str(setting.location[-1])
             known = (
@@ -125,7 +125,7 @@ class Setting:
             yield from child._unread()
 
     def _dereferenced(self) -> Any:
-        environment, variable = self.reading.environment, self.variable
+        environment, variable = self.state.environment, self.variable
         if environment is None or variable is None:
             return self.value
         if value := environment.get(variable):
@@ -142,11 +142,11 @@ class Setting:
 
     def _child(self, step: str | int, value: Any) -> "Setting":
         if step not in self._children:
-            self._children[step] = Setting(value, (*self.location, step), self.file, self.reading)
+            self._children[step] = Setting(value, (*self.location, step), self.file, self.state)
         return self._children[step]
 
 
-def parse(text: str, reading: Reading, file: str = "") -> Setting:
+def parse(text: str, state: ImportState, file: str = "") -> Setting:
     """`file` names an included file in notes and errors."""
     try:
         tree = Tree(text)
@@ -157,11 +157,11 @@ def parse(text: str, reading: Reading, file: str = "") -> Setting:
         raise InvalidConfig(map(_without_values, problems), file)
     if not isinstance(tree.value, dict):
         raise InvalidConfig([Problem((), "must be a mapping of sections")], file)
-    return Setting(tree.value, (), file, reading)
+    return Setting(tree.value, (), file, state)
 
 
 def first_of(*settings: Setting) -> Setting:
-    """The first that is given. It overrides the others."""
+    """The first setting that is given. The others are noted as overridden."""
     winner = next(filter(None, settings), settings[0])
     for setting in settings:
         if setting is not winner:

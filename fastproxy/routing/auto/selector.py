@@ -5,7 +5,7 @@ from bisect import bisect_left
 from typing import Final
 
 from fastproxy.config.selection import TOP_TIER
-from fastproxy.routing.auto.shortlist import Kind, Shortlist
+from fastproxy.routing.auto.shortlist import RequestKind, Shortlist
 from fastproxy.routing.catalog import Model
 from fastproxy.routing.costs import expected_cost, expected_output, why_unaffordable
 from fastproxy.routing.facts import Facts
@@ -16,7 +16,7 @@ _SHORTLISTS_KEPT: Final = 4096
 
 
 def select(facts: Facts, fleet: Fleet, trace: Trace | None) -> tuple[list[Model], Shortlist]:
-    """The list is the caller's own. If it is empty, the shortlist has the refusal."""
+    """The models to try, in a new list. If it is empty, the shortlist has the refusal."""
     auto, task = fleet.auto, facts.task
     floor = task.min_tier
     if facts.project is not None:
@@ -31,7 +31,7 @@ def select(facts: Facts, fleet: Fleet, trace: Trace | None) -> tuple[list[Model]
     state = fleet.state() if trace is None else FleetState(fleet)
     outgrown = state.windows[bisect_left(state.windows, prompt + output, 1) - 1]
     grants, generates = facts.caller.grants, facts.generates_text
-    # A plain tuple, which is equal to its `Kind` and a fifth of the cost.
+    # A plain tuple, which is equal to its `RequestKind` and a fifth of the cost.
     kind = task, floor, cap, facts.capabilities, facts.allow_list, grants, outgrown, generates
     shortlist: Shortlist | None = state.shortlists.get(kind)
     if shortlist is None:
@@ -39,7 +39,7 @@ def select(facts: Facts, fleet: Fleet, trace: Trace | None) -> tuple[list[Model]
             trace.selecting(task.name, floor, cap, facts.budget_pressure)
         if len(state.shortlists) >= _SHORTLISTS_KEPT:
             state.shortlists.clear()
-        shortlist = state.shortlists[kind] = Shortlist(Kind(*kind), fleet, trace)
+        shortlist = state.shortlists[kind] = Shortlist(RequestKind(*kind), fleet, trace)
 
     models = shortlist.orders.cheapest_first(prompt, output)
     if (facts.profile or auto.default_profile) == "interactive":
@@ -67,7 +67,7 @@ def lead_with_session(models: list[Model], chooser: int, facts: Facts, fleet: Fl
 def _affordable(
     models: list[Model], shortlist: Shortlist, facts: Facts, remaining: int, trace: Trace | None
 ) -> list[Model]:
-    """If none is, all stay: the cache needs no budget, and dispatch will answer 402."""
+    """Drops unaffordable models. If all are, all stay: a cache hit is free, a miss gets 402."""
     dropped = {}
     for model in models:
         reasons = [why_unaffordable(b, facts, remaining) for b in shortlist.backends(model)]

@@ -14,7 +14,7 @@ from fastproxy.state.ledger.blocks import newest_rows
 from fastproxy.state.row import Row
 
 MOST_ROWS = 20_000
-"""An open dashboard asks again and again, and control has the spool to keep up with."""
+"""The most rows read for one report, since a dashboard polls and control has other work."""
 _STEPS = 60
 
 
@@ -61,5 +61,5 @@ def _summary(rows: Sequence[Row]) -> dict[str, Any]:
     }
 
 
-def _percentile(ascending: Sequence[float], share: float) -> float | None:
-    return round(ascending[math.ceil(len(ascending) * share) - 1], 2) if ascending else None
+def _percentile(ascending: Sequence[float], quantile: float) -> float | None:
+    return round(ascending[math.ceil(len(ascending) * quantile) - 1], 2) if ascending else None

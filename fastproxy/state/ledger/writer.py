@@ -1,4 +1,4 @@
-"""Moving rows from the spool into the ledger, and letting old ones go."""
+"""Moving rows from the spool into the ledger, and deleting old ones."""
 
 import os
 import sqlite3
@@ -14,14 +14,14 @@ from fastproxy.state.row import Row
 from fastproxy.state.spool import read_segment, segments
 
 TOTALS_KEPT_DAYS = 400
-# Behind a backlog, batches grow to these. A larger one updates each total once for more rows.
+# The largest batch. Behind a backlog, larger batches update each total less often.
 _READ_BYTES = 8 * 2**20
 _BATCH_ROWS = 50_000
 _BLOCKS_PER_DELETION = 64
 
 
 class LedgerWriter:
-    """Several may share a ledger, as `fastproxy stats` does with a gateway that is starting."""
+    """Writes the ledger. Several may do so at once, as `fastproxy stats` and a gateway do."""
 
     def __init__(self, path: Path, spool: Path) -> None:
         self.connection = connect(path)
@@ -43,14 +43,14 @@ class LedgerWriter:
                 if len(rows) >= _BATCH_ROWS:
                     has_more = True
                     break
-                stretch = read_segment(path, positions.get(path.name, 0), _READ_BYTES)
-                rows += stretch.rows
-                has_more |= stretch.has_more
-                if stretch.rows:
+                read = read_segment(path, positions.get(path.name, 0), _READ_BYTES)
+                rows += read.rows
+                has_more |= read.has_more
+                if read.rows:
                     self.connection.execute(
-                        "REPLACE INTO positions VALUES (?, ?)", [path.name, stretch.position]
+                        "REPLACE INTO positions VALUES (?, ?)", [path.name, read.position]
                     )
-                if stretch.is_last:
+                if read.is_last:
                     finished.append(path)
             gone = positions.keys() - {path.name for path in paths}
             self.connection.executemany("DELETE FROM positions WHERE segment = ?", zip(gone))
@@ -63,11 +63,11 @@ class LedgerWriter:
         return rows, has_more
 
     def add(self, rows: list[Row]) -> None:
-        """Call it inside a transaction."""
+        """Adds rows and their totals. Call it inside a transaction."""
         if not rows:
             return
         rows.sort(key=attrgetter("time"))
-        # Times are shown in microseconds. Whole and distinct ones let a row's time end a page.
+        # Times are made distinct whole microseconds, so that a row's time can end a page.
         last = 0
         for row in rows:
             microseconds = int(row.time * 1e6)
@@ -100,7 +100,7 @@ class LedgerWriter:
 
 
 def take_in_spool(path: Path, spool: Path) -> None:
-    """For a command that reads the ledger of a stopped gateway."""
+    """Moves the whole spool into the ledger, for a command that reads a stopped gateway's."""
     try:
         writer = LedgerWriter(path, spool)
         with closing(writer.connection):
@@ -116,9 +116,9 @@ def spooled_rows(connection: sqlite3.Connection | None, spool: Path) -> Iterator
     for path in segments(spool):
         position, has_more = positions.get(path.name, 0), True
         while has_more:
-            stretch = read_segment(path, position, _READ_BYTES)
-            position, has_more = stretch.position, stretch.has_more
-            yield from stretch.rows
+            read = read_segment(path, position, _READ_BYTES)
+            position, has_more = read.position, read.has_more
+            yield from read.rows
 
 
 def _positions(connection: sqlite3.Connection) -> dict[str, int]:
