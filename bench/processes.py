@@ -6,8 +6,8 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import httpx
@@ -26,6 +26,9 @@ class Launch:
     port: int
     ready_path: str
     env: Mapping[str, str] = field(default_factory=dict)
+
+    def with_options(self, options: Sequence[str]) -> "Launch":
+        return replace(self, argv=[*self.argv, *options])
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,8 @@ def main(
 ) -> None:
     """Compare where real gateways place requests on a fleet of simulated engines.
 
-    The gateways' own timers and delays stay in real time, so --speed stretches them.
+    The gateways' own delays, and fastproxy's timers, stay in real time, so --speed stretches them.
+    SMG's timers are scaled to keep their length in simulated time.
     """
     fleets = _fleet_sizes(engines)
     cases: Iterator[_Case]

@@ -1,4 +1,4 @@
-"""The real gateways that can stand before the simulated fleet."""
+"""The real gateways that can stand before a fleet of engines, and the starting of them."""
 
 import asyncio
 import contextlib
@@ -32,6 +32,9 @@ class Gateway:
     engines_seen: Callable[[Server], int] | None
     """None for one that is not ready until it has seen them all."""
     is_ours: bool = False
+    simulation_options: Callable[[float], Sequence[str]] = lambda speed: ()
+    hides_kv_usage: bool = False
+    """Whether the engines leave that gauge out of their metrics."""
 
 
 def plain_config(urls: list[str]) -> dict[str, Any]:
@@ -50,15 +53,24 @@ def fastproxy(
     """`config` is given the engines' URLs, and `options` are added to `fastproxy serve`."""
 
     def launch(urls: list[str], folder: Path) -> Launch:
-        plain = launch_fastproxy_with(config(urls), folder, _WORKERS, build)
-        return replace(plain, argv=[*plain.argv, *options])
+        return launch_fastproxy_with(config(urls), folder, _WORKERS, build).with_options(options)
 
     return Gateway(name, launch, lambda node: len(_samples(node, "engine_running")), is_ours=True)
 
 
 def smg_with(options: Sequence[str], name: str = "smg") -> Gateway:
     install.check_installed("smg")
-    return Gateway(name, lambda urls, _: smg.launch_over(urls, options), smg.engines_seen)
+    return Gateway(
+        name,
+        lambda urls, _: smg.launch_over(urls, options),
+        smg.engines_seen,
+        simulation_options=partial(smg.simulation_options, options),
+    )
+
+
+def vllm_router(policy: str, name: str) -> Gateway:
+    install.check_installed(REFERENCE)
+    return Gateway(name, lambda urls, _: launch_vllm_router_over(urls, policy), None)
 
 
 def gateway_named(name: str) -> Gateway:
@@ -71,22 +83,23 @@ def gateway_named(name: str) -> Gateway:
         commit = builds.commit_id(name.removeprefix(COMMIT))
         return fastproxy(build=builds.of_commit(commit), name=COMMIT + commit)
     if name in smg.SETTINGS:
-        return smg_with(smg.SETTINGS[name], name)
+        # Tuned, it polls each second, and takes no shorter interval for time that runs faster.
+        # Without the gauge it counts its own open requests, which does as well as such polls.
+        return replace(smg_with(smg.SETTINGS[name], name), hides_kv_usage=name == smg.TUNED_NAME)
     if name == ROUND_ROBIN:
-        install.check_installed(REFERENCE)
-        return Gateway(name, lambda urls, _: launch_vllm_router_over(urls, "round_robin"), None)
+        return vllm_router("round_robin", name)
     known = ", ".join([FASTPROXY, *smg.SETTINGS, ROUND_ROBIN])
     raise BenchError(f"unknown contender {name!r}; choose from {known}, {COMMIT}REVISION")
 
 
 @contextlib.asynccontextmanager
 async def serving_gateway(
-    gateway: Gateway, urls: list[str], nodes: int = 1
+    gateway: Gateway, urls: list[str], nodes: int = 1, options: Sequence[str] = ()
 ) -> AsyncIterator[list[Server]]:
     """Its nodes, from when each has seen as many engines as there are `urls`."""
     # In a thread, because the engines on this loop must answer it meanwhile.
     stack = contextlib.ExitStack()
-    starting = asyncio.create_task(asyncio.to_thread(_start, stack, gateway, urls, nodes))
+    starting = asyncio.create_task(asyncio.to_thread(_start, stack, gateway, urls, nodes, options))
     try:
         yield await asyncio.shield(starting)
     finally:
@@ -95,7 +108,11 @@ async def serving_gateway(
 
 
 def _start(
-    stack: contextlib.ExitStack, gateway: Gateway, urls: list[str], nodes: int
+    stack: contextlib.ExitStack,
+    gateway: Gateway,
+    urls: list[str],
+    nodes: int,
+    options: Sequence[str],
 ) -> list[Server]:
     site = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
     redis = stack.enter_context(serving_redis(site)) if nodes > 1 else None
@@ -103,7 +120,7 @@ def _start(
     for number in range(nodes):
         folder = site / f"node-{number}"
         folder.mkdir()
-        launch = gateway.launch(urls, folder)
+        launch = gateway.launch(urls, folder).with_options(options)
         launch = redis.joined_by(launch) if redis else launch
         servers.append(stack.enter_context(serving(gateway.name, launch, folder)))
 

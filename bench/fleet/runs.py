@@ -95,10 +95,14 @@ def run(
     A request that fastproxy fails is an error, unless `may_fail`. A peer's is only counted.
     """
 
+    pace = speed or speed_for(requests)
+
     async def measure() -> Run:
         async with (
-            serving_fleet(slowdowns, speed or speed_for(requests), stalls) as fleet,
-            serving_gateway(gateway, fleet.urls, nodes) as servers,
+            serving_fleet(slowdowns, pace, stalls, hides_kv_usage=gateway.hides_kv_usage) as fleet,
+            serving_gateway(
+                gateway, fleet.urls, nodes, gateway.simulation_options(pace)
+            ) as servers,
         ):
             replaying = replay(requests, [server.url for server in servers], fleet.clock, seed)
             replayed = await _beside(replaying, scenario(fleet, servers) if scenario else None)

@@ -51,6 +51,7 @@ class EngineServer:
         """How long after its time each first token and each end was written."""
         self.connections: set[_Connection] = set()
         self.running_tokens = 0
+        self.hides_kv_usage = False
         self._chance = random.Random(f"{stalls.seed} {number}")
         self._stalled: set[Job] = set()
         self._listener: asyncio.Server | None = None
@@ -102,7 +103,8 @@ class EngineServer:
         self._set_alarm()
 
     def metrics(self) -> bytes:
-        return wire.metrics(self.model, len(self._stalled), self.running_tokens)
+        running_tokens = None if self.hides_kv_usage else self.running_tokens
+        return wire.metrics(self.model, len(self._stalled), running_tokens)
 
     def _release(self, job: Job) -> None:
         if job in self._stalled:
@@ -232,12 +234,14 @@ async def serving_fleet(
     speed: float,
     stalls: Stalls = NO_STALLS,
     cache_tokens: int = CACHE_TOKENS,
+    hides_kv_usage: bool = False,
 ) -> AsyncIterator[Fleet]:
     """One engine for each slowdown, on the running loop."""
     with contextlib.ExitStack() as stack:
         fleet = Fleet(stack.enter_context(contextlib.closing(Clock(speed))), [])
         for number, slowdown in enumerate(slowdowns):
             engine = EngineServer(number, fleet.clock, slowdown, cache_tokens, stalls)
+            engine.hides_kv_usage = hides_kv_usage
             stack.callback(engine.stop)
             await engine.start()
             fleet.engines.append(engine)

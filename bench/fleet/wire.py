@@ -111,19 +111,21 @@ def last_events(job: Job, with_usage: bool) -> bytes:
     return _chunk(_delta({}, "length") + usage + b"data: [DONE]\n\n") + _chunk(b"")
 
 
-def metrics(engine: Engine, stalled: int, running_tokens: int) -> bytes:
+def metrics(engine: Engine, stalled: int, running_tokens: int | None) -> bytes:
     model = f'engine="0",model_name="{chat.MODEL}"'
     cache = (
         f'block_size="{BLOCK_TOKENS}",enable_prefix_caching="True",engine="0",'
         f'num_gpu_blocks="{engine.cache_tokens // BLOCK_TOKENS}"'
     )
-    samples = (
+    samples: list[tuple[str, str, str, float]] = [
         ("num_requests_running", "gauge", model, engine.running),
         ("num_requests_waiting", "gauge", model, engine.waiting + stalled),
-        ("kv_cache_usage_perc", "gauge", model, min(running_tokens / engine.cache_tokens, 1)),
         ("prompt_tokens_total", "counter", model, engine.prompt_tokens),
         ("cache_config_info", "gauge", cache, 1),
-    )
+    ]
+    if running_tokens is not None:
+        usage = min(running_tokens / engine.cache_tokens, 1)
+        samples.append(("kv_cache_usage_perc", "gauge", model, usage))
     page = "".join(
         f"# TYPE vllm:{name} {kind}\nvllm:{name}{{{labels}}} {float(value)}\n"
         for name, kind, labels, value in samples
