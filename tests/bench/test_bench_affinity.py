@@ -1,9 +1,11 @@
+from collections import Counter
+
 import orjson
 import pytest
 
 from bench.affinity import outcome
 from bench.command import BenchError
-from bench.conversations import SHARED_PROMPT_BYTES, script
+from bench.conversations import DOCUMENT_BYTES, SHARED_PROMPT_BYTES, script
 from bench.engines import Work
 
 
@@ -46,3 +48,10 @@ def test_session_ids_name_conversations_and_change_nothing_else() -> None:
         ids.add((named.conversation, request.pop("session_params")["session_id"]))
         assert request == orjson.loads(plain.body)
     assert len(ids) == len(dict(ids)) == len(set(dict(ids).values())) == 4
+
+
+def test_each_question_is_one_message_that_begins_with_a_shared_document() -> None:
+    asked = [orjson.loads(turn.body)["messages"] for turn in script("documents", 4, 3, seed=1)]
+    texts = [message["content"] for [message] in asked]
+    assert len(set(texts)) == 12
+    assert list(Counter(text[:DOCUMENT_BYTES] for text in texts).values()) == [3] * 4
