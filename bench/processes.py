@@ -6,8 +6,8 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import httpx
@@ -26,6 +26,9 @@ class Launch:
     port: int
     ready_path: str
     env: Mapping[str, str] = field(default_factory=dict)
+
+    def with_options(self, options: Sequence[str]) -> "Launch":
+        return replace(self, argv=[*self.argv, *options])
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,16 @@ def _wait_until_ready(server: Server, process: subprocess.Popen[bytes], path: st
                     return
             time.sleep(0.05)
     raise server.error(f"not ready after {_READY_SECONDS} s")
+
+
+def wait_for(
+    condition: Callable[[], bool], what: str, seconds: float = 10, pause: float = 0.005
+) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError(f"waited {seconds} s for {what}")
+        time.sleep(pause)
 
 
 class ProcessTree:
