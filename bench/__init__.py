@@ -10,6 +10,7 @@ python -m bench.dialects        the CPU of a streamed event, passed through and 
 python -m bench.publishes       swap the configuration under full load
 python -m bench.cluster         the time a change takes, and what --cluster costs a node and Redis
 python -m bench.decision        the time and memory of one routing decision
+python -m bench.placement       the time of placing a request among engines
 python -m bench.selection       what `auto` and the privacy scan add to it
 python -m bench.affinity        prefix cache hits on two real engines, by router
 python -m bench.fleet           first-token times on a simulated fleet, through real gateways

@@ -92,7 +92,8 @@ def outcome(sent: int, prompt_tokens: int, engines: Sequence[Work]) -> Outcome:
 def _counted(gateway: Server) -> dict[str, int]:
     with contextlib.closing(control_of(gateway)) as control:
         found = {
-            kind: control.samples("fastproxy_tokens_total", f'kind="{kind}"') for kind in _COUNTED
+            "predicted_cached": control.samples("fastproxy_predicted_cached_tokens_total", ""),
+            "cached": control.samples("fastproxy_tokens_total", 'kind="cached"'),
         }
     return {kind: round(sum(values)) for kind, values in found.items() if values}
 

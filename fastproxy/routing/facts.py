@@ -112,6 +112,11 @@ class Facts:
         return None
 
     @lazy
+    def has_answers(self) -> bool:
+        """Whether the request goes on from earlier turns."""
+        return False
+
+    @lazy
     def blocks(self) -> PromptBlocks | None:
         """None for a request that generates no text."""
         return None

@@ -32,7 +32,7 @@ from fastproxy.state.hedges import HEDGE_FLOATS, HedgeCells
 from fastproxy.state.layout import Layout
 from fastproxy.state.leases import LEASE_CELLS, Lease, Membership
 from fastproxy.state.locks import FileLock
-from fastproxy.state.prefixes import INDEX_CELLS, DEMAND_CELLS, PrefixIndex
+from fastproxy.state.prefixes import DEMAND_CELLS, INDEX_CELLS, PrefixIndex
 from fastproxy.state.sessions import SESSION_ROWS, Sessions
 from fastproxy.state.speeds import SPEED_FLOATS, UsualSpeed
 

@@ -12,6 +12,8 @@ _SAMPLES: Final = 3
 
 _FIRST_GUESS: Final = (0.05, 1e-4, 0.02)
 _LEARNING_RATE: Final = 0.03
+_SCALE_RATE: Final = 0.01
+_DIVISION_RATE: Final = 0.005
 _JITTER_SECONDS: Final = 0.01
 """Added to both sides of a comparison, since a few milliseconds say nothing of an engine."""
 _LARGEST_LAG: Final = 5.0
@@ -53,9 +55,15 @@ class UsualSpeed:
             return 0.0
         lag = math.log((seconds + _JITTER_SECONDS) / (usual + _JITTER_SECONDS))
         lag = min(max(lag, -_LARGEST_LAG), _LARGEST_LAG)
-        step = max(1 / math.sqrt(samples + 3), _LEARNING_RATE) * lag / usual
-        cells[_FIXED] = max(fixed * math.exp(step * fixed), _SMALLEST_TERM)
-        cells[_PER_PROMPT_TOKEN] = max(per_prompt * math.exp(step * reading), _SMALLEST_TERM)
+        scale, rate = 0.0, max(1 / math.sqrt(samples + 3), _LEARNING_RATE)
         if output_tokens:
-            cells[_PER_OUTPUT_TOKEN] = max(per_output * math.exp(step * writing), _SMALLEST_TERM)
+            # A whole answer's time says little of how it divides, so it mostly sets the scale.
+            scale, rate = max(1 / (samples + 1), _SCALE_RATE) * lag, _DIVISION_RATE
+            cells[_PER_OUTPUT_TOKEN] = _moved(per_output, scale + rate * lag * writing / usual)
+        cells[_FIXED] = _moved(fixed, scale + rate * lag * fixed / usual)
+        cells[_PER_PROMPT_TOKEN] = _moved(per_prompt, scale + rate * lag * reading / usual)
         return lag
+
+
+def _moved(seconds: float, step: float) -> float:
+    return max(seconds * math.exp(step), _SMALLEST_TERM)

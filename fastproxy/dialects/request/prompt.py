@@ -88,6 +88,13 @@ def output_cap(body: Body) -> int | None:
     return largest
 
 
+def has_answers(body: Body) -> bool:
+    for turn in turns_of(body) or []:
+        if type(turn) is dict and turn.get("role") not in OPENING_ROLES:
+            return True
+    return False
+
+
 def conversation_hash(body: Body) -> int | None:
     """A hash of everything before the conversation's first answer.
 

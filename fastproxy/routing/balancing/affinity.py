@@ -25,13 +25,13 @@ from fastproxy.routing.fleet import HEALTHY, Fleet
 _STEP: Final = 250.0
 """What even an idle engine takes for a cached prompt."""
 _PER_REQUEST: Final = 50.0
-_PER_UNCACHED_TOKEN: Final = 8.0
+_PER_UNCACHED_TOKEN: Final = 10.0
 """Above 1, since reading a prompt again also delays later requests, and evicts their prefixes."""
-_PER_UNCACHED_TOKEN_AND_REQUEST: Final = 0.03
+_PER_UNCACHED_TOKEN_AND_REQUEST: Final = 0.04
 """Reading a prompt stalls the answers under way."""
 _PER_TOKEN_AND_REQUEST: Final = 0.2
 """A running request's prompt, cached or not, slows every step of the others."""
-_FIRST_COPY_PRICE: Final = 3.0
+_FIRST_COPY_PRICE: Final = 2.5
 
 
 class Candidate:
@@ -167,6 +167,8 @@ def _hosted_before(
     group: Group[Choice], options: list[Option[Choice]], facts: Facts, fleet: Fleet
 ) -> Option[Choice] | None:
     """The healthy hosted option that last served this conversation."""
+    if not facts.has_answers:
+        return None
     last_choice = fleet.last_choice(group, facts.conversation or 0)
     for option in options:
         if option.identity == last_choice and option.weight:

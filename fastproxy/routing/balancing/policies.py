@@ -104,7 +104,7 @@ def _cache_affinity(
 def _by_conversation(
     group: Group[Choice], options: Options[Choice], facts: Facts, fleet: Fleet
 ) -> list[Option[Choice]]:
-    """Among hosted providers a conversation stays. A new one avoids the slow and the busy."""
+    """Among hosted providers a conversation stays. A first turn avoids the slow and busy."""
     conversation = facts.conversation
     if conversation is None:
         return _least_loaded(group, options, facts, fleet)
@@ -112,10 +112,13 @@ def _by_conversation(
     last_choice = fleet.last_choice(group, conversation)
     for option in ranked:
         if option.identity == last_choice:
-            return _led_by(option, ranked)
+            ranked = _led_by(option, ranked)
+            break
     drawn = ranked[0]
     margin = _BUSIER_BY_REQUESTS / drawn.weight
     if (drawn_load := _load(drawn, fleet) / drawn.weight) < margin:
+        return ranked
+    if drawn.identity == last_choice and facts.has_answers:
         return ranked
     loads = {each: (_load(each, fleet) + 1) * _slowness(each, fleet) for each in ranked}
     idlest = min(ranked, key=lambda option: loads[option] / option.weight)

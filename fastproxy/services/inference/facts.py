@@ -10,7 +10,12 @@ from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.dialects.request.body import Body
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prefix import prompt_text
-from fastproxy.dialects.request.prompt import conversation_hash, estimate_prompt_tokens, output_cap
+from fastproxy.dialects.request.prompt import (
+    conversation_hash,
+    estimate_prompt_tokens,
+    has_answers,
+    output_cap,
+)
 from fastproxy.dialects.request.texts import (
     Unscannable,
     last_user_text,
@@ -60,6 +65,10 @@ class RequestFacts(Facts):
     @lazy
     def conversation(self) -> int | None:
         return conversation_hash(self._body) if self.generates_text else None
+
+    @lazy
+    def has_answers(self) -> bool:
+        return has_answers(self._body)
 
     @lazy
     def blocks(self) -> PromptBlocks | None:
