@@ -102,15 +102,16 @@ def measure(engines: int, size: int, messages: int, batches: int) -> dict[str, f
 
 
 def main(batches: Annotated[int, typer.Option(min=2, help="Of 20 requests each.")] = 300) -> None:
-    """Time placement. For compiled figures, run it with bench/.peers/fastproxy/bin/python -I."""
+    """Time placement, in the fastproxy that this interpreter imports."""
     is_compiled = not backends.__file__.endswith(".py")
     command.results.print(f"µs a request, {'compiled' if is_compiled else 'as Python'}")
     for engines, size, messages in ((2, 1000, 2), (64, 1000, 2), (8, 200_000, 2), (8, 200_000, 80)):
         times = measure(engines, size, messages, batches)
         stages = ", ".join(f"{stage} {times[stage]:.1f}" for stage in _STAGES)
+        total = sum(times[stage] for stage in _STAGES)
         command.results.print(
             f"{engines} engines, {size // 1000} KB in {messages} messages: "
-            f"{sum(times[stage] for stage in _STAGES):.1f} ({stages}); decoding {times['decode']:.1f}"
+            f"{total:.1f} ({stages}); decoding {times['decode']:.1f}"
         )
 
 

@@ -21,11 +21,27 @@ class EngineState(IntEnum):
 
 
 _ACTIVE: Final = 1
-SERVER_INTS, SERVER_FLOATS, BACKEND_FLOATS = 9, 4, 5 + MEDIAN_OF
-_EXCESS, _RUNNING, _WAITING, _ENGINE_STATE, _ADDRESS, _FAILURES, _EJECTIONS = range(7)
-_OTHER_NODES, _SLOW_START = range(7, SERVER_INTS)
-_READ_AT, _FRESH_UNTIL, _FAILING_UNTIL, _EJECTED_UNTIL = range(SERVER_FLOATS)
+
+# Each on its own line, since compiled code inlines only such constants.
+_EXCESS: Final = 0
+_RUNNING: Final = 1
+_WAITING: Final = 2
+_ENGINE_STATE: Final = 3
+_ADDRESS: Final = 4
+_FAILURES: Final = 5
+_EJECTIONS: Final = 6
+_OTHER_NODES: Final = 7
+_SLOW_START: Final = 8
+SERVER_INTS: Final = 9
+
+_READ_AT: Final = 0
+_FRESH_UNTIL: Final = 1
+_FAILING_UNTIL: Final = 2
+_EJECTED_UNTIL: Final = 3
+SERVER_FLOATS: Final = 4
+
 _LATENCY, _LATENCY_UNTIL, _WINDOW, _SAMPLED_AT, _SAMPLE_COUNT, _SAMPLES = range(6)
+BACKEND_FLOATS = _SAMPLES + MEDIAN_OF
 
 
 class ServerCells:

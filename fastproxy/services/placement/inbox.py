@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from fastproxy.services.placement.outbox import Report
+from fastproxy.services.placement.report import Report
 from fastproxy.state.engines import EngineCells
 
 REPORT_KEPT_SECONDS = 3.0

@@ -5,19 +5,10 @@ from typing import Final
 
 import msgspec
 
+from fastproxy.services.placement.report import Blocks, Report
+
 MOST_BLOCK_LISTS: Final = 256
 """In one report. Any more are dropped, so that a slow Redis can't fill the worker's memory."""
-
-Blocks = tuple[str, int, list[int], int | None]
-"""A server, a salt, block hashes, and how many tokens were new; None takes the blocks back."""
-
-
-class Report(msgspec.Struct, array_like=True):
-    node: str
-    worker: int
-    loads: dict[str, tuple[int, int]]
-    """The worker's open requests and waiting tokens in full, so that a report may be lost."""
-    blocks: list[Blocks]
 
 
 class Outbox:
