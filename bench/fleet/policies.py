@@ -98,19 +98,19 @@ class CacheAffinity(Policy):
         config = Config.model_validate({"providers": providers, "models": models})
         with tempfile.TemporaryDirectory() as folder:
             board = Board.create(Path(folder, "board"), 1)
-            self._view = LiveView(compile_table(config, providers), config, 1, board, set())
-        for engine in self._view.engines.values():
+            self.view = LiveView(compile_table(config, providers), config, 1, board, set())
+        for engine in self.view.engines.values():
             engine.server.note_engine_state(EngineState.ACTIVE)
             engine.cache.note_metrics(CACHE_TOKENS, 0, 0)
         self._caller = anonymous_caller(config)
-        self._model = self._view.table.entries["m"].models[0]
+        self._model = self.view.table.entries["m"].models[0]
         self._placer = Placer(0, None)
         self._placements: dict[Job, tuple[Placement, bool]] = {}
         self._speed = speed
         self._post_at = 0.0
 
     def choose(self, request: Request, job: Job, now: float) -> int:
-        view, now = self._view, now / self._speed
+        view, now = self.view, now / self._speed
         self._placer.release_due(now)
         if now >= self._post_at:  # As the scraper does.
             self._post_at = now + _STATUS_SECONDS
@@ -129,7 +129,7 @@ class CacheAffinity(Policy):
         self._placements[job][0].note_first_output(now / self._speed)
 
     def on_finish(self, job: Job, engine: int, now: float) -> None:
-        self._view.engine(self._model.backends[engine]).server.inflight[0] -= 1
+        self.view.engine(self._model.backends[engine]).server.inflight[0] -= 1
         placement, streams = self._placements.pop(job)
         usage = Usage(job.prompt_tokens, job.output_tokens, job.cached_tokens)
         placement.end(usage, streams, now / self._speed)

@@ -14,8 +14,9 @@ from tests import needs
 from tests.harness.client import bearer
 from tests.harness.cluster import needs_redis
 from tests.harness.configs import callers, chain, key_of
+from tests.harness.fleets import discovering, document, list_in
 from tests.harness.gateway import Gateway
-from tests.harness.replies import error
+from tests.harness.replies import error, hang
 from tests.harness.waiting import WAIT_SECONDS, wait_until
 
 QUIET = [
@@ -228,6 +229,29 @@ def test_draining_and_undraining_a_provider(demo, visit):
     page.keyboard.press("Enter")
     expect(card).to_contain_text("healthy")
     assert not demo.state_of("gpu-a")["drained"]
+
+
+def test_endpoints_show_their_waiting_tokens_and_cached_share(launch, upstream, tmp_path, visit):
+    mocks, file = [upstream(), upstream()], tmp_path / "engines.txt"
+    list_in(file, *mocks)
+    gateway = launch(discovering("gpus", "http://gpus.test/v1", {"file": str(file)}))
+    for _ in range(2):
+        gateway.chat(prompt=document(1))
+    [holder] = (each for each in mocks if each.calls)
+    holder.script(hang)
+    gateway.begin(prompt=document(1, 6000) + "a" * 40_000, stream=True)
+
+    page = visit(gateway, "Fleet")
+    endpoints = page.get_by_role("table", name="Endpoints of gpus")
+    row = endpoints.locator("tr", has_text=holder.authority)
+    expect(row).to_contain_text(re.compile(r"healthy.*\d,\d{3}.*4\d(\.\d)?% predicted"))
+    expect(page.get_by_role("region", name="gpus")).to_contain_text("2 of 2 healthy")
+    press(row, f"Drain {holder.authority}")
+    press(page.get_by_role("dialog"), "Drain")
+    expect(row).to_contain_text("draining")
+    file.unlink()
+    expect(page.get_by_text("The last list is kept")).to_contain_text("No such file")
+    page.screenshot(path="/tmp/fleet.png", full_page=True)
 
 
 def test_requests_are_filtered_and_paged(demo, visit):

@@ -109,7 +109,7 @@ class Upstream:
     With `down=True` the port is ours but refuses connections until `listen()`.
     """
 
-    def __init__(self, *replies, host="127.0.0.1", tls=None, down=False, **provider):
+    def __init__(self, *replies, host="127.0.0.1", port=0, tls=None, down=False, **provider):
         # Names never repeat, so a shared gateway's state from one test can't affect another.
         self.name = f"mock{next(_numbers)}"
         self.calls = []
@@ -121,7 +121,7 @@ class Upstream:
         self._lock = threading.Lock()
         self._connections = []
         self._listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-        self._listener.bind((host, 0))
+        self._listener.bind((host, port))
         self.address = self._listener.getsockname()[:2]
         self.authority = f"{f'[{host}]' if ':' in host else host}:{self.address[1]}"
         self.origin = f"{'https' if tls else 'http'}://{self.authority}"
@@ -149,6 +149,11 @@ class Upstream:
     def listen(self):
         self._listener.listen(512)
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def fall_silent(self, cleanup):
+        """For one that is `down`: fills its backlog, after which Linux ignores new connections."""
+        self._listener.listen(0)
+        cleanup.enter_context(socket.create_connection(self.address))
 
     def close(self):
         for sock in [self._listener, *(each.socket for each in self._connections)]:

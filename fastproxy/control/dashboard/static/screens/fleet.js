@@ -1,6 +1,6 @@
 import { get, send } from "../api.js";
 import { h, update } from "../dom.js";
-import { count } from "../format.js";
+import { count, percent } from "../format.js";
 import {
   badge,
   bar,
@@ -42,18 +42,21 @@ const nodeColumns = (own) => [
 const running = (workers) => `${workers.filter((each) => each.pid).length} of ${workers.length}`;
 
 export function showFleet(page) {
-  async function toggleDrain({ name, drained }) {
+  async function toggleDrain({ name, address, drained }) {
+    const label = address ? `${name} at ${address}` : name;
+    const query = address ? `?${new URLSearchParams({ endpoint: address })}` : "";
     const explanation = h("p", "It gets no new requests until it is undrained. Open ones finish.");
-    if (!drained && !(await confirmed(`Drain ${name}?`, "Drain", explanation))) return;
+    if (!drained && !(await confirmed(`Drain ${label}?`, "Drain", explanation))) return;
     await page.act(async () => {
-      await send(drained ? "DELETE" : "POST", `admin/providers/${encodeURIComponent(name)}/drain`);
+      const path = `admin/providers/${encodeURIComponent(name)}/drain${query}`;
+      await send(drained ? "DELETE" : "POST", path);
     });
     refresh();
   }
 
   function draw({ providers, workers, queued, unreadable_secrets: unreadable, cluster, nodes }) {
     const scale = Math.max(SMALLEST_LOAD_SCALE, ...providers.map((provider) => provider.load));
-    const serving = providers.filter((provider) => standing(provider)[0] === "healthy");
+    const serving = providers.filter((provider) => healthOf(provider)[0] === "healthy");
     const inflight = providers.reduce((sum, provider) => sum + provider.inflight, 0);
     update(
       page.body,
@@ -78,6 +81,9 @@ export function showFleet(page) {
             "div.card",
             empty("No providers", "Add one under ", h("code", "providers"), " and publish."),
           ),
+      providers
+        .filter((provider) => provider.discovery)
+        .map((provider) => endpointsCard(provider, toggleDrain)),
       cluster &&
         card(
           ["Nodes", muted("provider health above is this node's")],
@@ -101,8 +107,45 @@ function workersCard(workers, cluster) {
   return card("Workers", table("Workers", columns, numbered));
 }
 
-function standing(provider) {
-  if (!provider.usable) return ["unusable", "bad"];
+function endpointsCard({ name, endpoints, discovery }, toggleDrain) {
+  const title = `Endpoints of ${name}`;
+  function drainButton(endpoint) {
+    const action = endpoint.drained ? "Undrain" : "Drain";
+    return button(action, () => toggleDrain({ name, ...endpoint }), {
+      "aria-label": `${action} ${endpoint.address}`,
+    });
+  }
+  const columns = [
+    ["Address", (each) => h("code", each.address)],
+    ["State", (each) => [badge(...healthOf(each)), " ", slowBadge(each)]],
+    ["In flight", (each) => count(each.inflight), ".number"],
+    ["Load", (each) => count(each.load), ".number.wide"],
+    ["Waiting tokens", (each) => count(each.waiting_tokens), ".number"],
+    ["Cached", cachedShare, ".number"],
+    ["", drainButton, ".number"],
+  ];
+  return card(
+    [title, muted(discovery.source === "dns" ? "from DNS" : "from a file")],
+    h("div", discovery.error && notice("warn", `The last list is kept. ${discovery.error}`)),
+    endpoints.length
+      ? table(title, columns, endpoints, (each) => ({ "data-key": each.address }))
+      : empty("No endpoints", "None has been found yet."),
+  );
+}
+
+function cachedShare({ cached_share: reported, predicted_cached_share: predicted }) {
+  if (predicted == null) return null;
+  if (reported == null) return [percent(predicted), muted(" predicted")];
+  return [percent(reported), muted(` · ${percent(predicted)} predicted`)];
+}
+
+const slowBadge = ({ slowness }) => slowness >= 1.5 && badge(`${slowness}× slower`, "warn");
+
+/** Of a provider or an endpoint. */
+function healthOf(provider) {
+  if (provider.usable === false) return ["unusable", "bad"];
+  if (provider.state === "pending") return ["awaiting a probe", "warn"];
+  if (provider.state === "leaving") return ["leaving", "plain"];
   if (provider.drained) return [provider.inflight ? "draining" : "drained", "warn"];
   if (provider.ejected_seconds)
     return [`ejected for ${Math.ceil(provider.ejected_seconds)} s`, "bad"];
@@ -113,6 +156,7 @@ function providerCard(provider, scale, toggleDrain) {
   const { name, engine } = provider;
   const [tone, meaning] = ENGINE_STATES[engine.state];
   const action = provider.drained ? "Undrain" : "Drain";
+  const healthy = provider.endpoints.filter((each) => each.healthy);
   const hasReading = engine.age_seconds != null;
   return h(
     "section.card.provider",
@@ -120,7 +164,7 @@ function providerCard(provider, scale, toggleDrain) {
     h(
       "header",
       h("h2", name),
-      badge(...standing(provider)),
+      badge(...healthOf(provider)),
       h("span", provider.drained && !provider.healthy && badge("unhealthy", "bad")),
       button(action, () => toggleDrain(provider), { "aria-label": `${action} ${name}` }),
     ),
@@ -132,6 +176,10 @@ function providerCard(provider, scale, toggleDrain) {
     ),
     facts({
       "In flight": count(provider.inflight),
+      Waiting: `${count(provider.waiting_tokens)} tokens`,
+      Cached: cachedShare(provider),
+      Speed: slowBadge(provider) || null,
+      Endpoints: provider.discovery && `${healthy.length} of ${provider.endpoints.length} healthy`,
       Engine: [badge(engine.state, tone), " ", muted(meaning)],
       Reading: hasReading
         ? [

@@ -25,6 +25,7 @@ export function inspect(row) {
         Tag: row.tag,
         Task: row.task_type,
         Model: row.model && [row.model, row.tier && muted(` tier ${row.tier}`)],
+        Address: row.endpoint_address,
         Cache: row.cache,
         Configuration: `version ${row.snapshot_version}`,
       }),
@@ -59,6 +60,7 @@ export function inspect(row) {
         Cost: [
           price(row.real_cost_usd),
           row.estimated_cost_usd != null && muted(` expected ${usd(row.estimated_cost_usd)}`),
+          row.hedge_cost_usd > 0 && muted(`, with ${usd(row.hedge_cost_usd)} for the hedge`),
         ],
         Latency: duration(row.latency_ms),
         "First token": row.ttft_ms && duration(row.ttft_ms),
@@ -72,6 +74,6 @@ function attempt({ model, provider, status, error }) {
   return h(
     "li",
     h("span", model, muted(` on ${provider}`)),
-    badge(outcome, error ? "bad" : "good"),
+    badge(outcome, error === "hedge_lost" ? "plain" : error ? "bad" : "good"),
   );
 }

@@ -1,0 +1,55 @@
+"""Nodes hear of each other's placements in the background."""
+
+from tests.harness.client import chat_body, text_of
+from tests.harness.cluster import needs_redis
+from tests.harness.configs import replicas
+from tests.harness.fleets import document
+from tests.harness.replies import hang
+from tests.harness.waiting import wait_until
+
+pytestmark = needs_redis
+
+
+def placement(node, prompt="Hi"):
+    return node.dry_run(request=chat_body(prompt=prompt))["placement"]["chat"]
+
+
+def shares_a_prefix(one, other, seeds):
+    """A report that is sent before the other node listens is lost, so each try has a new text."""
+    prompt = document(next(seeds))
+    holder = text_of(one.chat(prompt=prompt))
+    for _ in range(10):
+        leader = placement(other, prompt)[0]
+        if leader["cached_tokens"]:
+            assert leader["provider"] == text_of(other.chat(prompt=f"{prompt} Why?")) == holder
+            return True
+    return False
+
+
+def test_prefixes_and_waiting_tokens_travel_and_a_dead_nodes_are_dropped(cluster, upstream):
+    mocks = [upstream(local=True) for _ in range(4)]
+    one, other = cluster.form(replicas(*mocks), count=2)
+    seeds = iter(range(10_000))
+    wait_until(lambda: shares_a_prefix(one, other, seeds), "a prefix to travel")
+
+    for each in mocks:
+        each.script(hang)
+    one.begin(prompt=document("long", 40_000), stream=True)
+
+    def counted():
+        found = placement(other)
+        return [sum(each[field] for each in found) for field in ("waiting_tokens", "load")]
+
+    wait_until(lambda: counted() == [10_000, 1], "the other node's request")
+    one.process.kill()
+    wait_until(lambda: counted() == [0, 0], "its reports to expire")
+
+
+def test_requests_are_placed_without_redis_and_shared_again_after_it(cluster, upstream):
+    mocks = [upstream(local=True) for _ in range(4)]
+    one, other = cluster.form(replicas(*mocks), count=2)
+    cluster.redis.kill()
+    assert len({text_of(one.chat(prompt=f"{document('alone')} {n}")) for n in range(20)}) == 1
+    cluster.redis.start()
+    seeds = iter(range(10_000))
+    wait_until(lambda: shares_a_prefix(one, other, seeds), "a prefix to travel")
