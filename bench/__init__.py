@@ -15,6 +15,8 @@ python -m bench.selection       what `auto` and the privacy scan add to it
 python -m bench.affinity        prefix cache hits on two real engines, by router
 python -m bench.fleet           first-token times on a simulated fleet, through real gateways
 python -m bench.fleet.chart     draw a chart from its run on a trace
+python -m bench.fleet.simulator the same with policies in place of gateways, in seconds
+python -m bench.fleet.scenarios a fleet that changes size, slows down or stalls
 python -m bench.semantic        semantic hits and false hits, prompt classes, look-up time
 python -m bench.classifiers     the accuracy of the keyword and LLM classifiers
 python -m bench.ledger          the Stats API on ten million rows, and the intake of rows

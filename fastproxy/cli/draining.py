@@ -1,7 +1,7 @@
 """`fastproxy drain` and `undrain`."""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,7 @@ def drain(
 ) -> None:
     """Send a provider no new requests. Its open ones finish."""
     admin, label = Admin(data_dir, url), _label(provider, endpoint)
-    state = admin.call("POST", _path(provider, endpoint))
+    state = _set_drained(admin, "POST", provider, endpoint)
     if wait and state["inflight"]:
         typer.echo(f"Waiting for {label}'s open requests ({state['inflight']})...", err=True)
     while wait and state["inflight"]:
@@ -53,16 +53,16 @@ def undrain(
     json: JsonOption = False,
 ) -> None:
     """Put a drained provider back in service."""
-    state = Admin(data_dir, url).call("DELETE", _path(provider, endpoint))
+    state = _set_drained(Admin(data_dir, url), "DELETE", provider, endpoint)
     if json:
         print_json(state)
     else:
         typer.echo(f"{_label(provider, endpoint)} is back in service.")
 
 
-def _path(provider: str, endpoint: str | None) -> str:
-    query = "" if endpoint is None else f"?endpoint={segment(endpoint)}"
-    return f"/admin/providers/{segment(provider)}/drain{query}"
+def _set_drained(admin: Admin, method: str, provider: str, endpoint: str | None) -> dict[str, Any]:
+    query = {} if endpoint is None else {"endpoint": endpoint}
+    return admin.call(method, f"/admin/providers/{segment(provider)}/drain", **query)
 
 
 def _label(provider: str, endpoint: str | None) -> str:

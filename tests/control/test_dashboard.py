@@ -251,7 +251,6 @@ def test_endpoints_show_their_waiting_tokens_and_cached_share(launch, upstream, 
     expect(row).to_contain_text("draining")
     file.unlink()
     expect(page.get_by_text("The last list is kept")).to_contain_text("No such file")
-    page.screenshot(path="/tmp/fleet.png", full_page=True)
 
 
 def test_requests_are_filtered_and_paged(demo, visit):

@@ -172,7 +172,7 @@ def test_a_failed_look_up_keeps_the_last_list_and_says_so(listed, upstream, cont
 
 def test_with_no_endpoint_yet_the_refusal_says_so(listed, upstream):
     gateway = listed()
-    assert "endpoint" in gateway.chat().json()["error"]["message"]
+    assert "endpoint" in refusal(gateway.chat(), 503)
     list_in(listed.file, upstream())
     wait_until(lambda: gateway.chat().is_success, "an endpoint")
 
