@@ -10,6 +10,7 @@ _GROWTH: Final = 7
 _LONGEST_PROMPT: Final = 2**25
 """In bytes. No engine's window holds this much, so the rest is not hashed."""
 _OPENING_SAMPLE: Final = 128
+_SHORT_PROMPT: Final = 2**15
 
 
 def _block_ends() -> list[int]:
@@ -31,9 +32,11 @@ class PromptBlocks:
         self.tokens = size / _BYTES_PER_TOKEN
         self.hashes: list[int] = []
         """One for each whole block. They have 62 bits, which compiled code keeps in a register."""
+        # A view saves copying long blocks, but takes longer to slice.
+        whole = memoryview(text) if size > _SHORT_PROMPT else text
         depth = 1
         while (end := BLOCK_ENDS[depth]) <= size:
-            seed = xxh3_64_intdigest(text[BLOCK_ENDS[depth - 1] : end], seed) >> 2
+            seed = xxh3_64_intdigest(whole[BLOCK_ENDS[depth - 1] : end], seed) >> 2
             self.hashes.append(seed)
             depth += 1
         sample = text[max(opening - _OPENING_SAMPLE, 0) : opening]
