@@ -106,6 +106,17 @@ spec:
   ports:
     - {name: admin, port: 4001, targetPort: admin}
 ---
+# Headless, so that its name gives every ready engine's address: see docs/guides/autoscaling.md.
+apiVersion: v1
+kind: Service
+metadata:
+  name: engines
+spec:
+  clusterIP: None
+  selector: {app.kubernetes.io/name: vllm}
+  ports:
+    - {name: http, port: 8000}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
