@@ -23,7 +23,7 @@ MODULES = {
     "dialects/request": "body formbody jsonbody prefix prompt texts",
     "dialects/responses": "events",
     "gateway": "accounting call outcome peers pipeline worker",
-    "gateway/admission": "authentication budgets rate_limits reading shedding slots",
+    "gateway/admission": "authentication budgets rate_limits reading receiving shedding slots",
     "gateway/dispatch": (
         "attempt dispatcher failures outgoing placing plan retry_budget steps timeouts"
     ),

@@ -27,6 +27,7 @@ from fastproxy.gateway.accounting import Accountant
 from fastproxy.gateway.admission.leases import LEASE_POLL_SECONDS, AwaitsLease
 from fastproxy.gateway.admission.rate_limits import RateLimiter
 from fastproxy.gateway.admission.reading import read_request
+from fastproxy.gateway.admission.receiving import receive_body
 from fastproxy.gateway.cache.lookup import ResponseCache
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.conversation.context import read_context
@@ -78,7 +79,7 @@ class Pipeline:
         self._watchdog.add(call, attempts)
         try:
             self._limit_open_requests(call)
-            await read_request(call)
+            await read_request(call, await receive_body(call))
             if _has_context(call):
                 await read_context(call, self._sessions)
             outcome = await self._answer(call, attempts)

@@ -1,28 +1,18 @@
 """Reading a request: its body, and the few headers that mean something to the gateway."""
 
 import asyncio
-import zlib
 
 from fastproxy.dialects.chat.events import TEXT_EVENTS
-from fastproxy.dialects.inflate import INFLATABLE, Inflater
 from fastproxy.dialects.request.body import Body
 from fastproxy.dialects.request.formbody import FormBody
 from fastproxy.dialects.request.jsonbody import JsonBody
-from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.runtime import FORWARDED_HEADERS
-from fastproxy.gateway.server.downstream import cut_off, too_large
 from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
 
 
-async def read_request(call: Call) -> None:
+async def read_request(call: Call, data: bytes) -> None:
     headers = call.downstream.headers
-    ordinary = call.is_ordinary = call.runtime.is_ordinary(headers.keys())
-    limit = call.runtime.max_request_bytes
-    data = await call.downstream.read(limit)
-    if not ordinary and (encoding := headers.get("content-encoding", "identity")) != "identity":
-        data = await asyncio.to_thread(_inflate, data, encoding.lower(), limit)
-
     endpoint = call.endpoint
     body: Body
     if endpoint.takes_forms and _is_form(content_type := headers.get("content-type", "")):
@@ -38,7 +28,7 @@ async def read_request(call: Call) -> None:
         call.streams = endpoint.grammar is not None
         if endpoint.grammar is TEXT_EVENTS and isinstance(body, JsonBody):
             call.hides_usage = body.ask_for_usage()
-    if not ordinary:
+    if not call.is_ordinary:
         apply_option_headers(call.facts, call.runtime.config.projects)
         call.forwarded_headers = "".join(
             f"{name}: {value}\r\n" for name in FORWARDED_HEADERS if (value := headers.get(name))
@@ -47,18 +37,3 @@ async def read_request(call: Call) -> None:
 
 def _is_form(content_type: str) -> bool:
     return content_type.lower().startswith("multipart/form-data")
-
-
-def _inflate(data: bytes, encoding: str, limit: int) -> bytes:
-    if encoding not in INFLATABLE:
-        raise Refusal(415, "unsupported_encoding", "Content-Encoding must be gzip or deflate")
-    inflater = Inflater()
-    try:
-        data = inflater.feed(data, limit)
-    except zlib.error:
-        raise Refusal(400, "invalid_encoding", f"the body is not valid {encoding}") from None
-    if len(data) > limit:
-        raise too_large(limit)
-    if not inflater.complete:
-        raise cut_off()
-    return data
