@@ -15,6 +15,7 @@ from granian.server import mp
 
 from fastproxy.gateway.server.heap import keep_trimming
 from fastproxy.gateway.server.intake import Handler, Intake
+from fastproxy.state import heartbeat
 
 BACKLOG = 4096
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -88,7 +89,9 @@ def _serve(
     def load() -> Any:
         nonlocal app
         loop = asyncio.get_event_loop()
-        app = loop.run_until_complete(make_app())
+        loop.call_soon(heartbeat.keep_beating)
+        with heartbeat.excused():
+            app = loop.run_until_complete(make_app())
         loop.call_soon(take_signals)
         loop.call_soon(keep_trimming)
         return app
