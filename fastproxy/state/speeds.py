@@ -10,7 +10,9 @@ _PER_PROMPT_TOKEN: Final = 1
 _PER_OUTPUT_TOKEN: Final = 2
 _SAMPLES: Final = 3
 
-_FIRST_GUESS: Final = (0.05, 1e-4, 0.02)
+_GUESSED_FIXED: Final = 0.05
+_GUESSED_PER_PROMPT_TOKEN: Final = 1e-4
+_GUESSED_PER_OUTPUT_TOKEN: Final = 0.02
 _LEARNING_RATE: Final = 0.03
 _SCALE_RATE: Final = 0.01
 _DIVISION_RATE: Final = 0.005
@@ -32,17 +34,17 @@ class UsualSpeed:
         self.fleet_size = fleet_size
 
     def reading_seconds(self, prompt_tokens: int) -> float:
-        return (self._cells[_PER_PROMPT_TOKEN] or _FIRST_GUESS[1]) * prompt_tokens
+        return (self._cells[_PER_PROMPT_TOKEN] or _GUESSED_PER_PROMPT_TOKEN) * prompt_tokens
 
     def first_token_seconds(self, prompt_tokens: int) -> float:
-        return (self._cells[_FIXED] or _FIRST_GUESS[0]) + self.reading_seconds(prompt_tokens)
+        return (self._cells[_FIXED] or _GUESSED_FIXED) + self.reading_seconds(prompt_tokens)
 
     def learn(self, seconds: float, prompt_tokens: int, output_tokens: int) -> float:
         """Returns the answer's lag: the logarithm of its time over the usual one."""
         cells = self._cells
-        fixed = cells[_FIXED] or _FIRST_GUESS[0]
-        per_prompt = cells[_PER_PROMPT_TOKEN] or _FIRST_GUESS[1]
-        per_output = cells[_PER_OUTPUT_TOKEN] or _FIRST_GUESS[2]
+        fixed = cells[_FIXED] or _GUESSED_FIXED
+        per_prompt = cells[_PER_PROMPT_TOKEN] or _GUESSED_PER_PROMPT_TOKEN
+        per_output = cells[_PER_OUTPUT_TOKEN] or _GUESSED_PER_OUTPUT_TOKEN
         reading, writing = per_prompt * prompt_tokens, per_output * output_tokens
         usual = fixed + reading + writing
         samples = cells[_SAMPLES]
