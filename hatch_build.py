@@ -28,7 +28,7 @@ MODULES = {
         "attempt dispatcher failures outgoing placing plan retry_budget steps timeouts"
     ),
     "gateway/response": "events relay translating writer",
-    "gateway/server": "downstream intake",
+    "gateway/server": "backlog buffers downstream intake",
     "routing": "blocks callers catalog costs decide eligibility fleet table view",
     "routing/auto": "orders selector",
     "routing/balancing": "affinity backends policies status",

@@ -337,6 +337,7 @@ class Retry(Section):
 class Queue(Section):
     max_waiting: Count = 1000
     max_wait_ms: Count = 30_000
+    fair_by: Literal["principal", "project", "none"] = "principal"
 
 
 class Limits(Section):
@@ -344,6 +345,13 @@ class Limits(Section):
     max_response_bytes: Positive = 128 * 2**20
     max_open_requests: Positive = 20_000
     max_lag_ms: Positive = 100
+    max_buffered_bytes: Positive | None = None
+
+    @property
+    def buffered_bytes(self) -> int:
+        """By default 1 GiB, or enough for the largest request and its answer."""
+        largest = self.max_request_bytes + self.max_response_bytes
+        return self.max_buffered_bytes or max(2**30, largest)
 
 
 class Ledger(Section):

@@ -68,7 +68,7 @@ class Call:
         *("decision", "downstream", "dropped", "endpoint", "facts", "forwarded_headers"),
         *("has_expired", "hides_usage", "id", "is_ordinary", "is_read", "lease_wait", "payer"),
         *("peer", "queued_at", "recorder", "reschedule", "response", "runtime", "started"),
-        *("is_hedged", "streams"),
+        *("is_confirmed", "is_hedged", "redecisions", "requests_left", "streams"),
     )
 
     # Set by authentication.
@@ -107,6 +107,11 @@ class Call:
         self.decision: Decision | None = None
         self.counted: tuple[int, int] | None = None
         """The second in which the rate limits counted it, and how many tokens."""
+        self.requests_left: tuple[int, int] | None = None
+        """What was left of its tightest request rate, and that rate; until `is_confirmed`."""
+        self.is_confirmed = False
+        """Whether it has passed all of its rate limits."""
+        self.redecisions = 0
         self.lease_wait: LeaseWait | None = None
         self.queued_at = 0.0
         self.is_hedged = False

@@ -1,9 +1,11 @@
 """A request, phase by phase.
 
     authenticate   the caller, from its API key          admission/authentication.py
+    limit          its requests and concurrency          admission/rate_limits.py
+    receive        the body, if there is room for it     admission/receiving.py
     read           the body, and the headers that count  admission/reading.py, conversation/
     route          a chain of models to try              fastproxy/routing/decide.py
-    limit          requests, tokens and concurrency      admission/rate_limits.py
+    limit_tokens   now that the prompt is known          admission/rate_limits.py
     ask_for_facts  what routing needs a model or Redis for, and then route again
     look_in_cache  an earlier answer                     cache/lookup.py
     dispatch       attempts, until one answers           dispatch/dispatcher.py runs the steps
@@ -78,6 +80,8 @@ class Pipeline:
         self._open_requests[self._index] += 1
         self._watchdog.add(call, attempts)
         try:
+            if call.payer.is_limited and self._limit(call) is Outcome.DECIDE_AGAIN:
+                await self._limit_once_leased(call)
             self._limit_open_requests(call)
             await read_request(call, await receive_body(call))
             if _has_context(call):
@@ -103,7 +107,7 @@ class Pipeline:
             call.response.refuse(decision.refusal)
             return Outcome.ANSWERED
 
-        if self._limit_rates(call) is Outcome.DECIDE_AGAIN:
+        if self._limit_tokens(call) is Outcome.DECIDE_AGAIN:
             await sleep(LEASE_POLL_SECONDS)
             return Outcome.DECIDE_AGAIN
 
@@ -125,7 +129,22 @@ class Pipeline:
             self._accountant.count_unauthenticated(call)
             return Outcome.ANSWERED
         call.payer = call.runtime.payers[call.caller.name]
+        call.downstream.holder = call.caller.name
         return Outcome.CONTINUE
+
+    def _limit(self, call: Call) -> Outcome:
+        try:
+            self._limiter.admit(call)
+        except AwaitsLease:
+            return Outcome.DECIDE_AGAIN
+        return Outcome.CONTINUE
+
+    async def _limit_once_leased(self, call: Call) -> None:
+        """Another process asks the cluster for a larger lease, and sends no word."""
+        outcome = Outcome.DECIDE_AGAIN
+        while outcome is Outcome.DECIDE_AGAIN:
+            await sleep(LEASE_POLL_SECONDS)
+            outcome = self._limit(call)
 
     def _limit_open_requests(self, call: Call) -> None:
         if sum(self._open_requests) > call.runtime.max_open_requests:
@@ -136,10 +155,10 @@ class Pipeline:
         decision = call.decision = decide(call.facts, call.runtime.view)
         return decision
 
-    def _limit_rates(self, call: Call) -> Outcome:
-        if call.payer.is_limited and call.counted is None:
+    def _limit_tokens(self, call: Call) -> Outcome:
+        if call.counted is not None and not call.is_confirmed:
             try:
-                self._limiter.admit(call)
+                self._limiter.confirm(call)
             except AwaitsLease:
                 return Outcome.DECIDE_AGAIN
         return Outcome.CONTINUE
@@ -171,6 +190,7 @@ class Pipeline:
         try:
             self._accountant.settle(call, attempts)
         finally:
+            call.downstream.release(call.downstream.reserved)
             call.finish()
 
 

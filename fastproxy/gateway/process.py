@@ -12,6 +12,7 @@ from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.conversation.store import SessionStore
 from fastproxy.gateway.dispatch.reporting import Reporter
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
+from fastproxy.gateway.server.clients import Clients, most_connections
 from fastproxy.gateway.server.granian import Tls, serve_handler
 from fastproxy.gateway.server.timers import every
 from fastproxy.gateway.watcher import WorkerWatcher
@@ -24,7 +25,7 @@ from fastproxy.state.cache import AnswerCache
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.responses import ResponseLocations
 from fastproxy.state.spool import SpoolWriter
-from fastproxy.upstream.pool import FOLLOW_NAME_SECONDS
+from fastproxy.upstream.pool import FOLLOW_NAME_SECONDS, ConnectionPool
 
 _QUEUE_SECONDS = 0.1
 _POOL_SWEEP_SECONDS = 45
@@ -45,11 +46,18 @@ def run_worker(
     # event, when the two share a core: a tenth less CPU an event.
     with suppress(OSError):  # Some sandboxes forbid it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    serve_handler(partial(_start, index, data_dir, board, wakeups, node), listener, tls)
+    ConnectionPool.most_connections = most_connections()
+    port = listener.getsockname()[1]
+    serve_handler(partial(_start, index, data_dir, board, wakeups, node, port), listener, tls)
 
 
 async def _start(
-    index: int, data_dir: DataDir, board: Board, wakeups: Sequence[int], node: NodeSettings | None
+    index: int,
+    data_dir: DataDir,
+    board: Board,
+    wakeups: Sequence[int],
+    node: NodeSettings | None,
+    port: int,
 ) -> Worker:
     board.pids[index] = os.getpid()
     watcher = WorkerWatcher(index, data_dir, board)
@@ -66,7 +74,7 @@ async def _start(
         outbox = Reporter(node.node, index, PlacementChannel(node.url).publish).outbox
     sessions = SessionStore(ResponseLocations(data_dir.responses), cluster)
     spool, placer = SpoolWriter(data_dir.spool), Placer(index, outbox)
-    worker = Worker(index, watcher, slots, spool, cache, sessions, placer)
+    worker = Worker(index, watcher, slots, spool, cache, sessions, placer, Clients(port))
 
     def sweep_pools() -> None:
         for pool in watcher.current.pools.values() if watcher.current else ():

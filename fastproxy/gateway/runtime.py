@@ -36,6 +36,8 @@ class Runtime(Compiled):
         self.timeouts = TimeoutSeconds.of(config.timeouts)
         self.max_request_bytes = config.limits.max_request_bytes
         self.max_response_bytes = config.limits.max_response_bytes
+        self.max_buffered_bytes = config.limits.buffered_bytes
+        self.fair_by = config.queue.fair_by
         self.max_open_requests = config.limits.max_open_requests
         self.hold_output_tokens = config.budgets.hold_output_tokens
         self.caches = config.cache.enabled

@@ -21,6 +21,7 @@ from fastproxy.gateway.dispatch.timeouts import Watchdog
 from fastproxy.gateway.pipeline import Pipeline
 from fastproxy.gateway.response.writer import JSON
 from fastproxy.gateway.routes import serve_own_route
+from fastproxy.gateway.server.clients import Clients
 from fastproxy.gateway.server.cors import cors_headers
 from fastproxy.gateway.server.downstream import Downstream
 from fastproxy.gateway.server.intake import Handler
@@ -44,6 +45,7 @@ class Worker(Handler):
         answers: AnswerCache,
         sessions: SessionStore,
         placer: Placer,
+        clients: Clients,
     ) -> None:
         board = watcher.board
         cache, limiter = ResponseCache(answers, watcher.embedder), RateLimiter(index, board)
@@ -54,9 +56,15 @@ class Worker(Handler):
         self._pipeline = Pipeline(
             index, watcher, sessions, limiter, cache, dispatcher, watchdog, accountant
         )
+        clients.with_open_requests = watchdog.clients
+        self._clients = clients
+        self._buffers = clients.buffers
         self._shedder = Shedder(monotonic())
         self._watcher = watcher
         self._request_ids = map(f"req_{secrets.token_hex(8)}%08x".__mod__, itertools.count())
+
+    def clients(self) -> Clients:
+        return self._clients
 
     def handle(self, downstream: Downstream) -> Awaitable[None]:
         runtime, request_id = self._watcher.current, next(self._request_ids)
@@ -65,6 +73,7 @@ class Worker(Handler):
             endpoint = STORED.get(downstream.method)
         if endpoint is None or runtime is None:
             return serve_own_route(downstream, self._watcher, request_id)
+        self._buffers.limit = runtime.max_buffered_bytes
         call = Call(downstream, endpoint, runtime, request_id)
         if runtime.origins:
             call.response.headers += cors_headers(runtime.origins, downstream.headers)

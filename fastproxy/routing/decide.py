@@ -8,7 +8,7 @@ from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import Refusal
 from fastproxy.routing.balancing.origins import targets_at_location
 from fastproxy.routing.callers import Caller
-from fastproxy.routing.catalog import Auto, Model, models_in
+from fastproxy.routing.catalog import Auto, Model, Targets, models_in
 from fastproxy.routing.costs import why_unaffordable
 from fastproxy.routing.eligibility import open_backends, restrict
 from fastproxy.routing.facts import AwaitedFact, Facts, Pending
@@ -39,6 +39,7 @@ class Decision:
         """Give the facts this, and ask again."""
         self.ceiling: int | None = None
         """Attempts may go only to backends whose load is below this."""
+        self.targets: Targets = ()
         self.pool_choices: PoolChoices | None = None
         self.forced = self.uses_auto = self.degraded = False
 
@@ -84,7 +85,7 @@ def decide(facts: Facts, view: View, trace: Trace | None = None) -> Decision:
         del chain[1:]
     decision = Decision(route, chain, rule.index, tag)
     decision.ceiling, decision.forced = rule.ceiling, asked.is_alias
-    decision.pool_choices = pool_choices
+    decision.targets, decision.pool_choices = rule.targets, pool_choices
     if shortlist is not None:
         decision.uses_auto = True
         decision.degraded = shortlist.is_degraded and not _is_named(chain[0], rule)

@@ -64,6 +64,8 @@ class Facts:
     session: str | None = None
     tool: str | None = None
     generates_text = True
+    spilled: tuple[object, ...] = ()
+    """The targets of rules whose room, dispatch has found, this request can't use."""
     signed_by = 0
     """The origin of the signed thinking in an open tool loop, if it is known."""
     location: tuple[str, str] | None = None

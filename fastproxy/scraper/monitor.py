@@ -16,7 +16,7 @@ from fastproxy.scraper.windows import read_tgi_window, read_windows, window_of
 from fastproxy.services.snapshot.providers import Address
 from fastproxy.state.cells import BackendCells, EngineState
 from fastproxy.state.engines import EngineCells
-from fastproxy.upstream.errors import Unreachable, UpstreamError
+from fastproxy.upstream.errors import NoRoom, Unreachable, UpstreamError
 from fastproxy.upstream.pool import ConnectionPool
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ _NEW_ENDPOINT_PROBE_SECONDS = 0.5
 _TIMEOUT_SECONDS = 5
 _MAX_PAGE_BYTES = 16 * 2**20
 _NO_ANSWER = 599
+_NOT_ASKED = 598
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,8 @@ class Monitor:
         if not has_health_page or (status < 500 and monotonic() >= self._windows_due):
             listing_status = await self._list_models()
             status = status if has_health_page else listing_status
+        if status == _NOT_ASKED:  # The scraper's own lack of descriptors says nothing of it.
+            return passed_before
         # Any answer short of a 5xx shows a server that is up. A refused key is not its health.
         passed, now = status < 500 or status == 501, monotonic()
         lasts = FRESH_FOR_INTERVALS * self._intervals.health + 2 * _TIMEOUT_SECONDS
@@ -206,6 +209,8 @@ class Monitor:
                 status, _, body = await self._pool.fetch(
                     head, b"", _MAX_PAGE_BYTES, _TIMEOUT_SECONDS
                 )
+        except NoRoom:
+            return _NOT_ASKED, b""
         except (UpstreamError, TimeoutError) as error:
             self._was_unreachable |= isinstance(error, Unreachable) and bool(self.has_passed)
             return _NO_ANSWER, b""

@@ -33,6 +33,7 @@ from fastproxy.state.layout import Layout
 from fastproxy.state.leases import LEASE_CELLS, Lease, Membership
 from fastproxy.state.locks import FileLock
 from fastproxy.state.prefixes import DEMAND_CELLS, INDEX_CELLS, PrefixIndex
+from fastproxy.state.queue import SHARE_CELLS, SHARES_OF_A_WORKER, TURN_CELLS, Shares, Turns
 from fastproxy.state.sessions import SESSION_ROWS, Sessions
 from fastproxy.state.speeds import SPEED_FLOATS, UsualSpeed
 
@@ -63,6 +64,11 @@ class Board:
         self._servers = layout.directory(_SERVER_ROWS)
         self._inflight = layout.ints(_SERVER_ROWS * workers)
         self._best_waiters = layout.ints(_SERVER_ROWS * workers)
+        self._best_arrivals = layout.ints(_SERVER_ROWS * workers)
+        self.queue_turns = Turns(layout.ints(TURN_CELLS))
+        self.queue_shares = Shares(
+            layout.ints(workers), layout.ints(workers * SHARES_OF_A_WORKER * SHARE_CELLS)
+        )
         self._server_ints = layout.ints(_SERVER_ROWS * SERVER_INTS)
         self._server_floats = layout.floats(_SERVER_ROWS * SERVER_FLOATS)
 
@@ -156,6 +162,7 @@ class Board:
             cells[worker] = 0
         for cell in range(worker, len(self._servers) * self.workers, self.workers):
             self._inflight[cell] = self._best_waiters[cell] = self._waiting_tokens[cell] = 0
+        self.queue_shares.clear_worker(worker)
         for row in range(len(self._servers)):
             self._engine_at(row).post_status(monotonic())
         for row in range(len(self._accounts)):
@@ -179,6 +186,7 @@ class Board:
             row,
             _row(self._inflight, row, self.workers),
             _row(self._best_waiters, row, self.workers),
+            _row(self._best_arrivals, row, self.workers),
             _row(self._server_ints, row, SERVER_INTS),
             _row(self._server_floats, row, SERVER_FLOATS),
         )

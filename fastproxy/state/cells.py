@@ -47,13 +47,14 @@ BACKEND_FLOATS = _SAMPLES + MEDIAN_OF
 class ServerCells:
     """A server's load and health. The scraper's readings expire, in case the scraper dies."""
 
-    __slots__ = ("_counts", "_times", "best_waiters", "inflight", "row")
+    __slots__ = ("_counts", "_times", "best_arrivals", "best_waiters", "inflight", "row")
 
     def __init__(
         self,
         row: int,
         inflight: "memoryview[int]",
         best_waiters: "memoryview[int]",
+        best_arrivals: "memoryview[int]",
         counts: "memoryview[int]",
         times: "memoryview[float]",
     ) -> None:
@@ -62,6 +63,8 @@ class ServerCells:
         """One cell a worker."""
         self.best_waiters = best_waiters
         """One cell a worker: the rank of its first request in the queue for this server, or 0."""
+        self.best_arrivals = best_arrivals
+        """When each of those arrived, which decides between equal ranks."""
         self._counts = counts
         self._times = times
 

@@ -80,13 +80,14 @@ class EchoEngine(Handler):
         for word in words:
             await asyncio.sleep(self._seconds_per_word)
             if departure.done():
-                return
+                break
             send(data_event(orjson.dumps(saying(word, None))))
         ending = [saying("", "stop")]
         if wants_usage:
             ending.append(frame | {"choices": [], "usage": usage})
         events = b"".join(data_event(orjson.dumps(chunk)) for chunk in ending)
         send(events + DONE_EVENT)
+        downstream.end_stream()
         departure.cancel()
 
 

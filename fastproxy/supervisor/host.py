@@ -11,10 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from fastproxy.errors import OperatorError
+from fastproxy.gateway.server.backlog import MOST_UNREAD_BYTES
+from fastproxy.gateway.server.clients import STALLED_SECONDS
 from fastproxy.gateway.server.granian import BACKLOG, Tls
 
-# A client that has taken no byte for this long is dropped, or its answer would pile up in memory.
-STALLED_CLIENT_MS = 60_000
+STALLED_CLIENT_MS = STALLED_SECONDS * 1000
 
 
 def usable_cpus(
@@ -93,5 +94,7 @@ def _bound(family: int, address: tuple[object, ...], shared: bool) -> socket.soc
     # Accepted connections inherit these.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_CLIENT_MS)
+    # Or the kernel would hold megabytes for each client that reads slowly.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MOST_UNREAD_BYTES)
     listener.bind(address)
     return listener

@@ -11,12 +11,26 @@ from fastproxy.dialects.inflate import INFLATABLE, Inflater
 from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
 
 MAX_HEAD_BYTES: Final = 256 * 1024
+_METERED_EVERY_BYTES: Final = 64 * 1024
 
 Headers = dict[bytes, bytes]
 Sink = Callable[[bytes], None]
 Divert = Callable[[int, Headers], Sink | None]
 Answer = tuple[int, Headers, bytes]
 """Status, headers with lower-case names, and the inflated body unless a sink took it."""
+
+
+class Meter:
+    """Is told as a large answer grows."""
+
+    __slots__ = ()
+
+    def note_received(self, so_far: int) -> None:
+        """An exception fails the exchange."""
+
+
+ALL_CONNECTIONS: Final[set["Connection"]] = set()
+"""This process's, with those that are being made."""
 
 
 class IdleConnections(dict["Connection", bool]):
@@ -33,8 +47,9 @@ class Connection(asyncio.Protocol):
 
     __slots__ = (
         *("_body", "_complete", "_divert", "_head_bytes", "_headers", "_idle", "_inflater"),
-        *("_keep_alive", "_new_future", "_parser", "_pieces", "_reused", "_room", "_sink"),
+        *("_keep_alive", "_new_future", "_parser", "_pieces", "_reused", "_sink"),
         *("_is_retired", "_status", "_transport", "_waiter", "on_body"),
+        *("_is_paused", "_max_bytes", "_meter", "_meter_at", "_received"),
     )
 
     _transport: asyncio.Transport
@@ -42,7 +57,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, loop: asyncio.AbstractEventLoop, idle: IdleConnections) -> None:
         self._new_future = loop.create_future
         self._idle = idle
-        self._reused = self._is_retired = False
+        self._reused = self._is_retired = self._is_paused = False
         self._waiter: asyncio.Future[Answer] | None = None
         # httptools appends here without entering Python, and a read reaches the sink in one piece.
         self._pieces: list[bytes] = []
@@ -53,11 +68,12 @@ class Connection(asyncio.Protocol):
         self._divert: Divert | None = None
         self._inflater: Inflater | None = None
         self._headers: Headers = {}
-        self._status = self._room = self._head_bytes = 0
+        self._meter: Meter | None = None
+        self._status = self._head_bytes = self._received = self._max_bytes = self._meter_at = 0
         self._complete = self._keep_alive = False
 
     def send(
-        self, head: bytes, body: bytes, max_bytes: int, divert: Divert | None
+        self, head: bytes, body: bytes, max_bytes: int, divert: Divert | None, meter: Meter | None
     ) -> asyncio.Future[Answer]:
         """Starts an exchange. The future resolves when the answer has ended.
 
@@ -65,7 +81,8 @@ class Connection(asyncio.Protocol):
         An exception from the sink fails the exchange. Whoever stops waiting calls `abandon`.
         """
         waiter = self._waiter = self._new_future()
-        self._room = max_bytes
+        self._received, self._max_bytes, self._meter = 0, max_bytes, meter
+        self._meter_at = min(max_bytes, _METERED_EVERY_BYTES)
         self._divert = divert
         self._status = self._head_bytes = 0
         self._complete = False
@@ -86,13 +103,28 @@ class Connection(asyncio.Protocol):
         if waiter is not None and not waiter.done():
             waiter.set_exception(error or UpstreamError("was cut off"))
         self._idle.pop(self, None)
+        ALL_CONNECTIONS.discard(self)
         self._transport.abort()
+
+    def pause(self, exchange: asyncio.Future[Answer], is_paused: bool) -> None:
+        """Stops or resumes reading, unless the exchange has ended."""
+        if self._waiter is exchange and is_paused != self._is_paused:
+            self._is_paused = is_paused
+            if is_paused:
+                self._transport.pause_reading()
+            else:
+                self._transport.resume_reading()
+
+    def close_if_idle(self) -> bool:
+        is_idle = self in self._idle
+        if is_idle:
+            self.abort()
+        return is_idle
 
     def retire(self) -> None:
         """Closes the connection now if it is idle, and otherwise after its exchange."""
         self._is_retired = True
-        if self in self._idle:
-            self.abort()
+        self.close_if_idle()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -119,9 +151,9 @@ class Connection(asyncio.Protocol):
             try:
                 if self._inflater is not None:
                     piece = self._inflate(self._inflater, piece)
-                self._room -= len(piece)
-                if self._room < 0:
-                    raise TooLarge("sent more than limits.max_response_bytes")
+                self._received += len(piece)
+                if self._received > self._meter_at:
+                    self._note_growth()
                 self._sink(piece)
             except Exception as error:
                 self.abort(error)
@@ -136,6 +168,8 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._keep_alive = False
         self._idle.open.pop(self, None)
+        self._is_paused = False
+        ALL_CONNECTIONS.discard(self)
         if not (self._status or self._head_bytes):
             kind = ClosedOnReuse if self._reused else UpstreamError
             self.abort(kind("closed the connection without answering"))
@@ -144,7 +178,8 @@ class Connection(asyncio.Protocol):
         else:
             self.abort(UpstreamError("closed the connection in the middle of its answer"))
         # Break the reference cycles now: the collector runs seldom in a worker.
-        self._parser = self._divert = None
+        self._parser = self._divert = self._meter = None
+        self._body.clear()
         self._sink = self._body.append
 
     def on_message_begin(self) -> None:
@@ -174,13 +209,20 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         self._complete = self._status != 0
 
+    def _note_growth(self) -> None:
+        if self._received > self._max_bytes:
+            raise TooLarge("sent more than limits.max_response_bytes")
+        self._meter_at = min(self._max_bytes, self._received + _METERED_EVERY_BYTES)
+        if self._meter is not None:
+            self._meter.note_received(self._received)
+
     def _is_framed(self) -> bool:
         """An answer with neither header ends where its connection does (RFC 9112, 6.3)."""
         return b"content-length" in self._headers or b"transfer-encoding" in self._headers
 
     def _inflate(self, inflater: Inflater, piece: bytes) -> bytes:
         try:
-            return inflater.feed(piece, self._room)
+            return inflater.feed(piece, self._max_bytes - self._received)
         except zlib.error:
             raise UpstreamError("sent a damaged compressed body") from None
 
@@ -196,6 +238,10 @@ class Connection(asyncio.Protocol):
             return
         waiter.set_result((self._status, self._headers, b"".join(self._body)))
         self._body.clear()
+        self._meter = None
+        if self._is_paused:
+            self._is_paused = False
+            self._transport.resume_reading()
         if self._divert is not None:
             self._divert = None
             self._sink = self._body.append

@@ -30,5 +30,15 @@ class TooLarge(UpstreamError):
     code = "response_too_large"
 
 
+class NoRoom(UpstreamError):
+    """The gateway lacks memory or descriptors, which is not the provider's fault."""
+
+    status = 503
+    code = "overloaded"
+
+    def as_refusal(self, provider: str) -> Refusal:
+        return Refusal(self.status, self.code, f"the provider `{provider}` {self}", retry_after=1)
+
+
 class ClosedOnReuse(UpstreamError):
     """A kept-alive connection closed before one byte of answer came. Resending is safe."""

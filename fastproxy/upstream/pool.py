@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import errno
 import os
 import socket
 import ssl
@@ -10,11 +11,18 @@ from dataclasses import dataclass
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
-from fastproxy.upstream.connection import MAX_HEAD_BYTES, Answer, Connection, IdleConnections
-from fastproxy.upstream.errors import ClosedOnReuse, ConnectTimedOut, Unreachable
+from fastproxy.upstream.connection import (
+    ALL_CONNECTIONS,
+    MAX_HEAD_BYTES,
+    Answer,
+    Connection,
+    IdleConnections,
+)
+from fastproxy.upstream.errors import ClosedOnReuse, ConnectTimedOut, NoRoom, Unreachable
 from fastproxy.upstream.resolver import Resolver
 
 FOLLOW_NAME_SECONDS = 5
+_OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,9 @@ def _system_trust() -> ssl.SSLContext:
 
 
 class ConnectionPool:
+    most_connections = 2**30
+    """Of all pools together, so that the process keeps descriptors for its other work."""
+
     def __init__(self, route: Route) -> None:
         self.idle = IdleConnections()
         origin = urlsplit(route.origin)
@@ -79,7 +90,7 @@ class ConnectionPool:
         """One whole exchange, for callers off the request path."""
         while True:
             connection = self.idle.popitem()[0] if self.idle else await self.connect(connect_within)
-            exchange = connection.send(head, body, max_bytes, None)
+            exchange = connection.send(head, body, max_bytes, None, None)
             try:
                 with suppress(ClosedOnReuse):
                     return await exchange
@@ -87,8 +98,20 @@ class ConnectionPool:
                 connection.abandon(exchange)
 
     async def connect(self, within: float) -> Connection:
+        if len(ALL_CONNECTIONS) >= self.most_connections and not any(
+            each.close_if_idle() for each in ALL_CONNECTIONS
+        ):
+            raise NoRoom("could not be called: the gateway has no descriptor left")
+        ALL_CONNECTIONS.add(connection := Connection(asyncio.get_running_loop(), self.idle))
+        try:
+            await self._open(connection, within)
+        except BaseException:
+            ALL_CONNECTIONS.discard(connection)
+            raise
+        return connection
+
+    async def _open(self, connection: Connection, within: float) -> None:
         loop = asyncio.get_running_loop()
-        connection = Connection(loop, self.idle)
         try:
             async with asyncio.timeout(within):
                 sock = await self._resolver.connect(within)
@@ -104,8 +127,9 @@ class ConnectionPool:
                 f"could not be connected to within {within * 1000:.0f} ms"
             ) from None
         except OSError as error:
+            if error.errno in _OWN_SHORTAGES:
+                raise NoRoom(f"could not be called by the gateway: {_cause(error)}") from None
             raise Unreachable(f"could not be reached: {_cause(error)}") from None
-        return connection
 
     def follow_name_soon(self) -> None:
         """Runs `follow_name` in the background, unless it has nothing to do or is still at it."""

@@ -23,11 +23,8 @@ class RateLimiter:
         self._lock = board.lock
 
     def admit(self, call: Call) -> None:
-        """Counts the request against all of its limits, or raises 429 and counts it nowhere."""
+        """Counts a request whose body is still to be read, or raises 429 and counts it nowhere."""
         payer = call.payer
-        tokens = 0
-        if payer.token_rates and not call.endpoint.is_free:
-            tokens = call.facts.prompt_tokens or 0
         with self._lock:
             now = monotonic()
             for limit in payer.concurrency:
@@ -37,21 +34,36 @@ class RateLimiter:
             second = int(now)
             requests_left = _tightest(payer.request_rates, second)
             tokens_left = _tightest(payer.token_rates, second) if payer.token_rates else None
-            if (requests_left and requests_left[0] < 1) or (
-                tokens_left and tokens_left[0] < (tokens or 1)
-            ):
-                raise _refusal(call, tokens, now)
+            if (requests_left and requests_left[0] < 1) or (tokens_left and tokens_left[0] < 1):
+                raise _refusal(call, 0, now)
             if payer.leases:
                 _check_leases(call, payer.request_rates, 1, second)
-                _check_leases(call, payer.token_rates, tokens or 1, second)
 
             for limit in payer.concurrency:
                 limit.open_requests[self._index] += 1
             for rate in payer.request_rates:
                 rate.window.add(second, 1)
-            for rate in payer.token_rates:
-                rate.window.add(second, tokens)
-        call.counted = second, tokens
+        call.counted, call.requests_left = (second, 0), requests_left
+
+    def confirm(self, call: Call) -> None:
+        """Counts the tokens of a request that has been routed, or raises 429."""
+        payer, requests_left = call.payer, call.requests_left
+        tokens, tokens_left = 0, None
+        if payer.token_rates:
+            tokens = 0 if call.endpoint.is_free else call.facts.prompt_tokens or 0
+            with self._lock:
+                now = monotonic()
+                second = int(now)
+                tokens_left = _tightest(payer.token_rates, second)
+                if tokens_left and tokens_left[0] < (tokens or 1):
+                    _take_back_request(call)
+                    raise _refusal(call, tokens, now)
+                if payer.leases:
+                    _check_leases(call, payer.token_rates, tokens or 1, second)
+                for rate in payer.token_rates:
+                    rate.window.add(second, tokens)
+            call.counted = second, tokens
+        call.is_confirmed, call.requests_left = True, None
         if requests_left:
             call.response.headers += _headers("requests", *requests_left, 1, _FULL_WINDOW)
         if tokens_left:
@@ -62,7 +74,10 @@ class RateLimiter:
         payer = call.payer
         for limit in payer.concurrency:
             limit.open_requests[self._index] -= 1
-        if payer.token_rates:
+        if call.requests_left is not None:
+            with self._lock:
+                _take_back_request(call)
+        if payer.token_rates and call.is_confirmed:
             then, estimate = counted
             with self._lock:
                 second = int(monotonic())
@@ -71,6 +86,14 @@ class RateLimiter:
                     rate.window.add(
                         second if tokens_used > estimate else then, tokens_used - estimate
                     )
+
+
+def _take_back_request(call: Call) -> None:
+    """A request that is refused for its body or its route counts only while it is open."""
+    if call.requests_left is not None and call.counted is not None:
+        call.requests_left = None
+        for rate in call.payer.request_rates:
+            rate.window.add(call.counted[0], -1)
 
 
 def _check_leases(call: Call, rates: list[Rate], amount: int, second: int) -> None:

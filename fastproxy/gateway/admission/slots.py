@@ -1,29 +1,28 @@
 """Counting requests against servers, and the queue for those that are full.
 
-Each worker keeps its own waiters, and posts on the board the rank of its best one for each
+Each worker keeps its own waiters, and posts on the board the rank of its first one for each
 server. A slot may be taken only by a request that outranks all of those, which makes one queue
 across workers. Whoever frees a slot wakes, through an eventfd, the worker whose turn it is.
+
+A rank falls when its caller is served by any worker, so a posted one can be too high. Its worker
+is then woken, posts it anew, and wakes the next.
 """
 
 import asyncio
 import os
-from bisect import insort
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
-from operator import attrgetter
-from typing import Final
+from time import monotonic
 
-from fastproxy.config.schema import MAX_PRIORITY
 from fastproxy.errors import Refusal
+from fastproxy.gateway.admission.queue import Line, Places, Waiter, caller_of, rank_of
+from fastproxy.gateway.call import Call
 from fastproxy.gateway.peers import Peer
 from fastproxy.gateway.runtime import Runtime
 from fastproxy.services.snapshot.live import is_drained
 from fastproxy.services.snapshot.watcher import SnapshotWatcher
 from fastproxy.state.cells import ServerCells
-
-_ARRIVAL_BITS: Final = 51
 
 
 class SlotResult(Enum):
@@ -34,96 +33,79 @@ class SlotResult(Enum):
     """Drained, or at the rule's ceiling: routing would not choose it now."""
 
 
-def rank_of(priority: int, arrived: float) -> int:
-    """Higher goes first: by priority, then by arrival."""
-    return ((priority + MAX_PRIORITY + 1) << _ARRIVAL_BITS) - int(arrived * 1e6)
-
-
-@dataclass(eq=False)
-class _Waiter:
-    rank: int
-    peers: Sequence[Peer]
-    ceiling: int | None
-    runtime: Runtime
-    outcome: asyncio.Future[tuple[Peer, bool]]
-
-
 class Slots:
     def __init__(
         self, index: int, watcher: SnapshotWatcher[Runtime], wakeups: Sequence[int]
     ) -> None:
         self._index = index
         self._watcher = watcher
-        self._board = watcher.board
+        self._board = board = watcher.board
         self._drained = watcher.drained
         self._wakeups = wakeups
-        self._lines: dict[str, list[_Waiter]] = {}
-        """By server, best last."""
+        self._lines: dict[str, Line] = {}
+        """By server."""
+        self._places = Places(index, board.queue_shares)
         asyncio.get_running_loop().add_reader(wakeups[index], self._on_wakeup)
 
-    def take(self, peer: Peer, ceiling: int | None, priority: int, arrived: float) -> SlotResult:
+    def take(
+        self, call: Call, peer: Peer, ceiling: int | None, goes_last: bool = False
+    ) -> SlotResult:
+        """With `goes_last`, it takes no slot that anybody in the queue is waiting for."""
         if ceiling is None and peer.max_inflight is None and not self._drained:
             peer.cells.inflight[self._index] += 1
             return SlotResult.TAKEN
-        return self._take_if_room(peer, ceiling, rank_of(priority, arrived))
+        caller = caller_of(call)
+        last_served = self._board.queue_turns.last_served(caller, peer.cells.row)
+        rank = 0 if goes_last else rank_of(call.caller.grants.priority, last_served)
+        return self._take_if_room(peer, ceiling, caller, rank, int(call.started * 1e6))
 
     def release(self, peer: Peer) -> None:
         peer.cells.inflight[self._index] -= 1
         if peer.max_inflight is not None:
-            self._wake_best_waiter(peer.cells)
+            self._wake_first(peer.cells)
 
     async def wait(
-        self,
-        peers: Sequence[Peer],
-        ceiling: int | None,
-        rank: int,
-        runtime: Runtime,
-        seconds: float,
+        self, call: Call, peers: Sequence[Peer], ceiling: int | None, seconds: float
     ) -> tuple[Peer, bool]:
         """One of `peers`, and whether a slot on it has been taken.
 
-        If not, it has become unfit, or `runtime` has a successor with other endpoints.
+        If not, it has become unfit, or the call's runtime has a successor with other endpoints.
         """
-        waiting, limits = self._board.waiting_requests, runtime.config.queue
-        with self._board.lock:
-            if sum(waiting) >= limits.max_waiting:
-                message = "every provider is at its max_inflight, and the queue is full"
-                raise Refusal(429, "queue_full", message, retry_after=1)
-            waiting[self._index] += 1
-        waiter = _Waiter(rank, peers, ceiling, runtime, asyncio.get_running_loop().create_future())
-        for server, cells in _servers_of(waiter).items():
-            line = self._lines.setdefault(server, [])
-            insort(line, waiter, key=attrgetter("rank"))
-            cells.best_waiters[self._index] = line[-1].rank
-        self.serve_waiters()  # A slot freed before the rank was posted woke nobody.
+        waiter, limits = Waiter(call, peers, ceiling), call.runtime.config.queue
+        self._enter(waiter, limits.max_waiting)
+        self.serve_waiters()  # It posts the rank. A slot freed before that woke nobody.
         try:
             async with asyncio.timeout(seconds):
-                return await asyncio.shield(waiter.outcome)
+                outcome = await asyncio.shield(waiter.outcome)
         except BaseException as interruption:
             if not waiter.outcome.done():
-                self._leave(waiter, (peers[0], False))
-            peer, has_slot = waiter.outcome.result()
-            if has_slot:
-                self.release(peer)
+                self._leave(waiter, None)
+            elif (late := waiter.outcome.result()) is not None and late[1]:
+                self.release(late[0])
             if isinstance(interruption, TimeoutError):
                 message = f"every provider stayed at its max_inflight for {limits.max_wait_ms} ms"
                 raise Refusal(429, "queue_timeout", message, retry_after=1) from None
             raise
+        if outcome is None:
+            raise _queue_full()
+        return outcome
 
     def serve_waiters(self) -> None:
         """Also run on a timer, since a drain or a worker's death frees slots and wakes nobody."""
-        for server in list(self._lines):
-            while line := self._lines.get(server):
-                waiter = line[-1]
-                peer = next(peer for peer in waiter.peers if peer.backend.server == server)
-                result = SlotResult.UNFIT
+        for server, line in list(self._lines.items()):
+            while (first := self._post_first(server, line)) is not None:
+                rank, waiter = first
+                peer, result = waiter.peers[server], SlotResult.UNFIT
                 if waiter.runtime.successor is None:
-                    result = self._take_if_room(peer, waiter.ceiling, waiter.rank)
+                    caller, arrived = waiter.holder.caller, waiter.arrived
+                    result = self._take_if_room(peer, waiter.ceiling, caller, rank, arrived)
                 if result is SlotResult.FULL:
                     break
                 self._leave(waiter, (peer, result is SlotResult.TAKEN))
 
-    def _take_if_room(self, peer: Peer, ceiling: int | None, rank: int) -> SlotResult:
+    def _take_if_room(
+        self, peer: Peer, ceiling: int | None, caller: int, rank: int, arrived: int
+    ) -> SlotResult:
         # The newest cap, or waiters from before a raise would hold everybody to the old one.
         current = self._watcher.current
         provider = current and current.config.providers.get(peer.backend.provider)
@@ -133,32 +115,80 @@ class Slots:
         with self._board.lock:
             if ceiling is not None and (cells.load() >= ceiling or cells.is_unhealthy()):
                 return SlotResult.UNFIT
-            if cap is not None and (sum(cells.inflight) >= cap or max(cells.best_waiters) > rank):
-                return SlotResult.FULL
+            if cap is not None:
+                if sum(cells.inflight) >= cap:
+                    return SlotResult.FULL
+                first = _first_worker(cells)
+                if first >= 0 and _posted_by(first, cells) > (rank, -arrived):
+                    return SlotResult.FULL
+                self._board.queue_turns.note_served(caller, cells.row, int(monotonic() * 1e6))
             cells.inflight[self._index] += 1
         return SlotResult.TAKEN
 
-    def _leave(self, waiter: _Waiter, outcome: tuple[Peer, bool]) -> None:
+    def _enter(self, waiter: Waiter, max_waiting: int) -> None:
+        board = self._board
+        with board.lock:
+            if sum(board.waiting_requests) >= max_waiting:
+                worker = board.queue_shares.make_room(waiter.holder)
+                if worker is None:
+                    raise _queue_full()
+                os.eventfd_write(self._wakeups[worker], 1)
+            board.waiting_requests[self._index] += 1
+            self._places.add(waiter)
+        for server, peer in waiter.peers.items():
+            if server not in self._lines:
+                self._lines[server] = Line(peer.cells, board.queue_turns)
+            self._lines[server].add(waiter)
+
+    def _leave(self, waiter: Waiter, outcome: tuple[Peer, bool] | None) -> None:
         waiter.outcome.set_result(outcome)
-        self._board.waiting_requests[self._index] -= 1
-        for server, cells in _servers_of(waiter).items():
+        with self._board.lock:
+            self._board.waiting_requests[self._index] -= 1
+            self._places.remove(waiter)
+        for server in waiter.peers:
             line = self._lines[server]
             line.remove(waiter)
-            cells.best_waiters[self._index] = line[-1].rank if line else 0
-            if not line:
-                del self._lines[server]
-            self._wake_best_waiter(cells)  # It may have been all that held the next one back.
+            self._post_first(server, line)
 
-    def _wake_best_waiter(self, cells: ServerCells) -> None:
-        ranks = cells.best_waiters.tolist()
-        if best := max(ranks):
-            os.eventfd_write(self._wakeups[ranks.index(best)], 1)
+    def _post_first(self, server: str, line: Line) -> tuple[int, Waiter] | None:
+        first, cells, index = line.first(), line.cells, self._index
+        rank, arrived = (0, 0) if first is None else (first[0], first[1].arrived)
+        if first is None:
+            self._lines.pop(server, None)
+        if (rank, -arrived) != _posted_by(index, cells):
+            cells.best_waiters[index], cells.best_arrivals[index] = rank, arrived
+            self._wake_first(cells)  # The old rank may have been all that held the next one back.
+        return first
+
+    def _wake_first(self, cells: ServerCells) -> None:
+        if (worker := _first_worker(cells)) >= 0:
+            os.eventfd_write(self._wakeups[worker], 1)
 
     def _on_wakeup(self) -> None:
         with suppress(BlockingIOError):
             os.eventfd_read(self._wakeups[self._index])
+        with self._board.lock:
+            turned_away = self._places.turned_away()
+        for waiter in turned_away:
+            self._leave(waiter, None)
         self.serve_waiters()
 
 
-def _servers_of(waiter: _Waiter) -> dict[str, ServerCells]:
-    return {peer.backend.server: peer.cells for peer in waiter.peers}
+def _posted_by(worker: int, cells: ServerCells) -> tuple[int, int]:
+    return cells.best_waiters[worker], -cells.best_arrivals[worker]
+
+
+def _first_worker(cells: ServerCells) -> int:
+    """The worker whose waiter is next, or -1."""
+    first = -1
+    for worker in range(len(cells.best_waiters)):
+        if cells.best_waiters[worker] and (
+            first < 0 or _posted_by(worker, cells) > _posted_by(first, cells)
+        ):
+            first = worker
+    return first
+
+
+def _queue_full() -> Refusal:
+    message = "every provider is at its max_inflight, and the queue is full"
+    return Refusal(429, "queue_full", message, retry_after=1)

@@ -9,6 +9,7 @@ from fastproxy.dialects.answer.failures import opens_with_error
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.translation import Translation
+from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import BudgetReservations
 from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.call import Call
@@ -29,7 +30,7 @@ from fastproxy.gateway.server.downstream import ResponseHeaders, Send
 from fastproxy.services.placement.placer import Placement
 from fastproxy.state.counters import PREDICTED_CACHED_TOKENS
 from fastproxy.upstream.connection import Answer, Connection
-from fastproxy.upstream.errors import ClosedOnReuse, TimedOut, TooLarge, UpstreamError
+from fastproxy.upstream.errors import ClosedOnReuse, NoRoom, TimedOut, TooLarge, UpstreamError
 
 
 class Attempt(RelayOwner):
@@ -41,7 +42,7 @@ class Attempt(RelayOwner):
     __slots__ = (
         *("_budgets", "_call", "_connection", "_exchange", "_outgoing", "_slots", "expected_cost"),
         *("failure", "has_lost", "has_slot", "hold", "key", "on_output", "peer", "placement"),
-        *("relay", "started", "usage", "_dropped"),
+        *("relay", "started", "usage", "_dropped", "_reserved", "is_paused"),
     )
 
     def __init__(
@@ -75,6 +76,9 @@ class Attempt(RelayOwner):
         self._dropped: list[str] | None = None
         self.on_output: Callable[[Attempt], None] | None = None
         """In a hedged request: told of this attempt's first output, before the client is."""
+        self._reserved = 0
+        self.is_paused = False
+        """Whether its upstream is not being read, because the client has fallen behind."""
         self.has_lost = False
         """Whether it was cut because another attempt gave output first."""
 
@@ -158,7 +162,8 @@ class Attempt(RelayOwner):
         timeouts, relay = self.peer.timeouts, self.relay
         deadlines = [(self.started + timeouts.total, "did not finish within total_ms")]
         if relay is not None and relay.send is not None:
-            deadlines.append((relay.last_read + timeouts.idle, "fell silent for idle_ms"))
+            last_read = now if self.is_paused else relay.last_read
+            deadlines.append((last_read + timeouts.idle, "fell silent for idle_ms"))
         elif self._call.streams:
             first_token = self.started + timeouts.first_token
             deadlines.append((first_token, "gave no output within first_token_ms"))
@@ -176,7 +181,22 @@ class Attempt(RelayOwner):
         self._note_latency()
         if call.reschedule is not None:
             call.reschedule()
+        call.downstream.pause_source = self._pause
         return call.begin_output(status, headers)
+
+    def note_received(self, so_far: int) -> None:
+        """Reserves what has come and has not been passed on, and the copy kept for the cache."""
+        downstream, recorder = self._call.downstream, self._call.recorder
+        held = max(so_far - downstream.handed, 0) + (0 if recorder is None else recorder.size())
+        if held <= self._reserved:
+            downstream.release(self._reserved - held)
+        else:
+            try:
+                downstream.reserve(held - self._reserved)
+            except Refusal:
+                self.usage = None if self._call.endpoint.is_free else Usage()
+                raise NoRoom("sent an answer that passes limits.max_buffered_bytes") from None
+        self._reserved = held
 
     def speak_for_request(self) -> None:
         """Makes this the attempt that the response's headers and the row name."""
@@ -192,6 +212,13 @@ class Attempt(RelayOwner):
     def prompt_estimate(self) -> int:
         return self._call.facts.prompt_tokens or 0
 
+    def _pause(self, is_paused: bool) -> None:
+        if self._connection is not None and self._exchange is not None:
+            self.is_paused = is_paused
+            self._connection.pause(self._exchange, is_paused)
+            if self.relay is not None:
+                self.relay.note_resumed()
+
     def _new_relay(self, upstream: Endpoint, translation: Translation | None) -> Relay | None:
         call = self._call
         if call.streams and upstream.grammar is not None:
@@ -200,11 +227,15 @@ class Attempt(RelayOwner):
             max_bytes = call.runtime.max_response_bytes
             return TranslatingRelay(self, upstream.grammar, translation, max_bytes)
         # Broken audio can only be signalled by cutting the connection.
-        return AudioRelay(self) if upstream.gives_audio and call.downstream.can_abort else None
+        return (
+            AudioRelay(self)
+            if upstream.gives_audio and not call.downstream.is_multiplexed
+            else None
+        )
 
     def _send(self, connection: Connection, head: bytes, body: bytes) -> Future[Answer]:
         call, divert = self._call, None if self.relay is None else self.relay.divert
-        exchange = connection.send(head, body, call.runtime.max_response_bytes, divert)
+        exchange = connection.send(head, body, call.runtime.max_response_bytes, divert, self)
         self._connection, self._exchange = connection, exchange
         if call.reschedule is not None:
             call.reschedule()
@@ -217,6 +248,7 @@ class Attempt(RelayOwner):
                 self.usage = relay.usage()
             relay.release()
         self.relay = self._connection = self._exchange = None
+        self.is_paused = False
 
     async def _end_stream(self, relay: Relay, error: UpstreamError | None) -> Failure | None:
         """Ends an answer that the client has begun to receive."""

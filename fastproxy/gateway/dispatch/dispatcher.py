@@ -8,7 +8,7 @@ from typing import Final
 from fastproxy.dialects.endpoints import COUNT_TOKENS
 from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import BudgetReservations
-from fastproxy.gateway.admission.slots import Slots, rank_of
+from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.cache.lookup import ResponseCache
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.conversation.responses import remember_location, remember_location_later
@@ -33,6 +33,7 @@ from fastproxy.services.placement.placer import Placer
 from fastproxy.state.board import Board
 
 _NO_SUCH_ROUTE: Final = (404, 405, 501)
+_MOST_REDECISIONS: Final = 32
 
 
 class Dispatcher:
@@ -134,8 +135,7 @@ class Dispatcher:
     async def _queue(self, call: Call, peers: list[Peer], ceiling: int | None) -> tuple[Peer, bool]:
         call.queued_at = call.queued_at or monotonic()
         seconds = call.queued_at + call.runtime.config.queue.max_wait_ms / 1000 - monotonic()
-        rank = rank_of(call.facts.caller.grants.priority, call.started)
-        return await self._slots.wait(peers, ceiling, rank, call.runtime, seconds)
+        return await self._slots.wait(call, peers, ceiling, seconds)
 
     def _note_failure(self, attempt: Attempt, failure: Failure) -> None:
         if attempt.failure is None:  # A hedged request's first attempt may have been noted.
@@ -143,11 +143,22 @@ class Dispatcher:
             self._health.note_failure(failure, attempt.key)
 
 
+def _decide_again(call: Call) -> Outcome:
+    call.redecisions += 1
+    if call.redecisions > _MOST_REDECISIONS:
+        message = f"the fleet changed under {_MOST_REDECISIONS} routing decisions in a row"
+        raise Refusal(503, "no_route", message, retry_after=1)
+    return Outcome.DECIDE_AGAIN
+
+
 def _give_up(call: Call, decision: Decision, plan: Plan) -> Outcome:
     """Tells the client why nobody served it, unless the fleet only changed after the decision."""
     failures = plan.failures
     if call.runtime.successor is not None and all(f.is_at_a_vanished_endpoint for f in failures):
-        return Outcome.DECIDE_AGAIN
+        return _decide_again(call)
+    if plan.was_overtaken and decision.ceiling is not None and not failures:
+        call.facts.spilled += (decision.targets,)
+        return _decide_again(call)
     backends = [b for model in decision.chain for b in open_backends(model, call.facts)]
     cooldowns = [plan.cooldown_left(call.runtime.peers[backend.index]) for backend in backends]
     call.dropped = None
@@ -155,7 +166,7 @@ def _give_up(call: Call, decision: Decision, plan: Plan) -> Outcome:
         if not plan.met_cooldown:
             refusal = plan.unaffordable or (None if plan.was_overtaken else plan.untranslatable)
             if refusal is None:
-                return Outcome.DECIDE_AGAIN
+                return _decide_again(call)
             call.response.refuse(refusal)
             return Outcome.ANSWERED
         seconds = min((each for each in cooldowns if each > 0), default=0)

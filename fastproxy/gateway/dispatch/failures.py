@@ -18,9 +18,10 @@ from fastproxy.gateway.peers import Peer
 from fastproxy.gateway.response.events import ErrorEvent
 from fastproxy.gateway.response.relay import content_type_of
 from fastproxy.upstream.connection import Answer
-from fastproxy.upstream.errors import ConnectTimedOut, TooLarge, Unreachable, UpstreamError
+from fastproxy.upstream.errors import ConnectTimedOut, NoRoom, TooLarge, Unreachable, UpstreamError
 
 MISCONFIGURED_COOLDOWN_SECONDS: Final = 10.0
+_OUR_LIMITS: Final = (TooLarge, NoRoom)
 
 
 class Fault(Enum):
@@ -55,7 +56,7 @@ class Failure:
 
     @property
     def counts_against_health(self) -> bool:
-        if self.fault not in (Fault.BACKEND, Fault.MIDWAY) or isinstance(self.error, TooLarge):
+        if self.fault not in (Fault.BACKEND, Fault.MIDWAY) or isinstance(self.error, _OUR_LIMITS):
             return False
         return (self.error.status if self.error else self.status) >= 500
 
@@ -80,7 +81,7 @@ def failure_from_error(call: Call, peer: Peer, error: UpstreamError) -> Failure:
     """For an exchange that ended without a whole answer."""
     if isinstance(error, ErrorEvent):
         return _noting_overflow(call, _error_under_200(call, peer, error.body))
-    return Failure(Fault.REQUEST if isinstance(error, TooLarge) else Fault.BACKEND, peer, error)
+    return Failure(Fault.REQUEST if isinstance(error, _OUR_LIMITS) else Fault.BACKEND, peer, error)
 
 
 def failure_from_answer(call: Call, peer: Peer, answer: Answer) -> Failure:

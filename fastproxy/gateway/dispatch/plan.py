@@ -6,7 +6,6 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, Final
 
-from fastproxy.config.schema import MAX_PRIORITY
 from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import BudgetReservations
 from fastproxy.gateway.admission.leases import LEASE_POLL_SECONDS, AwaitsLease
@@ -134,9 +133,8 @@ class Plan:
                 continue
             if call.endpoint not in peer.natives and not self._translate_for(peer):
                 continue
-            # With the lowest rank there is, so that it takes no slot from a request in the queue.
             ceiling, now = self._decision.ceiling, monotonic()
-            if self._slots.take(peer, ceiling, -MAX_PRIORITY, now) is SlotResult.TAKEN:
+            if self._slots.take(call, peer, ceiling, goes_last=True) is SlotResult.TAKEN:
                 key = min(self._keys_of(peer), key=lambda k: self._is_cooling(k, now))
                 with suppress(AwaitsLease):
                     if isinstance(attempt := self._hold_for(peer, key), Attempt):
@@ -269,8 +267,7 @@ class Plan:
 
     def _take_slot(self, peer: Peer, model: Model, option: Option[Backend], retries: int) -> bool:
         call, decision = self._call, self._decision
-        priority = call.facts.caller.grants.priority
-        result = self._slots.take(peer, decision.ceiling, priority, call.started)
+        result = self._slots.take(call, peer, decision.ceiling)
         if result is SlotResult.TAKEN:
             self._slot = peer
             if len(model.backends) > 1 or decision.pool_choices:

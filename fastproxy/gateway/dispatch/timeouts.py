@@ -33,6 +33,9 @@ class Watchdog:
         if self._young.pop(call, None) is None and self._older.pop(call, None) is None:
             self._watches.pop(call).stop()
 
+    def clients(self) -> list[str]:
+        return [call.downstream.client for call in (*self._young, *self._older, *self._watches)]
+
     def tick(self) -> None:
         for call, (task, attempts) in self._older.items():
             self._watches[call] = Watch(call, task, attempts)
@@ -92,6 +95,8 @@ class Watch:
         interval = (call.peer.timeouts if call.peer else call.runtime.timeouts).heartbeat
         last_sent = max(call.started, call.response.last_heartbeat)
         for attempt in self._attempts:
+            if attempt.is_paused:
+                return now + interval
             if attempt.relay is not None:
                 last_sent = max(last_sent, attempt.relay.last_told)
         if now < last_sent + interval:

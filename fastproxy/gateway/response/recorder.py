@@ -12,6 +12,9 @@ class Recorder:
         self.streamed: bytearray | None = bytearray()
         """What the client has been sent; None once that is too much to cache."""
 
+    def size(self) -> int:
+        return len(self.streamed or b"")
+
     def recording(self, send: Send) -> Send:
         def send_and_record(data: bytes) -> None:
             send(data)

@@ -4,11 +4,11 @@ from time import monotonic
 
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.gateway.server.downstream import ResponseHeaders, Send
-from fastproxy.upstream.connection import Headers, Sink
+from fastproxy.upstream.connection import Headers, Meter, Sink
 from fastproxy.upstream.errors import UpstreamError
 
 
-class RelayOwner:
+class RelayOwner(Meter):
     """What a relay needs from its attempt."""
 
     __slots__ = ()
@@ -51,6 +51,10 @@ class Relay:
         """When the client was last sent something."""
         return self.last_sent
 
+    def note_resumed(self) -> None:
+        """The time in which the upstream was not read is no silence of its own."""
+        self._last_held = monotonic()
+
     def divert(self, status: int, headers: Headers) -> Sink | None:
         """Sees the answer's head. If this relay is to pass it on, returns a sink for its body."""
         raise NotImplementedError
@@ -72,7 +76,7 @@ class Relay:
         return Usage()
 
     def release(self) -> None:
-        """Drops its references to the stream, which can't end while any is left."""
+        """Drops its references to the stream, so that no cycle is left for the collector."""
         self.send = None
 
 

@@ -71,7 +71,8 @@ class ResponseWriter:
             return
         if self.last_bytes:
             self.send(self.last_bytes)
-        self.send = None  # Which ends the stream.
+        self.send = None
+        self._downstream.end_stream()
 
 
 def refusal_headers(refusal: Refusal) -> ResponseHeaders:

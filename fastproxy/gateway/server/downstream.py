@@ -1,51 +1,96 @@
 """The client's side of one request: reading its body, and sending the response."""
 
-import asyncio
 from collections.abc import Callable
+from io import BytesIO
+from typing import Final
 
 from granian.rsgi import Headers as Headers
 from granian.rsgi import HTTPProtocol, ProtocolClosed, ProtocolError, Scope
 
 from fastproxy.errors import Refusal
-from fastproxy.gateway.server.abort import abort_connection
+from fastproxy.gateway.server.backlog import MOST_UNREAD_BYTES, Backlog
+from fastproxy.gateway.server.clients import Clients
 
 ResponseHeaders = list[tuple[str, str]]
 Send = Callable[[bytes], object]
 """Queues bytes for the client at once. Its result need not be awaited."""
 
+_READ_AT_ONCE_BYTES: Final = 2**20
+"""Granian would hold a larger body three times over."""
+# Granian takes a piece whole, so this much of an answer can wait in it without our knowing.
+_PIECE_BYTES: Final = 64 * 1024
+_MULTIPLEXED_PIECE_BYTES: Final = 16 * 1024
+
 
 class Downstream:
     """One HTTP request as the server hands it over. It knows nothing of models or dialects."""
 
-    __slots__ = ("_proto", "_scope", "headers", "method", "path")
+    __slots__ = (
+        *("_backlog", "_clients", "_proto", "_room", "_scope", "_send_bytes", "handed"),
+        *("headers", "holder", "method", "path", "pause_source", "reserved"),
+    )
 
-    def __init__(self, scope: Scope, proto: HTTPProtocol) -> None:
+    def __init__(self, scope: Scope, proto: HTTPProtocol, clients: Clients | None) -> None:
+        """Without `clients`, nothing is counted or bounded."""
         self._scope = scope
         self._proto = proto
+        self._clients = clients
         self.method: str = scope.method
         self.path: str = scope.path
         """The path, percent-decoded."""
         self.headers: Headers = scope.headers
+        self.holder: str | None = None
+        """The principal whom its bytes are counted against."""
+        self.reserved = 0
+        self.pause_source: Callable[[bool], None] | None = None
+        """Called with True when the client has fallen behind, and False once it has caught up."""
+        self.handed = 0
+        """The bytes of a stream so far."""
+        self._send_bytes: Send | None = None
+        self._room = _PIECE_BYTES
+        self._backlog: Backlog | None = None
 
     @property
     def query(self) -> str:
         return self._scope.query_string
 
     @property
-    def can_abort(self) -> bool:
-        """False on HTTP/2, where other requests share the connection."""
-        return self._scope.http_version == "1.1"
+    def client(self) -> str:
+        return self._scope.client
+
+    @property
+    def is_multiplexed(self) -> bool:
+        """True on HTTP/2, where other requests share the connection."""
+        return bool(self._scope.http_version == "2")
+
+    def reserve(self, size: int) -> None:
+        """Counts bytes that are held for this request, or raises the 503."""
+        if self._clients is not None:
+            buffers = self._clients.buffers
+            if not buffers.reserve(self.holder, size, self.reserved):
+                raise buffers.refusal()
+            self.reserved += size
+
+    def release(self, size: int) -> None:
+        if self._clients is not None:
+            self._clients.buffers.add(self.holder, -size)
+            self.reserved -= size
 
     async def read(self, limit: int) -> bytes:
-        """The whole body. Raises `Refusal` if it is cut off or longer than `limit`."""
+        """The whole body, reserved. Raises `Refusal` if it is cut off, too long, or has no room."""
         declared = self.headers.get("content-length")
         try:
             if declared is None:
-                return await self._read_in_pieces(limit)
+                return await self._read_in_pieces(limit, 0)
             length = int(declared)
             if length > limit:
                 raise too_large(limit)
-            data: bytes = await self._proto()
+            self.reserve(length)
+            data: bytes
+            if length > _READ_AT_ONCE_BYTES:
+                data = await self._read_in_pieces(limit, length)
+            else:
+                data = await self._proto()
         except (ProtocolClosed, ProtocolError, ValueError):
             raise cut_off() from None
         if len(data) != length:
@@ -53,29 +98,84 @@ class Downstream:
         return data
 
     def respond(self, status: int, headers: ResponseHeaders, body: bytes) -> None:
+        size, clients = len(body), self._clients
+        if clients is not None:
+            if size > _MULTIPLEXED_PIECE_BYTES and (
+                size > MOST_UNREAD_BYTES or self.is_multiplexed
+            ):
+                # As a stream, since Granian tells only when it has let go of a stream.
+                self.begin_stream(status, [*headers, ("content-length", str(size))])(body)
+                self.end_stream()
+                return
+            if multiplexed := clients.backlogs.multiplexed:
+                reader = multiplexed.get(self.client)
+                if reader is not None:
+                    reader.small_answers += size
         self._proto.response_bytes(status, headers, body)
 
     def respond_empty(self, status: int, headers: ResponseHeaders) -> None:
         self._proto.response_empty(status, headers)
 
     def begin_stream(self, status: int, headers: ResponseHeaders) -> Send:
-        """The stream ends when the last reference to the returned function is dropped."""
-        return self._proto.response_stream(status, headers).send_bytes
+        """Whoever begins a stream calls `end_stream`."""
+        self._send_bytes = self._proto.response_stream(status, headers).send_bytes
+        if self.is_multiplexed:
+            self._room = 0
+        return self._send
+
+    def end_stream(self) -> None:
+        self._send_bytes = self.pause_source = None  # Granian ends a stream that nobody holds.
+        backlog, self._backlog = self._backlog, None
+        if backlog is not None and self._clients is not None:
+            small = _MULTIPLEXED_PIECE_BYTES if backlog.reader.is_multiplexed else MOST_UNREAD_BYTES
+            taken = self.wait_for_departure if backlog.unread > small else None
+            self._clients.backlogs.end(backlog, taken)
 
     async def wait_for_departure(self) -> None:
+        """It also returns when the server has taken the last of a stream that has ended."""
         await self._proto.client_disconnect()
 
     async def abort(self) -> None:
-        """Cuts the connection, so that the client can tell that a stream is incomplete."""
-        await asyncio.to_thread(abort_connection, self._scope.client, self._scope.server)
+        """Cuts the connection, since Granian ends every stream as if it were whole."""
+        if self._clients is not None:
+            await self._clients.census.next_round()
+            self._clients.sockets.cut(self.client)
 
-    async def _read_in_pieces(self, limit: int) -> bytes:
-        data = bytearray()
+    def _send(self, data: bytes) -> None:
+        send = self._send_bytes
+        if send is not None:
+            self.handed += len(data)
+            if self.handed <= self._room or self._clients is None:
+                send(data)
+            else:
+                self._send_watched(send, data, self._clients)
+
+    def _send_watched(self, send: Send, data: bytes, clients: Clients) -> None:
+        backlog, size = self._backlog, len(data)
+        if backlog is None:
+            backlog = clients.backlogs.open(self.client, self.is_multiplexed, self.holder)
+            backlog.unread, self._backlog = self.handed - size, backlog
+        piece = _MULTIPLEXED_PIECE_BYTES if backlog.reader.is_multiplexed else _PIECE_BYTES
+        if size <= piece:
+            send(data)
+        else:
+            for start in range(0, size, piece):
+                send(data[start : start + piece])
+        backlog.unread += size
+        if backlog.unread > MOST_UNREAD_BYTES:
+            clients.backlogs.check(backlog, size, self.pause_source)
+
+    async def _read_in_pieces(self, limit: int, reserved: int) -> bytes:
+        data, size = BytesIO(), 0
         async for piece in self._proto:
-            data += piece
-            if len(data) > limit:
+            size += len(piece)
+            if size > limit:
                 raise too_large(limit)
-        return bytes(data)
+            if size > reserved:
+                self.reserve(size - reserved)
+                reserved = size
+            data.write(piece)
+        return data.getvalue()
 
 
 def too_large(limit: int) -> Refusal:

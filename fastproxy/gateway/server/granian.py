@@ -10,17 +10,18 @@ from typing import Any
 
 from granian._granian import CallbackScheduler, SocketHolder
 from granian.constants import Interfaces, Loops, RuntimeModes, SSLProtocols
+from granian.http import HTTP1Settings, HTTP2Settings
 from granian.log import LogLevels
 from granian.server import mp
 
+from fastproxy.gateway.server.clients import most_connections
 from fastproxy.gateway.server.heap import keep_trimming
 from fastproxy.gateway.server.intake import Handler, Intake
 from fastproxy.state import heartbeat
 
 BACKLOG = 4096
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-# Granian leaves connections past this number hanging. `max_open_requests` refuses them instead.
-_MAX_CONNECTIONS = 1_000_000
+_MAX_HTTP2_HEADER_BYTES = HTTP1Settings.max_buffer_size
 
 MakeApp = Callable[[], Coroutine[None, None, Any]]
 
@@ -104,7 +105,8 @@ def _serve(
         # a tenth less CPU a request.
         runtime_mode=RuntimeModes.mt,
         websockets=False,
-        backpressure=_MAX_CONNECTIONS,
+        backpressure=most_connections(),  # Further ones wait to be accepted.
+        http2_settings=HTTP2Settings(max_headers_size=_MAX_HTTP2_HEADER_BYTES),
         log_level=LogLevels.error,
         ssl_cert=tls.certificate if tls else None,
         ssl_key=tls.key if tls else None,

@@ -10,12 +10,16 @@ from typing import Any
 
 from mypy_extensions import mypyc_attr
 
+from fastproxy.gateway.server.clients import Clients
 from fastproxy.gateway.server.downstream import Downstream
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Handler:
     """What serves a port's requests."""
+
+    def clients(self) -> Clients | None:
+        return None
 
     def handle(self, downstream: Downstream) -> Awaitable[None]:
         raise NotImplementedError
@@ -35,13 +39,14 @@ class Intake:
     def __init__(self, loop: asyncio.AbstractEventLoop, handler: Handler) -> None:
         self._loop = loop
         self._handler = handler
+        self._clients = handler.clients()
         self._waiting: deque[Any] = deque()
         self._is_loop_called = False
 
     def receive(self, request: Any) -> None:
         """Called on Granian's thread."""
         handler = self._handler
-        if not handler.admits() and handler.shed(Downstream(request.scope, request.proto)):
+        if not handler.admits() and handler.shed(Downstream(request.scope, request.proto, None)):
             request.done()
             return
         self._waiting.append(request)
@@ -58,7 +63,7 @@ class Intake:
 
     async def _serve(self, request: Any) -> None:
         try:
-            await self._handler.handle(Downstream(request.scope, request.proto))
+            await self._handler.handle(Downstream(request.scope, request.proto, self._clients))
         except BaseException as error:
             request.err(error)
         else:

@@ -204,6 +204,8 @@ def _room(targets: Targets, ceiling: int, then: Test) -> Test:
 
     def room(facts: Facts, fleet: Fleet) -> bool:
         # Capacity that this request may not use must not make the rule match.
+        if facts.spilled and targets in facts.spilled:
+            return False
         granted = facts.caller.grants.models
         any_allowed = any_room = False
         for model in (*named, *select(facts, fleet, None)[0]) if has_auto else named:
