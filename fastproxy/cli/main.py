@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from fastproxy import __version__
-from fastproxy.cli import draining, dryrun, files, importing, keys, publishing, serve, stats
+from fastproxy.cli import (
+    backups,
+    draining,
+    dryrun,
+    files,
+    importing,
+    keys,
+    publishing,
+    serve,
+    stats,
+)
 from fastproxy.errors import OperatorError, Refusal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -23,6 +33,9 @@ for command in (
     draining.drain,
     draining.undrain,
     stats.stats,
+    backups.backup,
+    backups.restore,
+    backups.accept_loss,
 ):
     app.command()(command)
 app.command("import")(importing.import_)

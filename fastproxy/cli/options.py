@@ -44,6 +44,6 @@ def data_dir_at(path: Path | None) -> DataDir:
 
 def existing_data_dir(path: Path | None) -> DataDir:
     data_dir = data_dir_at(path)
-    if not data_dir.store.exists():
+    if not data_dir.has_store():
         raise OperatorError(f"nothing has been published in {data_dir.path}; check --data-dir")
     return data_dir

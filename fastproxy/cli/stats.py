@@ -53,6 +53,7 @@ def _from_stopped_gateway(
     folder: DataDir, by: str, since: str | None, until: str | None
 ) -> dict[str, Any]:
     zone = ZoneInfo(Budgets.model_validate((stored_document(folder) or {}).get("budgets")).timezone)
+    folder.refuse_losses(folder.ledger)
     take_in_spool(folder.ledger, folder.spool)
     with reading(folder.ledger) as ledger:
         grouping = reports.parse_grouping(by)

@@ -34,7 +34,7 @@ class Local:
         return publishing.stored_document(self._folder)
 
     def publish(self, config: Config, name: str, dry_run: bool, force: bool) -> Answer:
-        if dry_run and not self._folder.store.exists():  # A dry run creates nothing.
+        if not self._folder.has_store() and dry_run:  # A dry run creates nothing.
             first = publishing.Publication(1, list(changes({}, config.document())), True, {})
             return asdict(first) | {"needs_force": False}
         self._folder.create()
@@ -75,6 +75,7 @@ class Local:
         from fastproxy.services.replay.run import Replay  # Imported late, as numpy is slow to load.
         from fastproxy.state.ledger.writer import take_in_spool
 
+        folder.refuse_losses(folder.ledger)
         take_in_spool(folder.ledger, folder.spool)
         start, end = parse_range(since, None, ZoneInfo(config.budgets.timezone), time.time())
         with Store(folder.store) as store:

@@ -55,6 +55,7 @@ class Control(PlainWatcher):
             self.traces = Exporter(lambda: self.config.providers)
         self.flusher = LedgerFlusher(
             self.data_dir,
+            self.board,
             lambda: self.config.ledger if self.current else None,
             self._access_log,
             self.traces.offer if self.traces else None,

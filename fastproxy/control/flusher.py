@@ -13,8 +13,11 @@ import orjson
 from fastproxy.config.schema import Ledger
 from fastproxy.rate_limited_log import RateLimitedLog
 from fastproxy.services.usage.reports import describe_row
+from fastproxy.state import counters
+from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
-from fastproxy.state.ledger.writer import LedgerWriter
+from fastproxy.state.ledger import intake
+from fastproxy.state.ledger.writer import LedgerWriter, trusted_time
 from fastproxy.state.row import Row
 
 log = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ class LedgerFlusher:
     def __init__(
         self,
         data_dir: DataDir,
+        board: Board,
         settings: Callable[[], Ledger | None],
         access_log: bool,
         trace: Callable[[list[Row]], None] | None,
@@ -41,6 +45,9 @@ class LedgerFlusher:
         self.caught_up_at = time.monotonic()
         self.failures = 0
         self._data_dir = data_dir
+        self._counters = board.worker_counters
+        self._missing = 0
+        self._missing_at = 0.0
         self._settings = settings
         self._access_log = access_log
         self._trace = trace
@@ -91,14 +98,33 @@ class LedgerFlusher:
 
     def _take_batch(self, writer: LedgerWriter) -> bool:
         began = time.monotonic()
+        spooled = sum(cells[counters.ROWS_SPOOLED] for cells in self._counters)
         rows, has_more = writer.take_batch()
         if not has_more:
             self.caught_up_at = began
+            self._count_losses(writer, spooled, began)
         if self._trace and rows:
             self._trace(rows)
         if self._access_log and rows:
             self._print(rows)
         return has_more
+
+    def _count_losses(self, writer: LedgerWriter, spooled: int, now: float) -> None:
+        """Counts the rows that workers spooled and the ledger, having read all, did not get.
+
+        Rows that arrive during a read hide as many missing ones, so damage is counted as well.
+        """
+        cells = self._counters[0]
+        taken, damaged = intake.counts(writer.connection)
+        lost = damaged - cells[counters.ROWS_DAMAGED_BEFORE]
+        # Only rows that stay missing count, since a worker writes a deleted file back.
+        self._missing = min(self._missing, spooled - taken)
+        if now > self._missing_at + _PAUSE_SECONDS:
+            lost = max(lost, self._missing)
+            self._missing, self._missing_at = spooled - taken, now
+        if lost > cells[counters.ROWS_LOST_IN_SPOOL]:
+            cells[counters.ROWS_LOST_IN_SPOOL] = lost
+            log.error("rows lost from the spool since the gateway started: %d", lost)
 
     def _print(self, rows: list[Row]) -> None:
         lines = memoryview(b"".join(orjson.dumps(describe_row(row)) + b"\n" for row in rows))
@@ -111,4 +137,5 @@ class LedgerFlusher:
     def _trim(self, writer: LedgerWriter) -> bool:
         if (settings := self._settings()) is None:
             return False  # The defaults might delete what the configuration says to keep.
-        return writer.trim(time.time(), settings.retention_days, settings.max_bytes)
+        now = trusted_time(writer.connection)
+        return writer.trim(now, settings.retention_days, settings.max_bytes)

@@ -74,7 +74,7 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "cluster_nodes": (Gauge, "Nodes that this one last knew to be up."),
     "ledger_lag_seconds": (Gauge, "Time since the ledger last held every row."),
     "ledger_write_failures_total": (Counter, "Failed writes. Their rows wait in the spool."),
-    "ledger_rows_lost_total": (Counter, "Rows that could not be written to the spool."),
+    "ledger_rows_lost_total": (Counter, "Rows that the spool could not take, or has lost."),
     "spans_dropped_total": (Counter, "Spans that overflowed, or that the collector did not take."),
 }
 
@@ -107,7 +107,8 @@ class _Page:
         self._set("unauthenticated_total", totals[counters.UNAUTHENTICATED])
         self._set("shed_total", totals[counters.SHED])
         self._set("retries_total", totals[counters.RETRIES])
-        self._set("ledger_rows_lost_total", totals[counters.ROWS_LOST])
+        lost = totals[counters.ROWS_LOST] + totals[counters.ROWS_LOST_IN_SPOOL]
+        self._set("ledger_rows_lost_total", lost)
         for outcome, cell in counters.CACHE_CELLS.items():
             self._set("cache_requests_total", totals[cell], outcome=outcome or "miss")
         entries, size = control.sweeper.size

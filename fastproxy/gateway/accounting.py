@@ -11,6 +11,7 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.rate_limits import RateLimiter
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
+from fastproxy.gateway.server.timers import every
 from fastproxy.routing.costs import expected_cost
 from fastproxy.routing.facts import Facts
 from fastproxy.state import counters
@@ -18,6 +19,8 @@ from fastproxy.state.board import Board
 from fastproxy.state.counters import BUCKETS_MS, HISTOGRAM_CELLS, RESULT_CELLS
 from fastproxy.state.row import Row, valid_traceparent
 from fastproxy.state.spool import SpoolWriter
+
+_SPOOL_CHECK_SECONDS = 0.1
 
 
 class Accountant:
@@ -29,6 +32,7 @@ class Accountant:
         self._counts = board.worker_counters[index]
         self._unserved_counts = board.unserved_counters[index]
         self._shed = 0
+        every(_SPOOL_CHECK_SECONDS, spool.keep_in_place)
 
     def count_unauthenticated(self, call: Call) -> None:
         """Such a request leaves no row, or anybody could fill the disk."""
@@ -78,7 +82,9 @@ class Accountant:
                     _add_hedge(row, attempts[:-1], periods)
             if call.counted is not None:
                 self._limiter.release(call, call.counted, row.prompt_tokens + row.completion_tokens)
-            if not self._spool.append(row):
+            if self._spool.append(row):
+                self._counts[counters.ROWS_SPOOLED] += 1
+            else:
                 self._counts[counters.ROWS_LOST] += 1
             self._count(row, self._unserved_counts if peer is None else peer.counters)
 

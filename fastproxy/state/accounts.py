@@ -8,9 +8,15 @@ _BUCKETS = WINDOW_SECONDS + 1
 WINDOW_CELLS = _BUCKETS + 2
 _TOTAL, _NEWEST = _BUCKETS, _BUCKETS + 1
 
-PERIOD_CELLS: Final = 4
 DAY, MONTH = 0, 2
 """Offsets of two cells each: the period's number, and the total spend when it began."""
+CLOCK_DAY: Final = 4
+"""The cell with the day that the clock last showed. It is not the current day if that is later."""
+# The last days and months that were left: each one's number, the total when it began, its spend.
+_FORMER_CELLS: Final = 3 * 4
+_FORMER_DAYS: Final = 5
+_FORMER_MONTHS: Final = _FORMER_DAYS + _FORMER_CELLS
+PERIOD_CELLS: Final = _FORMER_MONTHS + _FORMER_CELLS
 
 
 class Account:
@@ -18,6 +24,9 @@ class Account:
 
     Each worker adds to running totals of its own, so settling takes no lock. A period's spend is
     the sum of those, less what it was when the period began.
+
+    The clock can be wrong, so the last few periods are remembered. Going back to one adds all that
+    was spent since to it. Going back to any other day changes nothing until that day ends.
     """
 
     __slots__ = ("committed", "open_requests", "periods", "spent")
@@ -34,20 +43,57 @@ class Account:
         return 3 * workers + PERIOD_CELLS
 
     def roll_over(self, day: int, month: int) -> None:
-        """Starts a new day or month. Call it under the board's lock, before counting spend."""
-        # The day goes last: workers read it without the lock, to tell that all of this is done.
+        """Follows the clock to another day. Call it under the board's lock, before any counting."""
+        periods = self.periods
+        is_set_back = day < periods[DAY] and day <= periods[CLOCK_DAY]
         for period, number in ((MONTH, month), (DAY, day)):
-            if self.periods[period] < number:
-                self.periods[period + 1] = sum(self.spent)
-                self.periods[period] = number
+            if number != periods[period] and (not is_set_back or self._former(period, number)):
+                total = sum(self.spent)
+                start = self.start_of(period, number, total)
+                self._remember(period, total)
+                periods[period + 1], periods[period] = start, number
+        # This goes last: workers read it without the lock, to tell that all of this is done.
+        periods[CLOCK_DAY] = day
+
+    def start_of(self, period: int, number: int, total: int) -> int:
+        """The part of `total`, which is all spend so far, that does not count in a period."""
+        periods = self.periods
+        if number == periods[period]:
+            return periods[period + 1]
+        former = self._former(period, number)
+        if number > periods[period]:
+            return total - periods[former + 2] if former else total
+        if former:
+            return periods[former + 1]
+        is_new_day = period == DAY and number > periods[CLOCK_DAY]
+        return total if is_new_day else periods[period + 1]
 
     def spent_in(self, period: int, number: int) -> int:
-        return sum(self.spent) - self.periods[period + 1] if self.periods[period] >= number else 0
+        total = sum(self.spent)
+        return total - self.start_of(period, number, total)
 
-    def restore(self, day: int, month: int, spent_today: int, spent_this_month: int) -> None:
-        self.spent[0] = self.committed[0] = spent_this_month
-        self.periods[DAY], self.periods[DAY + 1] = day, spent_this_month - spent_today
-        self.periods[MONTH], self.periods[MONTH + 1] = month, 0
+    def restore(self, day: int, month: int, cost: int) -> None:
+        """Counts an earlier run's spend, a day at a time."""
+        self.roll_over(day, month)
+        self.spent[0] += cost
+        self.committed[0] += cost
+
+    def _former(self, period: int, number: int) -> int:
+        """The first cell of a period that is remembered, or 0."""
+        first = _FORMER_DAYS if period == DAY else _FORMER_MONTHS
+        for cell in range(first, first + _FORMER_CELLS, 3):
+            if self.periods[cell] == number:
+                return cell
+        return 0
+
+    def _remember(self, period: int, total: int) -> None:
+        periods = self.periods
+        number, start = periods[period], periods[period + 1]
+        first = _FORMER_DAYS if period == DAY else _FORMER_MONTHS
+        # The others move up one place, over this period's earlier entry or the oldest.
+        end = self._former(period, number) or first + _FORMER_CELLS - 3
+        periods[first + 3 : end + 3] = periods[first:end]
+        periods[first], periods[first + 1], periods[first + 2] = number, start, total - start
 
     def clear_worker(self, worker: int) -> None:
         self.committed[worker] = self.spent[worker]

@@ -39,4 +39,8 @@ BACKEND_CELLS = TTFT + HISTOGRAM_CELLS
 UNAUTHENTICATED, RETRIES, ROWS_LOST = range(3)
 CACHE_CELLS = {"hit": 3, "semantic": 4, None: 5}
 SHED = 6
-WORKER_CELLS = 600
+ROWS_SPOOLED = 7
+"""The first worker's starts at the number of rows that the ledger had or was due at the start."""
+# Only in the first worker's row. The supervisor writes one, and control the other.
+ROWS_DAMAGED_BEFORE, ROWS_LOST_IN_SPOOL = 8, 9
+WORKER_CELLS = 1000  # An upstream may answer with any three digits.

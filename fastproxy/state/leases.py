@@ -90,6 +90,10 @@ class Lease:
 
     # For control.
 
+    def period(self) -> int:
+        """That of the last renewal, whatever the clock shows now."""
+        return self._cells[_PERIOD]
+
     def is_wanted(self) -> bool:
         return self._cells[_WANTED] > 0
 

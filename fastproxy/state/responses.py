@@ -11,6 +11,8 @@ from typing import TypeVar
 import msgspec
 
 from fastproxy.errors import NewerFormat, OperatorError
+from fastproxy.state import clock, inventory
+from fastproxy.state.sqlite import NOTES_TABLE
 
 FORMAT = 1
 KEPT_SECONDS = 30 * 86_400
@@ -19,11 +21,13 @@ _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS homes (name TEXT UNIQUE, time REAL NOT NULL, home BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS homes_by_time ON homes (time);
+{NOTES_TABLE};
 PRAGMA user_version = {FORMAT};
 """
 # Two expired rows go for each row added, so that the table shrinks after a busy month.
 _EXPIRE = """DELETE FROM homes
-    WHERE rowid IN (SELECT rowid FROM homes ORDER BY rowid LIMIT 2) AND time < ?"""
+    WHERE rowid IN (SELECT rowid FROM homes WHERE time < ? ORDER BY time LIMIT 2)"""
 
 Answer = TypeVar("Answer")
 
@@ -67,11 +71,12 @@ class ResponseLocations:
 
     async def add(self, name: str, location: ResponseLocation) -> None:
         def add(db: sqlite3.Connection) -> None:
-            now = time.time()
+            db.execute("BEGIN IMMEDIATE")
+            earliest, latest = clock.observe(db, time.time())
             db.execute(
-                "REPLACE INTO homes VALUES (?, ?, ?)", [name, now, encode_location(location)]
+                "REPLACE INTO homes VALUES (?, ?, ?)", [name, latest, encode_location(location)]
             )
-            db.execute(_EXPIRE, [now - KEPT_SECONDS])
+            db.execute(_EXPIRE, [earliest - KEPT_SECONDS])
 
         await self._run(add)
 
@@ -81,7 +86,7 @@ class ResponseLocations:
     async def _run(self, work: Callable[[sqlite3.Connection], Answer]) -> Answer:
         def in_transaction() -> Answer:
             try:
-                self._connection = self._connection or self._connect()
+                self._connection = self._connection or connect(self._path)
                 with self._connection:
                     return work(self._connection)
             except sqlite3.Error as error:
@@ -91,10 +96,17 @@ class ResponseLocations:
         # Shielded, since the response is stored upstream even if the client disconnects now.
         return await asyncio.shield(loop.run_in_executor(self._thread, in_transaction))
 
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, timeout=5, isolation_level="IMMEDIATE")
-        [found] = connection.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
-            raise NewerFormat(self._path.name, found, FORMAT)
-        connection.executescript(_SCHEMA)
-        return connection
+
+def connect(path: Path) -> sqlite3.Connection:
+    if inventory.is_blank(path):
+        inventory.check_is_new(path)
+    connection = sqlite3.connect(path, timeout=5, isolation_level="IMMEDIATE")
+    [found] = connection.execute("PRAGMA user_version").fetchone()
+    if found > FORMAT:
+        raise NewerFormat(path.name, found, FORMAT)
+    connection.executescript(_SCHEMA)
+    if not clock.is_started(connection):
+        with connection:
+            [newest] = connection.execute("SELECT max(time) FROM homes").fetchone()
+            clock.observe(connection, newest or time.time())
+    return connection

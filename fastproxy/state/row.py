@@ -4,8 +4,6 @@ import re
 
 import msgspec
 
-FORMAT = 1
-
 FailedAttempt = tuple[str, str, int, str | None]
 """Model, provider, the status (0 if there was none), and why it failed."""
 

@@ -1,7 +1,7 @@
 """Rows on their way to the ledger: append-only files, one open at a time in each worker.
 
-A file starts with its format number, and then holds msgpack rows end to end. Its writer keeps it
-locked, so a file that can be locked is finished, whether its writer moved on or died.
+A file's writer keeps it locked, so a file that can be locked is finished, whether its writer moved
+on or died. `frames` has the layout of its bytes.
 """
 
 import fcntl
@@ -13,62 +13,98 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-import msgpack
-import msgspec
+from xxhash import xxh3_64_intdigest
 
-from fastproxy.errors import NewerFormat
-from fastproxy.state.row import FORMAT, Row, decode_row, encode
+from fastproxy.state import frames
+from fastproxy.state.row import Row, encode
 
 log = logging.getLogger(__name__)
 
 SEGMENT_BYTES = 16 * 2**20
 _PAUSE_AFTER_FAILURE_SECONDS: Final = 1.0
+_MARK: Final = frames.MARK
+_pack_head: Final = frames.HEAD.pack
 
 
 class SpoolWriter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._path = folder
         self._descriptor = -1
-        self._room = 0
+        self._size = self._full_size = self._rows = 0
         self._paused_until = 0.0
 
     def append(self, row: Row) -> bool:
         """Writes a row. True once the kernel has it, so that it survives this process."""
-        data = encode(row)
+        packed = encode(row)
         try:
-            if self._room <= 0:
+            if self._size >= self._full_size:
                 if time.monotonic() < self._paused_until:
                     return False
                 self._start_segment()
-            if os.write(self._descriptor, data) != len(data):
+            number = self._rows
+            head: bytes = _pack_head(_MARK, len(packed), number, xxh3_64_intdigest(packed, number))
+            frame = head + packed
+            if os.write(self._descriptor, frame) != len(frame):
+                # Left there, the part would be counted as a second lost row.
+                os.ftruncate(self._descriptor, self._size)
                 raise OSError(0, "the disk took only part of a row")
         except OSError as error:
-            # Nothing may follow half a row, so the next row starts a new file.
-            self._room, self._paused_until = 0, time.monotonic() + _PAUSE_AFTER_FAILURE_SECONDS
-            self.close()
-            log.error("usage is not being recorded: %s", error.strerror)
+            self._pause(error)
             return False
-        self._room -= len(data)
+        self._size += len(frame)
+        self._rows = number + 1
         return True
 
+    def keep_in_place(self) -> None:
+        """Writes the open file back if it has been deleted, moved or replaced.
+
+        It gets its old name, under which the ledger knows how much of it has been read.
+        """
+        if self._descriptor < 0:
+            return
+        try:
+            is_in_place = os.path.samestat(os.stat(self._path), os.fstat(self._descriptor))
+        except OSError as failure:
+            is_in_place = not isinstance(failure, FileNotFoundError)
+        if is_in_place:
+            return
+        try:
+            self._open(self._path, os.pread(self._descriptor, self._size, 0))
+            log.warning("%s was removed while in use, and has been written again", self._path)
+        except OSError as error:
+            self._pause(error)
+
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
+        descriptor, self._descriptor, self._full_size = self._descriptor, -1, 0
         with suppress(OSError):
             os.close(descriptor)
 
+    def _pause(self, error: OSError) -> None:
+        self._paused_until = time.monotonic() + _PAUSE_AFTER_FAILURE_SECONDS
+        self.close()
+        log.error("usage is not being recorded: %s", error.strerror)
+
     def _start_segment(self) -> None:
+        self.keep_in_place()
+        self._open(self._folder / f"{time.time_ns()}-{os.getpid()}.rows", frames.HEADER)
+        self._rows = 0
+
+    def _open(self, path: Path, content: bytes) -> None:
         self.close()
         self._folder.mkdir(0o700, exist_ok=True)
         draft = self._folder / f"{os.getpid()}.new"
         try:
-            self._descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            self._descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-            os.write(self._descriptor, encode({"format": FORMAT}))
+            if os.write(self._descriptor, content) != len(content):
+                raise OSError(0, "the disk took only part of a file")
             # The file is renamed only once locked, or a reader could take it for finished.
-            draft.rename(self._folder / f"{time.time_ns()}-{os.getpid()}.rows")
+            draft.rename(path)
         finally:
             draft.unlink(missing_ok=True)
-        self._room = SEGMENT_BYTES
+        self._path, self._size = path, len(content)
+        self._full_size = len(frames.HEADER) + SEGMENT_BYTES
 
 
 @dataclass(frozen=True)
@@ -80,6 +116,8 @@ class SegmentRead:
     is_last: bool
     """The file is finished, and holds no further row."""
     has_more: bool
+    damaged: int
+    """The number of rows that were passed over."""
 
 
 def segments(folder: Path) -> list[Path]:
@@ -88,36 +126,26 @@ def segments(folder: Path) -> list[Path]:
 
 def read_segment(path: Path, position: int, max_bytes: int) -> SegmentRead:
     with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            finished = True
-        except BlockingIOError:
-            finished = False
-        file.seek(position)
-        data = file.read(max_bytes)
-    splitter = msgpack.Unpacker(max_buffer_size=max_bytes)
-    splitter.feed(data)
-    view, rows, used = memoryview(data), [], 0
+        return read_open_segment(path, file.fileno(), position, max_bytes)
+
+
+def read_open_segment(path: Path, descriptor: int, position: int, max_bytes: int) -> SegmentRead:
     try:
-        if position == 0:
-            _check_format(path, splitter.unpack())
-            used = splitter.tell()
-        while True:
-            splitter.skip()
-            end = splitter.tell()
-            rows.append(decode_row(view[used:end]))
-            used = end
-    except msgpack.OutOfData:
-        has_more = len(data) == max_bytes and used > 0
-    except (ValueError, TypeError, KeyError, msgspec.DecodeError):
-        # A power cut can leave zeroes or noise where the last rows were.
-        has_more = False
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        finished = True
+    except BlockingIOError:
+        finished = False
+    start = max(position, len(frames.HEADER))
+    data = os.pread(descriptor, max_bytes, start)
+    is_framed = frames.is_framed(path, os.pread(descriptor, frames.OPENING_BYTES, 0))
+    rows, used, damaged = frames.split(data, is_framed, start == len(frames.HEADER))
+    has_more = len(data) == max_bytes
+    if has_more and not rows:  # The damage is longer than one read.
+        return read_open_segment(path, descriptor, position, 2 * max_bytes)
     is_last = finished and not has_more
     if is_last and used < len(data):
-        log.error("%s is damaged after byte %d; the rest is lost", path.name, position + used)
-    return SegmentRead(rows, position + used, is_last, has_more)
-
-
-def _check_format(path: Path, header: dict[str, int]) -> None:
-    if header["format"] > FORMAT:
-        raise NewerFormat(path, header["format"], FORMAT)
+        damaged += max(data.count(_MARK, used), 1)
+        used = len(data)
+    if damaged:
+        log.error("%s is damaged after byte %d; rows lost: %d", path.name, start, damaged)
+    return SegmentRead(rows, start + used, is_last, has_more, damaged)

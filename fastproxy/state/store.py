@@ -10,6 +10,7 @@ import lmdb
 import msgpack
 
 from fastproxy.errors import NewerFormat, OperatorError
+from fastproxy.state import inventory
 
 FORMAT = 1
 SNAPSHOTS_KEPT = 500
@@ -48,6 +49,8 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         try:
+            if inventory.is_blank(path / "data.mdb"):
+                inventory.check_is_new(path)
             self._env = lmdb.open(
                 str(path), map_size=_MAP_BYTES, max_dbs=8, max_readers=1024, mode=0o700
             )
@@ -63,6 +66,7 @@ class Store:
         if found is None:
             with self.writing() as txn:
                 txn.set_meta("format", FORMAT)
+            inventory.add(path)
         elif found > FORMAT:
             self._env.close()
             raise NewerFormat(f"the store in {path}", found, FORMAT)
@@ -72,6 +76,12 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self._env.close()
+
+    def copy_to(self, path: Path) -> None:
+        """Copies the store as of one moment, without holding up a writer."""
+        path.mkdir(0o700)
+        self._env.copy(str(path), compact=True)
+        (path / "data.mdb").chmod(0o600)
 
     def generation(self) -> int:
         """A number that grows with every committed write."""

@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness.client import refusal
 from tests.harness.cluster import ENV, Redis, needs_redis
+from tests.harness.commands import invoke
 from tests.harness.gateway import run
 from tests.harness.money import metric
 from tests.harness.upstream import Upstream
@@ -74,6 +75,20 @@ def test_an_old_node_rejoins_and_nothing_counts_twice(stored, redis, expected, e
         checks.check_answers(node, expected["rows"])
         check_all_that_is_shared(node, expected, mock)
         node.admin.put("/admin/aliases/later", json="small").raise_for_status()
+
+
+def test_a_nodes_backup_remembers_its_cluster(stored, dead_redis, expected, env, mock, tmp_path):
+    (tmp_path / "old").mkdir()
+    old = unpack_directory(stored / "data.tar.xz", tmp_path / "old")
+    invoke("backup", tmp_path / "backup", "--data-dir", old)
+    invoke("restore", tmp_path / "backup", "--data-dir", tmp_path / "data")
+    with serving(tmp_path, env, "--cluster", dead_redis) as node:
+        assert metric(node, "cluster_nodes") == 2
+        check_all_that_is_shared(node, expected, mock)
+    assert list(node.data_dir.glob("*-wal")) == []
+
+    (node.data_dir / "store/data.mdb").unlink()
+    assert "count twice" in invoke("accept-loss", "--data-dir", node.data_dir, status=1).stderr
 
 
 def test_an_old_node_remembers_its_cluster_without_redis(

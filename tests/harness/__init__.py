@@ -6,5 +6,7 @@ upstream   a scripted server that records what it receives
 replies    what that server can be told to do
 configs    configurations over such servers
 client     reading streams and errors, and writing requests by hand
+load       clients that keep a gateway busy
+clocks     a wall clock that a test can set, for one gateway
 waiting    waiting on conditions, and doing things at once
 """

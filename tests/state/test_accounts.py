@@ -1,5 +1,6 @@
 from array import array
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,7 +45,8 @@ def test_a_correction_counts_only_while_its_second_does():
 @given(st.lists(st.tuples(st.sampled_from([0, 0, 1, 40]), st.integers(0, 2), st.integers(0, 99))))
 def test_spend_starts_afresh_each_day_and_month(spending):
     account, day = Account(cells(Account.width(3)), 3), 65
-    account.restore(day, 60, spent_today=5, spent_this_month=12)
+    account.restore(60, 60, 7)
+    account.restore(day, 60, 5)
     history = [(60, 7), (day, 5)]
     for gap, worker, cost in spending:
         day += gap
@@ -60,9 +62,41 @@ def test_spend_starts_afresh_each_day_and_month(spending):
 
 def test_a_clock_set_back_gives_no_money_back():
     account = Account(cells(Account.width(1)), 1)
-    account.restore(31, 31, spent_today=5, spent_this_month=5)
+    account.restore(31, 31, 5)
     account.roll_over(30, 1)
     assert (account.spent_in(DAY, 30), account.spent_in(MONTH, 1)) == (5, 5)
+
+
+@pytest.mark.parametrize(
+    ("days", "today", "this_month"),
+    [
+        ([64, 65, 75, 65], 3, 4),
+        ([64, 65, 75, 65, 66], 1, 5),
+        ([64, 65, 545, 65], 3, 4),
+        ([64, 65, 545, 65, 90], 1, 1),
+        ([64, 65, 75, 545, 546, 65], 5, 6),
+        ([65, 75, 65, 75, 65, 75, 65], 7, 7),
+        ([62, 545, 65], 2, 3),
+        ([62, 545, 65, 66], 1, 4),
+        ([95, 85], 2, 2),
+        ([95, 85, 86], 1, 3),
+        ([95, 85, 86, 90], 1, 4),
+        ([64, 65, 55, 65], 3, 4),
+        ([64, 65, 55, 65, 66], 1, 5),
+        ([65, 64, 65], 3, 3),
+        ([65, 66, 65, 66], 2, 4),
+    ],
+)
+def test_a_corrected_clock_finds_its_spend_again(days, today, this_month):
+    """One is spent on each day that the clock shows. A month has 30 days."""
+    account = Account(cells(Account.width(1)), 1)
+    for day in days:
+        month = day // 30 * 30
+        foreseen = account.spent_in(DAY, day), account.spent_in(MONTH, month)
+        account.roll_over(day, month)
+        assert foreseen == tuple(account.spent[0] - account.periods[p + 1] for p in (DAY, MONTH))
+        account.spent[0] += 1
+    assert (account.spent_in(DAY, day), account.spent_in(MONTH, month)) == (today, this_month)
 
 
 def test_a_dead_workers_holds_go_and_its_spend_stays():

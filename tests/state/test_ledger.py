@@ -255,6 +255,14 @@ def test_a_batch_that_fails_is_taken_again_and_counted_once(writer, tmp_path, mo
     assert (len(kept(writer)), billed(writer)) == (300, (300, 900))
 
 
+def test_a_row_from_the_future_does_not_make_a_block_of_every_batch(writer):
+    add(writer, [row_at(START + 480 * DAY)])
+    for number in range(50):
+        add(writer, [row_at(START + number, number)])
+    assert len(kept(writer)) == 51
+    assert writer.connection.execute("SELECT count(*) FROM blocks").fetchone() == (2,)
+
+
 def test_a_newer_format_is_refused_and_left_as_it_is(writer, tmp_path):
     add(writer, [row_at(START)])
     writer.connection.execute(f"PRAGMA user_version = {database.FORMAT + 1}")

@@ -1,29 +1,46 @@
+import os
+import shutil
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from xxhash import xxh3_64_intdigest
 
 from fastproxy.errors import OperatorError
 from fastproxy.state import spool
-from fastproxy.state.row import FORMAT, Row, encode
+from fastproxy.state.frames import FORMAT, HEAD, HEADER, MARK
+from fastproxy.state.row import Row, encode
 from fastproxy.state.spool import SpoolWriter, read_segment, segments
 
 ROWS = [
-    Row(f"req_{n}", 1e9 + n, 730_000, 1, "/completions", "ann", None, None, 200, "allowed", None, 1)
+    Row(f"req_{n}", 1e9 + n, 730_737, 1, "/completions", "ann", None, None, 200, "allowed", None, 1)
     for n in range(5)
 ]
-HEADER = encode({"format": FORMAT})
-WHOLE = HEADER + b"".join(map(encode, ROWS))
-ROW_BYTES = len(encode(ROWS[0]))
+PACKED = list(map(encode, ROWS))
+WHOLE = HEADER + b"".join(
+    HEAD.pack(MARK, len(packed), number, xxh3_64_intdigest(packed, number)) + packed
+    for number, packed in enumerate(PACKED)
+)
+ROW_BYTES = HEAD.size + len(PACKED[0])
+FORMAT_1 = encode({"format": 1}) + b"".join(PACKED)
+
+
+def read_and_count(path, max_bytes=4096, position=0):
+    rows, damaged = [], 0
+    while True:
+        read = read_segment(path, position, max_bytes)
+        rows, position, damaged = rows + read.rows, read.position, damaged + read.damaged
+        if not read.has_more:
+            assert read.is_last
+            return rows, damaged
 
 
 def read_all(path, max_bytes=4096):
-    rows, position = [], 0
-    while True:
-        read = read_segment(path, position, max_bytes)
-        rows, position = rows + read.rows, read.position
-        if not read.has_more:
-            assert read.is_last
-            return rows
+    return read_and_count(path, max_bytes)[0]
+
+
+def flipped(content, at, bits):
+    return content[:at] + bytes([content[at] ^ bits]) + content[at + 1 :]
 
 
 def test_a_file_is_finished_only_once_its_writer_lets_go(tmp_path):
@@ -76,6 +93,55 @@ def test_noise_after_a_power_cut_spares_the_rows_before_it(tmp_path, size, noise
     rows = read_all(path)
     assert rows[:whole_rows] == ROWS[:whole_rows]
     assert len(rows) <= whole_rows + 1
+
+
+@pytest.mark.parametrize("max_bytes", [ROW_BYTES + 1, 4096])
+def test_one_bad_byte_costs_at_most_its_row_which_is_counted(tmp_path, max_bytes):
+    path = tmp_path / "1.rows"
+    for at in range(len(WHOLE)):
+        hit, within = divmod(at - len(HEADER), ROW_BYTES)
+        is_harmless = at < len(HEADER) or within < len(MARK)
+        expected = (ROWS, 0) if is_harmless else (ROWS[:hit] + ROWS[hit + 1 :], 1)
+        for bits in (1, 3, 0x1D, 0x80, 0xFF):
+            path.write_bytes(flipped(WHOLE, at, bits))
+            assert read_and_count(path, max_bytes) == expected, (at, bits)
+
+
+@pytest.mark.parametrize("start", [0, len(HEADER) + 5])
+def test_the_rows_of_a_zeroed_stretch_are_counted(tmp_path, start):
+    end = len(HEADER) + 2 * ROW_BYTES + 10
+    (path := tmp_path / "1.rows").write_bytes(WHOLE[:start] + bytes(end - start) + WHOLE[end:])
+    assert read_and_count(path, ROW_BYTES) == (ROWS[3:], 3)
+
+
+def test_format_1_is_read_and_goes_on_after_damage(tmp_path):
+    (path := tmp_path / "1.rows").write_bytes(FORMAT_1)
+    assert read_and_count(path) == read_and_count(path, len(PACKED[0]) + 1) == (ROWS, 0)
+
+    second = len(HEADER) + len(PACKED[0])
+    exponent_of_its_time = second + PACKED[1].index(b"\xcb") + 1
+    for at in (second, second + 3, exponent_of_its_time):
+        path.write_bytes(flipped(FORMAT_1, at, 0x3F))
+        assert read_and_count(path) == (ROWS[:1] + ROWS[2:], 1)
+    path.write_bytes(flipped(FORMAT_1, 0, 0xFF))
+    assert read_and_count(path) == (ROWS, 0)
+
+
+@pytest.mark.parametrize(
+    "remove",
+    [os.unlink, lambda path: shutil.rmtree(path.parent), lambda path: path.rename(f"{path}.old")],
+)
+def test_a_removed_file_is_written_again_with_all_its_rows(tmp_path, remove):
+    writer = SpoolWriter(tmp_path / "spool")
+    assert all(map(writer.append, ROWS[:2]))
+    (path,) = segments(tmp_path / "spool")
+    remove(path)
+    assert writer.append(ROWS[2])
+    writer.keep_in_place()
+    assert not read_segment(path, 0, 4096).is_last
+    assert all(map(writer.append, ROWS[3:]))
+    writer.close()
+    assert path.read_bytes() == WHOLE
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -8,7 +8,8 @@ from fastproxy.errors import OperatorError
 from fastproxy.services.admin.history import list_snapshots
 from fastproxy.services.admin.keys import create_key, list_keys
 from fastproxy.services.admin.publishing import Origin, publish
-from fastproxy.state.board import Board, Directory
+from fastproxy.state.board import Board
+from fastproxy.state.layout import Directory
 from fastproxy.state.store import FORMAT, Store
 
 

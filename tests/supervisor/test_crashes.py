@@ -7,65 +7,20 @@ import os
 import resource
 import signal
 import subprocess
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tests import needs
-from tests.harness.client import chat_body
 from tests.harness.gateway import alive, family
+from tests.harness.load import under_load, wait_for_more
 from tests.harness.money import as_, bill_of, each_call, metric, priced, rows_of, statuses
 from tests.harness.replies import DONE
 from tests.harness.waiting import in_parallel, wait_until
 
 CENT = each_call(0.01)
 PEOPLE = {"ann": {}, "bob": {"project": "docs"}, "cat": {}}
-MOST_REQUESTS_A_CLIENT = 1000
-
-
-@contextlib.contextmanager
-def under_load(gateway, clients=8):
-    """Gives a growing list of the ids of answers, plain and streamed, that arrived in full."""
-    received, enough = [], threading.Event()
-
-    def keep_calling(number):
-        body = chat_body(stream=number % 2 == 0)
-        # Naming the project must not count against it, before a restart or after.
-        headers = as_(list(PEOPLE)[number % 3]) | {"x-fastproxy-project": "docs"}
-        for _ in range(MOST_REQUESTS_A_CLIENT):
-            if enough.is_set():
-                return
-            arrived = b""
-            with (
-                contextlib.suppress(httpx.TransportError),
-                gateway.http.stream(
-                    "POST", "/v1/chat/completions", json=body, headers=headers
-                ) as reply,
-            ):
-                assert reply.status_code == 200
-                for part in reply.iter_bytes():
-                    arrived += part
-                    if DONE in arrived:  # Where an SDK stops reading.
-                        break
-                received.append(reply.headers["x-request-id"])
-
-    with ThreadPoolExecutor(clients) as pool:
-        running = [pool.submit(keep_calling, number) for number in range(clients)]
-        try:
-            yield received
-        finally:
-            enough.set()
-    for each in running:
-        each.result()
-
-
-def wait_for_more(received, count=40):
-    goal = len(received) + count
-    wait_until(lambda: len(received) >= goal, "more answers")
 
 
 def kill_everything(gateway):
@@ -100,7 +55,7 @@ def test_kills_lose_no_row_and_double_none_and_spend_survives_them(launch, upstr
     config = priced(tmp_path, {mock: CENT}, PEOPLE, projects={"docs": {}})
     gateway = launch(config, workers=4)
 
-    with under_load(gateway) as received:
+    with under_load(gateway, PEOPLE) as received:
         for victim in ("worker-0", "control", "worker-3", "control", "worker-0"):
             wait_for_more(received)
             assert rows_of(gateway, limit=1)  # Asking makes control move rows into the ledger.
@@ -108,7 +63,7 @@ def test_kills_lose_no_row_and_double_none_and_spend_survives_them(launch, upstr
         wait_for_more(received)
     assert_one_row_each(gateway, received)
 
-    with under_load(gateway) as later:
+    with under_load(gateway, PEOPLE) as later:
         os.kill(gateway.info["children"]["control"], signal.SIGSTOP)  # These stay in the spool.
         wait_for_more(later)
         kill_everything(gateway)

@@ -7,6 +7,7 @@ from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.row import Row
 from fastproxy.state.spool import SpoolWriter
+from fastproxy.state.store import Store
 from fastproxy.supervisor.spend import restore_spend
 
 NOW = 1_900_000_000  # The 17th of a month.
@@ -17,7 +18,8 @@ def test_spend_is_restored_by_period_whatever_projects_callers_named(tmp_path, m
     monkeypatch.setattr(time, "time", lambda: NOW)
     monkeypatch.setattr(boards, "_ACCOUNT_ROWS", 8)
     data_dir = DataDir(tmp_path)
-    spool = SpoolWriter(data_dir.spool)
+    with Store(data_dir.store):
+        spool = SpoolWriter(data_dir.spool)
 
     def spend(day, principal, project, cost, project_pays):
         row = Row("id", NOW, day, 1, "/x", principal, None, project, 200, "allowed", None, 1)

@@ -51,6 +51,7 @@ class Leasing:
         self._backlog: dict[str, _Held] = {}
         """Leases that are idle, but due for one report."""
         self._round_at = 0.0
+        self._day = 0
 
     def follow(self, compiled: Compiled) -> None:
         if compiled is self._compiled:
@@ -74,6 +75,9 @@ class Leasing:
                 self._touched[row], held.was_touched = 0, True
                 self._active.add(held)
         periods = self._periods()
+        if periods[0] != self._day:  # After a correction of the clock, others have spent already.
+            self.report_all()
+        self._day = periods[0]
         due = [held for held in self._active if self._is_due(held, periods, now)]
         if not (due or self._backlog or now > self._round_at + _QUIET_ROUND_SECONDS):
             return
@@ -98,10 +102,9 @@ class Leasing:
 
     def known_spend(self) -> dict[str, tuple[int, int, int]]:
         """For each budget: its period, and what this node and the others had spent."""
-        periods = self._periods()
         known = {}
         for name, held in self._by_name.items():
-            if period := _period(held.limit, periods):
+            if period := held.lease.period():
                 reported, elsewhere = held.lease.last_report(period)
                 if reported or elsewhere:
                     known[name] = period, reported, elsewhere
@@ -184,8 +187,6 @@ def _figures(limit: Cap | Rate, periods: tuple[int, int]) -> tuple[int, int]:
     if isinstance(limit, Rate):
         count = limit.window.count(int(time.monotonic()))
         return count, count
-    account = limit.account
-    if account.periods[DAY] < periods[0]:
-        account.roll_over(*periods)
-    spent, before = sum(account.spent), account.periods[limit.period + 1]
+    account, spent = limit.account, sum(limit.account.spent)
+    before = account.start_of(limit.period, _period(limit, periods), spent)
     return spent - before, max(sum(account.committed), spent) - before

@@ -33,7 +33,7 @@ class Totals:
                 pass
             if time.monotonic() > self._trim_at:
                 self._trim_at = time.monotonic() + _TRIM_SECONDS
-                mirror.trim(time.time())
+                mirror.trim()
             ours = mirror.positions()
         feeds = list(ours) if is_thorough and ours else mirror.own_feeds()
         for feed, stamp in self._feeds.positions(feeds).items():

@@ -11,7 +11,7 @@ from fastproxy.gateway.admission.leases import beyond_lease
 from fastproxy.gateway.call import Call
 from fastproxy.routing.catalog import Backend
 from fastproxy.services.budgets.payers import Cap, Payer
-from fastproxy.state.accounts import DAY, MONTH
+from fastproxy.state.accounts import CLOCK_DAY, MONTH
 from fastproxy.state.board import Board
 
 # More than any budget, but small enough that sums of holds fit in the board's cells.
@@ -44,7 +44,7 @@ class BudgetReservations:
         with self._lock:
             for budget in payer.caps:
                 account = budget.account
-                if account.periods[DAY] < periods[0]:
+                if account.periods[CLOCK_DAY] != periods[0]:
                     account.roll_over(*periods)
                 committed = sum(account.committed) - account.periods[budget.period + 1]
                 if committed + expected > budget.nanos:
@@ -63,7 +63,7 @@ class BudgetReservations:
         """Gives a hold back, and counts `cost` as spent in `periods`, a day and a month."""
         index, change = self._index, cost - hold
         for account in payer.accounts:
-            if account.periods[DAY] < periods[0]:
+            if account.periods[CLOCK_DAY] != periods[0]:
                 with self._lock:
                     account.roll_over(*periods)
             account.spent[index] += cost

@@ -41,7 +41,7 @@ class Origin:
 
 def stored_document(data_dir: DataDir) -> Document | None:
     """The configuration that a file would replace. Not for a process that has the store open."""
-    if not data_dir.store.exists():
+    if not data_dir.has_store():
         return None
     with Store(data_dir.store) as store, store.reading() as txn:
         snapshot = txn.snapshot()

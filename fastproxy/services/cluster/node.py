@@ -32,7 +32,7 @@ class NodeSettings:
 
 def is_cluster_node(data_dir: DataDir) -> bool:
     """Whether the directory is a cluster node's. Not for a process that has the store open."""
-    if not data_dir.store.exists():
+    if not data_dir.has_store():
         return False
     with Store(data_dir.store) as store, store.reading() as txn:
         return bool(txn.meta("is_node"))

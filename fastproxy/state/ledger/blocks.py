@@ -35,11 +35,13 @@ _WORDS = struct.Struct("<4q")  # A bit for each row of a block, as integers that
 
 def add_rows(connection: sqlite3.Connection, arrivals: Sequence[Row]) -> None:
     rows = sorted([*_loose_rows(connection), *arrivals], key=_time)
+    newest = max(map(_time, arrivals), default=math.inf)
     start = 0
     while start < len(rows):
         most = min(start + ROWS_PER_BLOCK, len(rows))
         end = bisect_right(rows, rows[start].time + BLOCK_SECONDS, start, most, key=_time)
-        if end == len(rows) and end - start < ROWS_PER_BLOCK:
+        # Rows from a clock that was ahead may not wait here, or no others could until their day.
+        if end == len(rows) and end - start < ROWS_PER_BLOCK and rows[start].time <= newest:
             break
         _add_block(connection, rows[start:end])
         start = end

@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fastproxy.errors import NewerFormat, OperatorError
+from fastproxy.state import inventory
+from fastproxy.state.sqlite import NOTES_TABLE
 
 FORMAT = 1
 DIMENSIONS = ("principal", "project", "model", "provider", "tag")
@@ -64,17 +66,21 @@ COMMIT;
 
 def connect(path: Path) -> sqlite3.Connection:
     """Opens the ledger. Transactions are explicit. Use it from one thread at a time."""
+    if inventory.is_blank(path):
+        inventory.check_is_new(path)
     connection = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
     try:
         [found] = connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             raise NewerFormat(f"the ledger {path}", found, FORMAT)
         if found == 0:
+            inventory.check_is_new(path)
             # Set the page size first: `auto_vacuum` writes the first page, which fixes the size.
             connection.execute("PRAGMA page_size = 8192")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             connection.execute("PRAGMA journal_mode = WAL")
             connection.executescript(_SCHEMA)
+        connection.execute(NOTES_TABLE)  # Apart from the schema, since older ledgers lack it.
         # A spool file is deleted once its rows are committed, so a commit must survive a power cut.
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA journal_size_limit = 67108864")

@@ -12,9 +12,10 @@ from typing import Any
 
 import msgpack
 
-from fastproxy.state.ledger import tallies
+from fastproxy.state.ledger import intake, tallies
 from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS, connect, label, transaction
 from fastproxy.state.ledger.tallies import HOUR, Series, Tally
+from fastproxy.state.ledger.writer import trusted_time
 
 TotalUpdate = tuple[bytes, bytes, int]
 """One total of one node: its name, whole value, and a unique time of change in microseconds."""
@@ -125,10 +126,11 @@ class Mirror:
                 mirror.execute("REPLACE INTO feeds VALUES (?, ?)", [feed, newest])
             _add(mirror, feed, changes)
 
-    def trim(self, now: float) -> None:
+    def trim(self) -> None:
+        now = trusted_time(self._ledger)
         hours, days = (now - KEPT_DAYS[kind] * tallies.DAY for kind in ("hours", "bill"))
         with transaction(self._mirror):
-            tallies.delete_totals(self._mirror, hours, days)
+            tallies.delete_totals(self._mirror, hours, days, intake.backdated(self._ledger))
             # An update must outlast the ledger's total, or the total would be added again.
             query = "DELETE FROM shares WHERE feed = ? AND stamp < ?"
             stamp = (days - 3 * tallies.DAY) * 1e6

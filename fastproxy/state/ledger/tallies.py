@@ -117,16 +117,26 @@ def read_bill(
     return [dict(zip(names, line, strict=True)) for line in lines]
 
 
-def delete_totals(connection: sqlite3.Connection, hours_before: float, days_before: float) -> None:
-    """Deletes old totals by whole UTC days, so a day has either all its hours or none."""
+def delete_totals(
+    connection: sqlite3.Connection,
+    hours_before: float,
+    days_before: float,
+    backdated: dict[int, int],
+) -> None:
+    """Deletes old totals by whole UTC days, so a day has either all its hours or none.
+
+    The bill of a `backdated` day stays as long as that of the day on which it was written.
+    """
     for grouping in GROUPINGS:
         for span, before in ((HOUR, hours_before), (DAY, days_before)):
             query = "DELETE FROM tallies WHERE grouping = ? AND span = ? AND start < ?"
             connection.execute(query, [label(grouping), span, before // DAY * DAY])
     oldest_day = datetime.fromtimestamp(days_before, UTC).toordinal() - 1
-    connection.execute("DELETE FROM bill WHERE day < ?", [oldest_day])
+    spared = ", ".join(str(day) for day, written in backdated.items() if written >= oldest_day)
+    is_old = f"day < ? AND day NOT IN ({spared})"
+    connection.execute(f"DELETE FROM bill WHERE {is_old}", [oldest_day])
     for grouping in BILL_GROUPINGS:
-        query = "DELETE FROM subtotals WHERE grouping = ? AND day < ?"
+        query = f"DELETE FROM subtotals WHERE grouping = ? AND {is_old}"
         connection.execute(query, [label(grouping), oldest_day])
 
 

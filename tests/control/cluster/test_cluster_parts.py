@@ -52,7 +52,7 @@ class Node:
         payers = Payers(CONFIG, 1, self.board)
         (self.cap,), (self.rate,) = payers["app"].caps, payers["app"].request_rates
         self.day, month = payers.calendar.periods(time.time())
-        self.cap.account.restore(self.day, month, spent * CENT, spent * CENT)
+        self.cap.account.restore(self.day, month, spent * CENT)
         self.leasing = Leasing(
             RedisClient(redis.url), NodeSettings(redis.url, name, name, None), self.board
         )
