@@ -9,7 +9,7 @@ import typer
 
 from bench import command
 from bench.command import BenchError
-from bench.faults.gateway import MAX_RESPONSE_BYTES, UPSTREAM_PORTS, Gateway
+from bench.faults.gateway import MAX_RESPONSE_BYTES, NARROW_SECONDS, UPSTREAM_PORTS, Gateway
 from bench.faults.trial import Trial
 from bench.faults.upstream import Upstream
 from bench.faults.verdicts import MIB
@@ -35,6 +35,12 @@ def _print(found: dict[str, Any]) -> None:
             say(f"{name.replace('_', ' ')}: {counts}")
         elif isinstance(value, int):
             say(f"{name.replace('_', ' ')}: {value:,}")
+    floods, backups = found["floods"], found["backup_seconds"]
+    slowest = max(flood.slowest for flood in floods)
+    say(
+        f"floods: {len(floods)}; beside them, a {NARROW_SECONDS} s answer took up to {slowest:.2f} s"
+    )
+    say(f"backups restored: {len(backups)}; taking one took up to {max(backups):.1f} s")
     say(f"stalled readers, with max_response_bytes at {MAX_RESPONSE_BYTES / MIB:.0f} MiB:")
     for stall in found["stalls"]:
         fate = "dropped" if stall.was_dropped else "not yet dropped"

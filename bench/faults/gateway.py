@@ -6,6 +6,7 @@ import csv
 import os
 import secrets
 import signal
+import subprocess
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,11 +18,20 @@ import httpx
 import orjson
 
 from bench.command import BenchError
-from bench.contenders import launch_fastproxy_with
-from bench.processes import Server, serving
+from bench.contenders import fastproxy_command, launch_fastproxy_with
+from bench.processes import REPOSITORY, Server, environment, serving
 
-MODEL, BULK_MODEL, PROBE_MODEL = "chat", "bulk", "probe"
-KEYS = {name: f"sk-{secrets.token_hex(24)}" for name in ("busy", "limited")}
+MODEL, BULK_MODEL, NARROW_MODEL, PROBE_MODEL = "chat", "bulk", "narrow", "probe"
+NARROW_SLOTS, NARROW_SECONDS = 4, 0.2
+SPARE_PROVIDER = "spare"
+MOST_UPLOADS = 4
+_LIMITS = {
+    "busy": {"requests_per_minute": 10**6, "concurrent": 2000},
+    "limited": {"requests_per_minute": 200, "concurrent": 2000},
+    "flooding": {},
+    "uploading": {"concurrent": MOST_UPLOADS},
+}
+KEYS = {name: f"sk-{secrets.token_hex(24)}" for name in _LIMITS}
 UPSTREAM_PORTS = 4
 MAX_RESPONSE_BYTES = 16 * 2**20
 BUDGET_NANOS = 10**12
@@ -38,16 +48,20 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
     slots = 9 + edition % 3
     budget = {"monthly_max_usd": BUDGET_NANOS / 1e9}
     prices = {"input_per_mtok": 0.4 + edition % 2, "output_per_mtok": 1.6}
-    patient = {"first_token_ms": 30_000, "idle_ms": 30_000, "total_ms": 30_000}
+    # No timeout may end a stalled reader's request before its connection is cut.
+    patient = {"first_token_ms": 30_000, "idle_ms": 30_000, "total_ms": 300_000}
     return {
         "providers": {
             "a": {"base_url": urls[0], "max_inflight": slots},
             "b": {"base_url": urls[1 + edition // 10 % 2], "max_inflight": slots},
             "bulk": {"base_url": urls[0], "timeouts": patient},
+            "narrow": {"base_url": urls[0], "max_inflight": NARROW_SLOTS},
+            SPARE_PROVIDER: {"base_url": urls[0]},
         },
         "models": {
             MODEL: {"backends": ["a", "b"], **prices},
             BULK_MODEL: {"backends": ["bulk"], **prices},
+            NARROW_MODEL: {"backends": ["narrow"], **prices},
         },
         "aliases": {f"edition-{edition}": MODEL},
         "roles": {"user": {"models": ["*"]}},
@@ -56,9 +70,9 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
                 "roles": ["user"],
                 "key_env": f"KEY_{name.upper()}",
                 "budget": budget,
-                "limits": {"requests_per_minute": rate, "concurrent": 2000},
+                "limits": dict(limits),
             }
-            for name, rate in (("busy", 10**6), ("limited", 200))
+            for name, limits in _LIMITS.items()
         },
         "budgets": budget,
         # The cache is small, so that it is full and evicting long before memory is compared.
@@ -86,7 +100,9 @@ class Gateway:
         keys = {f"KEY_{name.upper()}": key for name, key in KEYS.items()}
         self._launch = replace(launch, env={**launch.env, **keys})
         self.port = launch.port
-        self._folder = folder
+        self.folder = folder
+        self.version = 1
+        """The newest that a publish has confirmed."""
         self._running = contextlib.ExitStack()
         self._starts = 0
         self._starting = threading.Lock()
@@ -99,7 +115,7 @@ class Gateway:
 
     async def start(self) -> None:
         self._starts += 1
-        server = serving(f"fastproxy-{self._starts}", self._launch, self._folder)
+        server = serving(f"fastproxy-{self._starts}", self._launch, self.folder)
         pid = (await asyncio.to_thread(self._enter, server)).pid
         await until(lambda: self.pids().get("supervisor") == pid, "the gateway to describe itself")
 
@@ -115,12 +131,12 @@ class Gateway:
         info = self._info()
         return {"supervisor": info["pid"], **info["children"]} if info else {}
 
-    async def kill(self, name: str) -> None:
-        """Kills a process, and returns once it has been restarted."""
+    async def kill(self, name: str, how: signal.Signals = signal.SIGKILL) -> None:
+        """Kills or stops a process, and returns once it has been replaced."""
         before = self.pids()
         if not before[name]:  # To `os.kill`, 0 is our own process group.
             raise BenchError(f"{name} had died by itself")
-        os.kill(before[name], signal.SIGKILL)
+        os.kill(before[name], how)
         if name == "supervisor":
             await until(lambda: not any(map(_is_alive, before.values())), "its children to die")
             self.stop()
@@ -128,17 +144,44 @@ class Gateway:
         else:
             await until(lambda: self.pids()[name] not in (0, before[name]), f"a new {name}")
 
+    async def pause(self, seconds: float) -> None:
+        """Stops all of its processes for a while, as Ctrl-Z or a suspended machine would."""
+        group = self.pids()["supervisor"]
+        os.killpg(group, signal.SIGSTOP)
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            os.killpg(group, signal.SIGCONT)
+
+    async def run(self, action: str, path: Path) -> None:
+        """Runs a command on the gateway's data directory."""
+        done = await asyncio.to_thread(
+            subprocess.run,
+            [*fastproxy_command(action, self.folder), str(path)],
+            cwd=REPOSITORY,
+            env=environment({}),
+            capture_output=True,
+            text=True,
+            timeout=2 * _WAIT_SECONDS,
+        )
+        if done.returncode:
+            raise BenchError(f"`fastproxy {action}` failed: {done.stderr}")
+
     def log(self) -> str:
-        logs = sorted(self._folder.glob("fastproxy-*.log"))
+        logs = sorted(self.folder.glob("fastproxy-*.log"))
         return "".join(log.read_text(errors="replace") for log in logs)
 
     async def publish(self, document: dict[str, Any]) -> None:
-        await self._admin("POST", "/admin/snapshots", json=document)
+        reply = await self.admin("POST", "/admin/snapshots", json=document)
+        self.version = reply.json()["version"]
+
+    async def get(self, path: str, **query: int) -> Any:
+        return (await self.admin("GET", path, params=query)).json()
 
     async def metrics(self) -> dict[str, float]:
         """The sum of each metric family."""
         sums: dict[str, float] = {}
-        for line in (await self._admin("GET", "/metrics")).text.splitlines():
+        for line in (await self.admin("GET", "/metrics")).text.splitlines():
             if line.startswith("fastproxy_"):
                 series, _, value = line.removeprefix("fastproxy_").rpartition(" ")
                 family = series.partition("{")[0]
@@ -152,10 +195,10 @@ class Gateway:
         return await self._table("requests")
 
     async def _table(self, route: str, **query: str) -> list[dict[str, str]]:
-        reply = await self._admin("GET", f"/api/stats/{route}", params={"format": "csv", **query})
+        reply = await self.admin("GET", f"/api/stats/{route}", params={"format": "csv", **query})
         return list(csv.DictReader(reply.text.splitlines()))
 
-    async def _admin(self, method: str, path: str, **options: Any) -> httpx.Response:
+    async def admin(self, method: str, path: str, **options: Any) -> httpx.Response:
         info = self._info()
         if info is None:
             raise httpx.ConnectError("the gateway is starting")
@@ -169,7 +212,7 @@ class Gateway:
 
     def _info(self) -> Any:
         with contextlib.suppress(FileNotFoundError):
-            return orjson.loads((self._folder / "data" / "gateway.json").read_bytes())
+            return orjson.loads((self.folder / "data" / "gateway.json").read_bytes())
 
 
 async def until(condition: Callable[[], bool], what: str) -> None:

@@ -31,6 +31,8 @@ class PlannedRequest:
     leaves: str | None = None
     """How the client disconnects early: `close`, `reset` or `mid-request`."""
     leaves_after: float = 0.0
+    key: str | None = None
+    """A minted key, in place of the principal's own."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Load:
         elif (script := self._upstream.scripts.get(ask.token)) is not None:
             script.clear()
         body = request_body(ask.dialect, ask.model, ask.token, ask.stream)
-        request = request_bytes(PATHS[ask.dialect], KEYS[ask.principal], body)
+        request = request_bytes(PATHS[ask.dialect], ask.key or KEYS[ask.principal], body)
         connection = self._idle.popleft() if self._idle else Connection()
         reply, began, has_left = Reply(), monotonic(), False
         try:

@@ -1,7 +1,8 @@
-"""The run from start to end: kills, a warm-up, a census, a stretch without kills, a census."""
+"""The run from start to end: kills, stops, a warm-up, a census, a stretch without kills, a census."""
 
 import asyncio
 import itertools
+import signal
 from collections import Counter
 from random import Random
 from time import monotonic
@@ -12,16 +13,22 @@ import httpx
 from bench.command import BenchError, remarks
 from bench.faults import verdicts
 from bench.faults.answers import Outcome
+from bench.faults.backups import Backups, holdings_of
 from bench.faults.census import Census, settled_metrics, take_census
+from bench.faults.flooding import FLOOD_SECONDS, Flood, flood
 from bench.faults.gateway import Gateway, configuration
 from bench.faults.load import Load, PlannedRequest
 from bench.faults.stalling import Stall, stall_readers
 from bench.faults.upstream import Upstream
-from bench.faults.verdicts import Kill
+from bench.faults.verdicts import BACKLOG_SECONDS, EVERY_PROCESS, Kill
+from fastproxy.supervisor.stuck import STUCK_SECONDS
 
 # Shares of the run. In ten minutes, the warm-up is long enough for stalled readers to be dropped.
-_KILLING, _WARMING, _STEADY = 0.5, 0.15, 0.35
-_SECONDS_PER_KILL = 6.0
+_KILLING, _STOPPING, _WARMING, _STEADY = 0.3, 0.2, 0.15, 0.35
+_SECONDS_PER_KILL = 4.0
+_SECONDS_PER_STOP = STUCK_SECONDS + BACKLOG_SECONDS + 4
+_SECONDS_PER_FLOOD = 30.0
+_SECONDS_PER_BACKUP = 60.0
 _SECONDS_PER_PUBLISH = 2.0
 # Granian's allocator gives memory back over ten seconds, and only while there is traffic.
 _DECAY_SECONDS = 15
@@ -35,15 +42,23 @@ class Trial:
         self._random = Random(f"kills {seed}")
         self._kills: list[Kill] = []
         self._stalls: list[Stall] = []
+        self._floods: list[Flood] = []
+        self._backups = Backups(gateway, upstream)
         self._editions = itertools.count(1)
         self._publishes = Counter[str]()
         self._most_queued = 0.0
 
     async def run(self, seconds: float) -> dict[str, Any]:
+        await self._backups.prepare()
         remarks.print(f"{seconds * _KILLING:.0f} s with kills")
         await asyncio.gather(
             self._traffic(seconds * _KILLING, amid_kills=True),
             self._kill_in_turn(seconds * _KILLING),
+        )
+        remarks.print(f"{seconds * _STOPPING:.0f} s with stops")
+        await asyncio.gather(
+            self._traffic(seconds * _STOPPING, amid_kills=True),
+            self._stop_in_turn(seconds * _STOPPING),
         )
         remarks.print(f"{seconds * _WARMING:.0f} s of warm-up")
         before = await self._without_kills(seconds * _WARMING)
@@ -58,12 +73,28 @@ class Trial:
         self._stalls += [reader.stall for reader in readers]
         await asyncio.gather(
             self._traffic(seconds, amid_kills=False),
+            self._keep_flooding(seconds - _DECAY_SECONDS),
             *(reader.wait_for_drop(seconds - _DECAY_SECONDS) for reader in readers),
         )
         return await take_census(self._gateway, self._load, self._upstream.urls)
 
     async def _traffic(self, seconds: float, amid_kills: bool) -> None:
-        await asyncio.gather(self._load.run(seconds), self._keep_publishing(seconds, amid_kills))
+        await asyncio.gather(
+            self._load.run(seconds),
+            self._keep_publishing(seconds, amid_kills),
+            self._keep_backing_up(seconds),
+        )
+
+    async def _keep_flooding(self, seconds: float) -> None:
+        for number in range(max(int(seconds / _SECONDS_PER_FLOOD), 1)):
+            await asyncio.sleep(_SECONDS_PER_FLOOD - FLOOD_SECONDS if number else 0)
+            self._floods.append(await flood(self._load))
+
+    async def _keep_backing_up(self, seconds: float) -> None:
+        began, count = monotonic(), max(int(seconds / _SECONDS_PER_BACKUP), 1)
+        for number in range(count):
+            await asyncio.sleep(began + (number + 0.5) * seconds / count - monotonic())
+            await self._backups.take()
 
     async def _keep_publishing(self, seconds: float, amid_kills: bool) -> None:
         deadline = monotonic() + seconds - _SECONDS_PER_PUBLISH
@@ -97,10 +128,29 @@ class Trial:
             self._load.hang_up()  # Or a later request would find its idle connection dead.
             self._kills.append(Kill(name, killed_at, monotonic()))
 
+    async def _stop_in_turn(self, seconds: float) -> None:
+        """Stops each child until it is replaced, and all at once, which must replace none."""
+        first, *others = (name for name in self._gateway.pids() if name != "supervisor")
+        victims = itertools.cycle([first, EVERY_PROCESS, *others])
+        for name in itertools.islice(victims, max(int(seconds / _SECONDS_PER_STOP), 1)):
+            await asyncio.sleep(self._random.random())
+            stopped_at = monotonic()
+            if name == EVERY_PROCESS:
+                await self._gateway.pause(STUCK_SECONDS + 2)
+            else:
+                await self._gateway.kill(name, signal.SIGSTOP)
+            self._load.hang_up()
+            self._kills.append(Kill(name, stopped_at, monotonic(), is_stop=True))
+            await asyncio.sleep(BACKLOG_SECONDS + 2)
+
     async def _findings(self, before: Census, after: Census) -> dict[str, Any]:
         exchanges, kills = self._load.exchanges, self._kills
-        rows = await self._gateway.rows()
-        billed_requests = sum(int(line["requests"]) for line in await self._gateway.bill())
+        live, log = await holdings_of(self._gateway), self._gateway.log()
+        remarks.print(f"restoring {len(self._backups.taken)} backups")
+        bad_backups: list[str] = []
+        for backup in self._backups.taken:
+            bad_backups += verdicts.of_backup(await self._backups.restore(backup), live, exchanges)
+        children_killed = sum(kill.name not in ("supervisor", EVERY_PROCESS) for kill in kills)
         workers_killed = sum(kill.name.startswith("worker") for kill in kills)
         return {
             "requests": len(exchanges),
@@ -114,17 +164,23 @@ class Trial:
             "most_queued": int(self._most_queued),
             "upstream_faults": self._upstream.faults,
             "departures": Counter(e.ask.leaves for e in exchanges if e.outcome is Outcome.LEFT),
-            "kills": Counter(kill.name for kill in kills),
+            "kills": Counter(kill.name for kill in kills if not kill.is_stop),
+            "stops": Counter(kill.name for kill in kills if kill.is_stop),
+            "floods": self._floods,
+            "backup_seconds": [backup.seconds for backup in self._backups.taken],
             "publishes": self._publishes,
-            "rows": len(rows),
+            "rows": len(live.rows),
             "stalls": self._stalls,
             "before": before,
             "after": after,
             "broken": [
                 *verdicts.of_answers(exchanges, kills),
-                *verdicts.of_rows(exchanges, rows, billed_requests, kills[-1].ended),
+                *verdicts.of_rows(exchanges, live.rows, live.billed_requests, kills[-1].ended),
                 *verdicts.of_leaks(before, after, workers_killed),
                 *verdicts.of_stalls(self._stalls),
-                *verdicts.of_log(self._gateway.log(), len(kills) - 1),
+                *verdicts.of_stops(kills, log),
+                *verdicts.of_floods(self._floods),
+                *bad_backups,
+                *verdicts.of_log(log, children_killed),
             ],
         }

@@ -11,6 +11,7 @@ from random import Random
 import orjson
 
 from bench.faults.answers import usage_for, words_for
+from bench.faults.gateway import NARROW_MODEL, NARROW_SECONDS
 
 FAULTS = (
     *("stall at once", "stall midway", "reset at once", "reset midway", "close midway"),
@@ -82,6 +83,8 @@ class Upstream:
             each = len(_delta(FLOOD_WORD)) if stream else len(FLOOD_WORD)
             writer.write(_whole(200, kind, _flood(token, size // each, stream)))
             return
+        if request["model"] == NARROW_MODEL:
+            await asyncio.sleep(NARROW_SECONDS)
         script = self.scripts.get(token)
         if fault := script.pop() if script else None:
             self.faults[fault] += 1

@@ -1,32 +1,47 @@
 """The run's checks. Each function yields a sentence for each kind of failure that it finds."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bench.faults.answers import Outcome, usage_for
+from bench.faults.backups import Holdings, Restored
 from bench.faults.census import Census
-from bench.faults.gateway import MAX_RESPONSE_BYTES, PROBE_MODEL
+from bench.faults.flooding import Flood
+from bench.faults.gateway import MAX_RESPONSE_BYTES, MOST_UPLOADS, NARROW_SECONDS, PROBE_MODEL
 from bench.faults.load import Exchange
 from bench.faults.stalling import DROP_SECONDS, Stall
+from fastproxy.supervisor.stuck import STUCK_SECONDS
 
 MIB = 2**20
 MEMORY_SLACK = 4 * MIB
 # 4,096 prompt tokens and a few of output, at the higher price.
 _DEAREST_REQUEST_NANOS = 6_000_000
+# The requests that waited out a stop then arrive all at once.
+BACKLOG_SECONDS = 5
+EVERY_PROCESS = "every process"
+_ENDED = (Outcome.WHOLE, Outcome.REFUSED, Outcome.BROKEN)
 
 Row = Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class Kill:
+    """A process that was killed or stopped, from the signal until it ran again."""
+
     name: str
     began: float
     ended: float
+    is_stop: bool = False
 
     @property
     def cuts_requests(self) -> bool:
         return self.name == "supervisor" or self.name.startswith("worker")
+
+    @property
+    def delays_requests(self) -> bool:
+        return self.is_stop and (self.cuts_requests or self.name == EVERY_PROCESS)
 
 
 def of_answers(exchanges: Sequence[Exchange], kills: Sequence[Kill]) -> Iterator[str]:
@@ -46,7 +61,9 @@ def of_answers(exchanges: Sequence[Exchange], kills: Sequence[Kill]) -> Iterator
 def _failed_for_nothing(each: Exchange, kills: Sequence[Kill], faulted: dict[str, float]) -> bool:
     if each.outcome is Outcome.CUT:
         return not _met_a_kill(each, kills)
-    if each.outcome is Outcome.REFUSED and each.status == 429 and each.ask.principal == "limited":
+    if each.status == 429 and each.ask.principal in ("limited", "uploading"):
+        return False
+    if _timed_out_in_a_stop(each, kills):
         return False
     if each.ask.model == PROBE_MODEL:
         return False
@@ -57,6 +74,16 @@ def _failed_for_nothing(each: Exchange, kills: Sequence[Kill], faulted: dict[str
 def _met_a_kill(each: Exchange, kills: Sequence[Kill]) -> bool:
     return any(
         kill.cuts_requests and each.began <= kill.ended + 0.5 and kill.began <= each.ended
+        for kill in kills
+    )
+
+
+def _timed_out_in_a_stop(each: Exchange, kills: Sequence[Kill]) -> bool:
+    is_late = each.outcome is Outcome.BROKEN or each.status in (408, 429, 503, 504)
+    return is_late and any(
+        kill.delays_requests
+        and each.began <= kill.ended + BACKLOG_SECONDS
+        and kill.began <= each.ended
         for kill in kills
     )
 
@@ -74,8 +101,7 @@ def of_rows(
         yield f"the bill counts {billed_requests} requests, and the ledger has {len(rows)} rows"
 
     # Only a kill excuses a missing row, and only if the request's answer had not ended.
-    ended = (Outcome.WHOLE, Outcome.REFUSED, Outcome.BROKEN)
-    owed = [e for e in exchanges if e.id and (e.outcome in ended or e.began > last_kill)]
+    owed = [e for e in exchanges if e.id and (e.outcome in _ENDED or e.began > last_kill)]
     yield from _some("lost rows", [each for each in owed if each.id not in ids])
     by_id = {row["id"]: row for row in rows}
     yield from _some(
@@ -127,6 +153,51 @@ def of_stalls(stalls: Sequence[Stall]) -> Iterator[str]:
             yield f"{who} was not dropped in {stall.waited:.0f} s"
         if stall.memory > MAX_RESPONSE_BYTES + MEMORY_SLACK:
             yield f"{who} cost {stall.memory / MIB:.1f} MiB, past max_response_bytes"
+
+
+def of_stops(kills: Sequence[Kill], log: str) -> Iterator[str]:
+    stops = [kill for kill in kills if kill.is_stop and kill.name != EVERY_PROCESS]
+    for stop in stops:
+        if not STUCK_SECONDS - 1 <= (seconds := stop.ended - stop.began) <= STUCK_SECONDS + 3:
+            yield f"a stopped {stop.name} was replaced after {seconds:.1f} s"
+    logged = re.findall(r"(\S+) \(pid \d+\) has been .*stack:\n.*\n  File ", log)
+    if logged != [stop.name for stop in stops]:
+        yield f"{[stop.name for stop in stops]} were stopped, and the log has stacks of {logged}"
+
+
+def of_floods(floods: Sequence[Flood]) -> Iterator[str]:
+    for flood in floods:
+        # Its own answer, the wait for a slot, and as much again for a busy machine.
+        if flood.slowest > 4 * NARROW_SECONDS:
+            yield f"beside a flood, a request of {NARROW_SECONDS} s took {flood.slowest:.1f} s"
+        if flood.uploads_let_in > MOST_UPLOADS:
+            yield f"a caller limited to {MOST_UPLOADS} kept {flood.uploads_let_in} uploads open"
+
+
+def of_backup(restored: Restored, live: Holdings, exchanges: Sequence[Exchange]) -> Iterator[str]:
+    """`live` is what the gateway that was backed up holds at the end of the run."""
+    backup, held = restored.backup, restored.holdings
+    where = f"in {backup.path.name}"
+    if (held.keys, held.drained) != (live.keys, live.drained):
+        yield f"other keys or drains {where}: {held.keys}, {held.drained}"
+    if restored.probes != [200, 401]:
+        yield f"{where}, a minted key and a revoked one were answered {restored.probes}"
+    versions = [version for version in live.history if version <= backup.version]
+    yield from _some(
+        f"lost or changed versions {where}",
+        # The oldest version that is still kept has no difference to show.
+        [each for each in sorted(versions)[1:] if held.history.get(each) != live.history[each]],
+    )
+
+    ids, live_rows = Counter(row["id"] for row in held.rows), {row["id"]: row for row in live.rows}
+    owed = [e for e in exchanges if e.id and e.outcome in _ENDED and e.ended < backup.began]
+    yield from _some(f"lost rows {where}", [each for each in owed if each.id not in ids])
+    yield from _some(f"doubled rows {where}", [name for name, count in ids.items() if count > 1])
+    changed = [row for row in held.rows if row != live_rows.get(row["id"])]
+    yield from _some(f"rows {where} that the ledger does not have", changed)
+    totals = len(held.rows), sum(round(float(row["cost_usd"] or 0) * 1e9) for row in held.rows)
+    if (billed := (held.billed_requests, held.billed_nanos)) != totals:
+        yield f"the bill {where} has {billed} requests and nano-dollars, and its rows {totals}"
 
 
 def of_log(log: str, children_killed: int) -> Iterator[str]:

@@ -5,6 +5,8 @@ import contextlib
 import socket
 import struct
 
+import h2.connection
+import h2.events
 import httptools
 
 
@@ -63,3 +65,35 @@ class Connection:
             with contextlib.suppress(OSError):
                 self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.socket.close()
+
+
+class Http2Connection(Connection):
+    """An HTTP/2 client that never widens its window, so the gateway can send it only 64 kB."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._protocol = h2.connection.H2Connection()
+        self._protocol.initiate_connection()
+        self._replies: dict[int, Reply] = {}
+
+    async def request(self, port: int, path: str, key: str, body: bytes, reply: Reply) -> None:
+        stream = self._protocol.get_next_available_stream_id()
+        self._replies[stream] = reply
+        target = {":method": "POST", ":scheme": "http", ":authority": "gateway", ":path": path}
+        headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
+        self._protocol.send_headers(stream, [*target.items(), *headers.items()])
+        self._protocol.send_data(stream, body, end_stream=True)
+        await self.send(port, self._protocol.data_to_send())
+
+    async def receive(self, reply: Reply) -> None:
+        """Reads until the connection ends, into the replies of all its requests."""
+        while data := await asyncio.get_running_loop().sock_recv(self.socket, 1 << 16):
+            for event in self._protocol.receive_data(data):
+                if isinstance(event, h2.events.ResponseReceived):
+                    each = self._replies[event.stream_id]
+                    each.headers = {name.decode(): value.decode() for name, value in event.headers}
+                    each.status = int(each.headers[":status"])
+                elif isinstance(event, h2.events.DataReceived):
+                    self._replies[event.stream_id].body += event.data
+                elif isinstance(event, h2.events.StreamEnded):
+                    self._replies[event.stream_id].is_complete = True

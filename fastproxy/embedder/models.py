@@ -15,6 +15,7 @@ from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.vectors import Vector, Vectors, unit
 from fastproxy.services.inference.subrequests import Subrequests
 from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.state import heartbeat
 from fastproxy.upstream.errors import UpstreamError
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,8 @@ class BuiltInModel:
         self._loaded.cancel()
 
     async def _load(self, folder: Path | None) -> minilm.MiniLM:
-        model = await self._in_thread(partial(minilm.MiniLM, folder))
+        with heartbeat.excused():  # Loading keeps the GIL for long stretches.
+            model = await self._in_thread(partial(minilm.MiniLM, folder))
         log.info("the embedder has loaded %s", folder or minilm.NAME)
         return model
 

@@ -6,6 +6,7 @@ import socket
 
 import uvloop
 
+from fastproxy.state import heartbeat
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, socket_address
 
@@ -30,10 +31,18 @@ def embedder_listener(data_dir: DataDir) -> socket.socket:
 def run_embedder(data_dir: DataDir, board: Board, listener: socket.socket) -> None:
     first_connection = select.poll()
     first_connection.register(listener, select.POLLIN)
-    first_connection.poll()
+    while not first_connection.poll(heartbeat.BEAT_SECONDS * 1000):
+        heartbeat.beat()
 
     os.environ.update(_LIBRARY_SETTINGS | os.environ)
-    # Imported late, so that an unused embedder costs nothing.
-    from fastproxy.embedder.server import Server
+    uvloop.run(_serve(data_dir, board, listener))
 
-    uvloop.run(Server(data_dir, board).serve(listener))
+
+async def _serve(data_dir: DataDir, board: Board, listener: socket.socket) -> None:
+    with heartbeat.excused():
+        # Imported late, so that an unused embedder costs nothing.
+        from fastproxy.embedder.server import Server
+
+        server = Server(data_dir, board)
+    heartbeat.keep_beating()
+    await server.serve(listener)

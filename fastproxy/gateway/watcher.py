@@ -59,9 +59,31 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
                 write_json(self._data_dir.unreadable_secrets, runtime.secrets.problems)
         return runtime
 
+    def keys_changed(self) -> None:
+        if self.current is not None:
+            self.authenticator = Authenticator(self.current, self.store)
+
+    def could_not_compile(self) -> None:
+        """Stops accepting the keys from variables and files that have been removed or replaced."""
+        if (runtime := self.current) is None:
+            return
+        with self.store.reading() as txn:
+            snapshot = txn.snapshot()
+        principals = snapshot.document.get("principals", {}) if snapshot else {}
+
+        def still_holds(name: str) -> bool:
+            old, new = runtime.config.principals[name], principals.get(name, {})
+            if (old.key_env, old.key_file) != (new.get("key_env"), new.get("key_file")):
+                return False
+            return not (old.key_file and runtime.secrets.has_changed(old.key_file))
+
+        keys = runtime.configured_keys
+        runtime.configured_keys = {key: name for key, name in keys.items() if still_holds(name)}
+        self.keys_changed()
+
     def caught_up(self, previous: Runtime | None) -> None:
         if (runtime := self.current) is not None:
-            self.authenticator = Authenticator(runtime, self.store)
+            self.keys_changed()
             self.board.versions[self._index] = runtime.version
             if runtime.config.needs_embedder:
                 self.embedder.wake()

@@ -14,6 +14,7 @@ from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.services.placement.inbox import Inbox
 from fastproxy.services.snapshot.endpoints import listing_name
 from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
+from fastproxy.state import heartbeat
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.endpoints import MAX_ENDPOINTS, MAX_ENDPOINTS_OF_A_PROVIDER
@@ -128,6 +129,7 @@ async def _scrape(
     data_dir: DataDir, board: Board, intervals: Intervals, node: NodeSettings | None
 ) -> None:
     scraper, inbox = _Scraper(data_dir, board, intervals), Inbox(node.node if node else "")
+    heartbeat.keep_beating()
     await scraper.start()
     async with asyncio.TaskGroup() as tasks:
         if node is not None:

@@ -18,6 +18,7 @@ from xxhash import xxh3_64_intdigest
 
 from fastproxy.config.selection import Cache
 from fastproxy.rate_limited_log import RateLimitedLog
+from fastproxy.state import heartbeat
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import read_json, write_json
 
@@ -82,7 +83,10 @@ class AnswerCache:
         if len(answer) > MAX_ANSWER_BYTES or size > settings.max_bytes:
             return False
         try:
-            with self._checked().begin(write=True, buffers=True) as txn:
+            env = self._checked()
+            with heartbeat.excused():  # Another process may have the writer's lock.
+                txn = env.begin(write=True, buffers=True)
+            with txn:
                 total = self._remove(txn, key, _total(txn))
                 total, has_room = self._evict(
                     txn, total, settings.max_entries - 1, settings.max_bytes - size, None
@@ -178,7 +182,8 @@ class AnswerCache:
             pages = env.info()["last_pgno"] + 1
             if (folder / "data.mdb").stat().st_size < pages * env.stat()["psize"]:
                 raise _Damaged("its file is truncated")
-            self._answers, self._order = env.open_db(b"answers"), env.open_db(b"order")
+            with heartbeat.excused():  # This takes the writer's lock too.
+                self._answers, self._order = env.open_db(b"answers"), env.open_db(b"order")
             self._file = os.open(folder / "data.mdb", os.O_RDONLY)
         except BaseException:
             env.close()

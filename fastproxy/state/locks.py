@@ -1,22 +1,40 @@
 """A lock between processes."""
 
 import os
-from fcntl import LOCK_EX, LOCK_UN, flock
+import threading
+from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from pathlib import Path
+from typing import Final
+
+from fastproxy.state import heartbeat
+
+_IF_FREE: Final[int] = LOCK_EX | LOCK_NB
 
 
 class FileLock:
     """A lock that is released when its holder dies. Never hold it across an await."""
 
     def __init__(self, path: Path) -> None:
+        self._descriptor = -1  # For `__del__`, if the file can't be opened.
         # Each process opens the file itself: a lock on an inherited descriptor excludes nobody.
         self._descriptor = os.open(path, os.O_RDONLY)
 
     def __enter__(self) -> None:
-        flock(self._descriptor, LOCK_EX)
+        try:
+            flock(self._descriptor, _IF_FREE)
+        except BlockingIOError:
+            self._wait()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         flock(self._descriptor, LOCK_UN)
 
     def __del__(self) -> None:
-        os.close(self._descriptor)
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+
+    def _wait(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            with heartbeat.excused():  # If the wait is long, it is the holder that is stuck.
+                flock(self._descriptor, LOCK_EX)
+        else:
+            flock(self._descriptor, LOCK_EX)

@@ -14,6 +14,7 @@ from fastproxy.config.problems import InvalidConfig
 from fastproxy.config.schema import Config
 from fastproxy.config.validation import validate
 from fastproxy.errors import OperatorError
+from fastproxy.state import heartbeat
 from fastproxy.state.datadir import DataDir
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.sources import StoredSnapshot, publish_generated
@@ -60,20 +61,27 @@ class ListedBackends(StoredSnapshot):
 
     def _keep_listing(self, data_dir: DataDir) -> None:
         while True:
-            time.sleep(_RELIST_SECONDS)
-            before = dict(self._listed)
-            self._relist()
-            if self._listed != before:
-                try:
-                    publish_generated(data_dir, self._config(), "backend")
-                except OperatorError as error:
-                    log.warning("%s", error)
+            for _ in range(round(_RELIST_SECONDS / heartbeat.BEAT_SECONDS)):
+                heartbeat.beat()
+                time.sleep(heartbeat.BEAT_SECONDS)
+            with heartbeat.excused():  # It waits for engines, and for the store's lock.
+                self._publish_changes(data_dir)
+
+    def _publish_changes(self, data_dir: DataDir) -> None:
+        before = dict(self._listed)
+        self._relist()
+        if self._listed != before:
+            try:
+                publish_generated(data_dir, self._config(), "backend")
+            except OperatorError as error:
+                log.warning("%s", error)
 
     def _relist(self) -> dict[str, str]:
         """Reads each engine's model list. Returns the cause of each failure, by provider."""
         failures = {}
         with httpx.Client(timeout=3, trust_env=False, verify=self._tls) as client:
             for name, provider in self._providers.items():
+                heartbeat.beat()
                 try:
                     listing = client.get(f"{provider['base_url']}/models").raise_for_status().json()
                     self._listed[name] = sorted({str(card["id"]) for card in listing["data"]})

@@ -6,6 +6,7 @@ start no thread, and keep no LMDB environment open.
 """
 
 import ctypes
+import faulthandler
 import gc
 import logging
 import os
@@ -13,16 +14,40 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NoReturn
 
 from fastproxy.errors import OperatorError
+from fastproxy.state.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _STEADY_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 2.0
+
+
+class StackPipe:
+    """The pipe into which a child writes its threads' stacks on `SIGNAL`, before it dies.
+
+    They hold files, lines and functions, and no values. C code writes them, so a thread that
+    keeps the GIL is no obstacle.
+    """
+
+    SIGNAL = signal.SIGUSR1
+
+    def __init__(self) -> None:
+        self._reader, self._writer = os.pipe2(os.O_NONBLOCK)
+
+    def write_on_signal(self) -> None:
+        faulthandler.register(self.SIGNAL, self._writer, chain=True)
+
+    def read(self) -> str:
+        with suppress(BlockingIOError):
+            return os.read(self._reader, 2**16).decode(errors="replace").strip()
+        return ""
 
 
 @dataclass
@@ -38,20 +63,34 @@ class Child:
 
     pid: int = 0
     start_at: float = 0.0
+    heartbeat: Heartbeat = field(init=False)
+    is_stuck: bool = False
     _started: float = 0.0
     _pause: float = 0.0
 
-    def start(self, all_listeners: Iterable[socket.socket]) -> None:
+    def start(
+        self, all_listeners: Iterable[socket.socket] = (), stacks: StackPipe | None = None
+    ) -> None:
         parent = os.getpid()
+        self.heartbeat, self.is_stuck = Heartbeat(), False
         gc.freeze()  # Or the child's first collection would copy every shared page.
         self._started = time.monotonic()
         self.pid = os.fork()
         if not self.pid:
-            self._become(parent, all_listeners)
+            self._become(parent, all_listeners, stacks)
 
     def signal(self, number: int) -> None:
         if self.pid:
             os.kill(self.pid, number)
+
+    def ends_within(self, seconds: float) -> bool:
+        """Waits for the process to end, and leaves it to be reaped."""
+        deadline = time.monotonic() + seconds
+        while not os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.005)
+        return True
 
     def note_death(self, exit_code: int) -> None:
         """Schedules the restart: at once after a kill, with backoff after repeated failures."""
@@ -62,7 +101,9 @@ class Child:
         if self.after_death is not None:
             self.after_death(exit_code)
 
-    def _become(self, parent: int, all_listeners: Iterable[socket.socket]) -> NoReturn:
+    def _become(
+        self, parent: int, all_listeners: Iterable[socket.socket], stacks: StackPipe | None
+    ) -> NoReturn:
         exit_code = 1
         try:
             libc = ctypes.CDLL(None)
@@ -75,7 +116,10 @@ class Child:
                 # A terminal signals the whole group, and the supervisor decides what follows.
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
                 signal.signal(signal.SIGHUP, signal.SIG_IGN)
+                if stacks is not None:
+                    stacks.write_on_signal()
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
+                self.heartbeat.adopt()
                 self.run()
                 exit_code = 0
         except OperatorError as error:
@@ -84,3 +128,10 @@ class Child:
             log.exception("%s failed", self.name)
         finally:
             os._exit(exit_code)
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger has stopped a process."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] in b"Tt"
+    return False

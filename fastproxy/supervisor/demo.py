@@ -13,6 +13,7 @@ import httpx
 from fastproxy.config.loading import parse_bytes
 from fastproxy.config.validation import validate
 from fastproxy.gateway.server.granian import serve_handler
+from fastproxy.state import heartbeat
 from fastproxy.state.datadir import DataDir
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.echo import EchoEngine
@@ -76,6 +77,7 @@ def _send_traffic(url: str) -> None:
     # The certificate, if there is one, is this gateway's own and is made out to another name.
     with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
         while True:
+            heartbeat.beat()
             time.sleep(random.uniform(0.05, 0.5))
             prompt = random.choice(_PROMPTS).format(number=random.randint(2, 99))
             project = random.choices(list(_TOOLS), (5, 4, 1))[0]
@@ -85,5 +87,5 @@ def _send_traffic(url: str) -> None:
                 "messages": [{"role": "user", "content": prompt}],
                 "stream": random.random() < 0.4,
             }
-            with suppress(httpx.HTTPError):
+            with suppress(httpx.HTTPError), heartbeat.excused():
                 client.post("/v1/chat/completions", json=request, headers=headers)

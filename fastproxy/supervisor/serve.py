@@ -26,6 +26,7 @@ from fastproxy.state.datadir import DataDir, default_path, write_json
 from fastproxy.supervisor.admin import admin_token, new_token, run_control
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.cluster import ClusterNode, leave_cluster
+from fastproxy.supervisor.holders import StoppedHolders
 from fastproxy.supervisor.host import listen, raise_open_file_limit, url_of
 from fastproxy.supervisor.sources import StoredSnapshot
 from fastproxy.supervisor.spend import restore_spend
@@ -68,6 +69,8 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
             listeners = listen(settings.host, settings.port, settings.workers)
             [admin_listener] = listen(settings.admin_host, settings.admin_port)
             embedder_socket = embedder_listener(data_dir)
+            holders = StoppedHolders(data_dir.path)
+            holders.wait_until_gone()
             if not isinstance(source, ClusterNode):
                 leave_cluster(data_dir)
             source.prepare(data_dir)
@@ -103,10 +106,11 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
                 Child("scraper", scraper),
                 Child("control", control, [admin_listener]),
                 Child("embedder", embedder, [embedder_socket]),
-            ]
+            ],
+            partial(source.reload, data_dir),
+            holders,
         )
         stack.callback(supervisor.kill_all)
-        supervisor.on_hangup = partial(source.reload, data_dir)
         supervisor.start(
             is_ready=lambda: all(board.generations) and not board.membership.is_joining[0]
         )

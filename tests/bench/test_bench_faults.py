@@ -1,16 +1,19 @@
 """Each of the fault run's checks passes a correct run and names what is wrong with a bad one."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from bench.faults import verdicts
 from bench.faults.answers import Outcome, classify, usage_for
+from bench.faults.backups import Backup, Holdings, Restored
 from bench.faults.census import Census, ProcessUsage
+from bench.faults.flooding import Flood
 from bench.faults.gateway import MAX_RESPONSE_BYTES
 from bench.faults.load import Exchange, PlannedRequest
 from bench.faults.stalling import Stall
-from bench.faults.verdicts import MIB, Kill
+from bench.faults.verdicts import EVERY_PROCESS, MIB, Kill
 
 ONE, TWO = (b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n' % each for each in (b"1", b"2"))
 DONE, ERROR = b"data: [DONE]\n\n", b'data: {"error":{}}\n\n'
@@ -65,6 +68,65 @@ def test_a_failure_needs_an_excuse():
     assert "nothing was done" in only(found(Outcome.CUT, [Kill("worker-1", 3, 4)]))
     assert "mixed-up" in only(found(Outcome.WRONG, faults=("a second answer",)))
     assert "look whole" in only(found(Outcome.TRUNCATED, faults=("end early",)))
+
+
+def test_a_stop_excuses_only_late_answers_and_only_nearby():
+    def found(name, status=504, outcome=Outcome.REFUSED, began=9):
+        exchange = replace(GOOD, outcome=outcome, status=status)
+        return list(verdicts.of_answers([exchange], [Kill(name, began, began + 10, is_stop=True)]))
+
+    assert not found("worker-0")
+    assert not found(EVERY_PROCESS)
+    assert not found("worker-0", 0, Outcome.CUT)
+    assert only(found(EVERY_PROCESS, 0, Outcome.CUT))
+    assert only(found("worker-0", 500))
+    assert only(found("worker-0", began=-9))
+    assert only(found("control"))
+
+
+def test_stops():
+    log = 'ERROR control (pid 7) has been stopped. Its stack:\nThread 1:\n  File "a.py", line 1'
+    stops = [Kill("control", 0, 10.6, is_stop=True), Kill(EVERY_PROCESS, 20, 50, is_stop=True)]
+    assert not list(verdicts.of_stops(stops, log))
+    assert "stacks of []" in only(verdicts.of_stops(stops, log.partition("Thread")[0]))
+    assert "stacks of ['control']" in only(verdicts.of_stops(stops[1:], log))
+    for seconds in (3, 20):
+        assert "replaced after" in only(verdicts.of_stops([replace(stops[0], ended=seconds)], log))
+
+
+def test_floods():
+    assert not list(verdicts.of_floods([Flood(0.4, 4)]))
+    assert "beside a flood" in only(verdicts.of_floods([Flood(3.0, 4)]))
+    assert "uploads open" in only(verdicts.of_floods([Flood(0.4, 5)]))
+
+
+PAID = {"id": "r1", "cost_usd": "7e-09"}
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"keys": []}, "other keys"),
+        ({"drained": []}, "or drains"),
+        ({"history": {1: {}}}, "versions"),
+        ({"rows": [], "billed_requests": 0, "billed_nanos": 0}, "lost rows"),
+        ({"rows": [PAID, PAID], "billed_requests": 2, "billed_nanos": 14}, "doubled rows"),
+        ({"rows": [PAID | {"model": "other"}]}, "does not have"),
+        ({"billed_nanos": 6}, "the bill"),
+    ],
+)
+def test_backups(change, named):
+    held = Holdings([{"id": "k"}], ["spare"], {1: {}, 2: {}}, [PAID], 1, 7)
+    live = replace(held, history={1: {}, 2: {}, 3: {}}, rows=[PAID, PAID | {"id": "r2"}])
+    exchanges = [GOOD, replace(GOOD, id="r2", ended=13)]
+
+    def found(holdings, probes=(200, 401)):
+        restored = Restored(Backup(Path("b"), 12, 1, 2), holdings, list(probes))
+        return list(verdicts.of_backup(restored, live, exchanges))
+
+    assert not found(held)
+    assert "revoked" in only(found(held, (200, 200)))
+    assert named in only(found(replace(held, **change)))
 
 
 def test_rows():

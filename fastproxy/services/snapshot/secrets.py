@@ -1,5 +1,6 @@
 """Reading the secrets that a configuration names."""
 
+import errno
 import os
 import re
 from pathlib import Path
@@ -7,16 +8,21 @@ from pathlib import Path
 from fastproxy.config.values import Secret
 
 _MAX_FILE_BYTES = 2**20
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 Stamp = tuple[int, int, int] | None
 
 
 class SecretReader:
-    """Remembers what it could not read, and which files it has looked at."""
+    """Remembers what it could not read, and which files it has looked at.
+
+    A shortage of descriptors or memory is no fault of a file's, so it is raised as `OSError`.
+    """
 
     def __init__(self) -> None:
         self.problems: list[str] = []
         self._stamps: dict[str, Stamp] = {}
+        self._unreadable: set[str] = set()
 
     def read(self, source: str | Secret, owner: str) -> str | None:
         """One line of text, fit for a header. `owner` is the field to name if that fails."""
@@ -40,9 +46,11 @@ class SecretReader:
     def read_file(self, path: str, owner: str) -> str | None:
         self._stamps[path] = _stamp(path)
         try:
-            with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-                return file.read(_MAX_FILE_BYTES)
+            return _text_of(path)
         except OSError as error:
+            if error.errno in _SHORTAGES:
+                raise
+            self._unreadable.add(path)
             self.problems.append(f"{owner}: the file {path} can't be read: {error.strerror}")
             return None
 
@@ -51,7 +59,24 @@ class SecretReader:
         return bool(self._stamps)
 
     def files_changed(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return any(map(self.has_changed, self._stamps)) or any(map(_is_readable, self._unreadable))
+
+    def has_changed(self, path: str) -> bool:
+        return _stamp(path) != self._stamps[path]
+
+
+def _text_of(path: str) -> str:
+    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(_MAX_FILE_BYTES)
+
+
+def _is_readable(path: str) -> bool:
+    """An error such as EIO can pass without the file changing."""
+    try:
+        _text_of(path)
+    except OSError:
+        return False
+    return True
 
 
 def _stamp(path: str) -> Stamp:

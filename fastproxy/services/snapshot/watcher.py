@@ -6,15 +6,18 @@ import os
 from collections.abc import Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Generic, TypeVar
+from time import monotonic
+from typing import Generic, NamedTuple, TypeVar
 
 from fastproxy.config.schema import Config
+from fastproxy.rate_limited_log import RateLimit
 from fastproxy.routing.compiler import compile_table
 from fastproxy.services.budgets.payers import Payers
 from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.services.snapshot.live import LiveView
 from fastproxy.services.snapshot.providers import resolve_providers
 from fastproxy.services.snapshot.secrets import SecretReader
+from fastproxy.state import heartbeat
 from fastproxy.state.board import Board
 from fastproxy.state.store import Snapshot, Store
 
@@ -22,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _STORE_POLL_SECONDS = 0.05
 _POLLS_BETWEEN_FILE_CHECKS = 10
+_LONGEST_PAUSE_SECONDS = 2.0
 
 
 class Compiled:
@@ -44,6 +48,14 @@ class Compiled:
 Current = TypeVar("Current", bound=Compiled)
 
 
+class _Retry(NamedTuple):
+    """When to compile an edition again that has failed."""
+
+    edition: tuple[int, int]
+    pause: float
+    at: float
+
+
 class SnapshotWatcher(Generic[Current]):
     niceness = 0
     """Of the thread that compiles."""
@@ -58,48 +70,96 @@ class SnapshotWatcher(Generic[Current]):
         """Changed in place, so that requests on an older snapshot honour a drain too."""
         self.endpoints = EndpointReader(board.listings, self.first_listing_seconds)
         self.generation = 0
-        self._edition = (0, 0)
+        """The store's, when `current` was last found to be its newest snapshot."""
+        self._edition = self._stored_edition = (0, 0)
+        self._keys_generation = 0
+        self._is_outdated = False
+        """Whether `current` was compiled with other endpoints or secret files than today's."""
+        self._announced: tuple[int, Current | None] = (0, None)
+        self._retry: _Retry | None = None
+        self._task: asyncio.Task[None] | None = None
         self._catching_up = asyncio.Lock()
         self._compiler = ThreadPoolExecutor(1, initializer=self._be_nice)
+        self._failures = RateLimit()
 
     def compile(self, snapshot: Snapshot) -> Current:
         """Runs in a thread."""
         raise NotImplementedError
 
+    def keys_changed(self) -> None:
+        """Called after every change to the store, without waiting for a snapshot to compile."""
+
+    def could_not_compile(self) -> None:
+        """Called after each failed try. `current` stays as it was."""
+
     def caught_up(self, previous: Current | None) -> None:
-        """Called after every change to the store; `previous` may be `current` still."""
+        """Called once a change is taken up in whole; `previous` may be `current` still.
+
+        If it raises, it is called again.
+        """
 
     async def start(self) -> None:
         await self.catch_up()
         self._task = asyncio.create_task(self._follow())
 
     async def catch_up(self, recompile: bool = False) -> None:
+        """Takes up what has changed. A snapshot that fails to compile is left to a later call."""
         async with self._catching_up:
-            generation = self.store.generation()
-            recompile = self.endpoints.has_changed() or recompile
-            if generation == self.generation and not recompile:
-                return
-            self.generation = generation
-            previous = self.current
+            generation, edition = self._follow_keys_and_drains(), self._stored_edition
+            self._is_outdated |= self.endpoints.has_changed() or recompile
+            if edition[0] and (self._is_outdated or edition != self._edition):
+                await self._try_to_compile(edition)
+            is_newest = not edition[0] or edition == self._edition
+            announced, previous = self._announced
+            if is_newest and (generation != announced or self.current is not previous):
+                self.generation = generation
+                self.caught_up(previous)
+                self._announced = generation, self.current
+
+    def _follow_keys_and_drains(self) -> int:
+        """Returns the store's generation."""
+        generation = self.store.generation()
+        if generation != self._keys_generation:
             with self.store.reading() as txn:
-                edition, drained = txn.edition(), txn.drained()
-            if edition[0] and (recompile or edition != self._edition):
-                compiling = self._compiler.submit(self._compile_newest)
-                self.current = await asyncio.wrap_future(compiling)
-                self._edition = edition
+                self._stored_edition, drained = txn.edition(), txn.drained()
             self.drained &= drained
             self.drained |= drained
-            self.caught_up(previous)
+            self.keys_changed()
+            self._keys_generation = generation
+        return generation
+
+    async def _try_to_compile(self, edition: tuple[int, int]) -> None:
+        retry = self._retry
+        if retry is not None and retry.edition == edition and monotonic() < retry.at:
+            return
+        try:
+            compiling = asyncio.wrap_future(self._compiler.submit(self._compile_newest))
+            while not (await asyncio.wait([compiling], timeout=_STORE_POLL_SECONDS))[0]:
+                self._follow_keys_and_drains()
+            self.current = compiling.result()
+        except Exception as error:
+            if self._task is None:
+                raise  # The process has nothing to serve yet, and the supervisor starts it again.
+            pause = min(2 * retry.pause, _LONGEST_PAUSE_SECONDS) if retry else _STORE_POLL_SECONDS
+            self._retry = _Retry(edition, pause, monotonic() + pause)
+            self._log_failure(error)
+            self.could_not_compile()
+            return
+        self._edition, self._is_outdated, self._retry = edition, False, None
+        if retry is not None:
+            self._failures.reset()
+            log.info("took up version %d after all", self.current.version)
 
     def _be_nice(self) -> None:
         with suppress(OSError):  # Some sandboxes forbid it.
             os.nice(self.niceness)
 
     def _compile_newest(self) -> Current:
-        with self.store.reading() as txn:
-            snapshot = txn.snapshot()
-        assert snapshot is not None
-        return self.compile(snapshot)
+        with heartbeat.excused():  # Validating a huge snapshot keeps the GIL for long stretches.
+            with self.store.reading() as txn:
+                snapshot = txn.snapshot()
+            assert snapshot is not None
+            return self.compile(snapshot)
 
     async def _follow(self) -> None:
         polls = 0
@@ -110,8 +170,14 @@ class SnapshotWatcher(Generic[Current]):
                 await self.catch_up(
                     polls % _POLLS_BETWEEN_FILE_CHECKS == 0 and await self._files_changed()
                 )
-            except Exception:
-                log.exception("could not take up the new configuration; keeping the one before")
+            except Exception as error:
+                self._log_failure(error)
+
+    def _log_failure(self, error: Exception) -> None:
+        if self._failures.allows(type(error).__name__):
+            is_expected = isinstance(error, OSError | MemoryError)
+            message = "can't take up the new configuration, and will try again: %s"
+            log.error(message, repr(error), exc_info=None if is_expected else error)
 
     async def _files_changed(self) -> bool:
         if self.current is None or not self.current.secrets.watches_files:

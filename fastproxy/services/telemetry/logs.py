@@ -17,7 +17,7 @@ class _JsonLines(logging.Formatter):
         line = {
             "time": timestamp(record.created),
             "level": record.levelname.lower(),
-            "process": Path("/proc/self/comm").read_text().strip().removeprefix("fp-"),
+            "process": _process_name(),
             "pid": record.process,
             "logger": record.name,
             "message": record.getMessage(),
@@ -25,6 +25,13 @@ class _JsonLines(logging.Formatter):
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
         return orjson.dumps(line, default=repr).decode()
+
+
+def _process_name() -> str | None:
+    try:
+        return Path("/proc/self/comm").read_text().strip().removeprefix("fp-")
+    except OSError:  # A process that is out of descriptors must still be able to say so.
+        return None
 
 
 class _DroppingQueue(QueueHandler):
