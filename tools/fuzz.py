@@ -1,15 +1,16 @@
-"""Fuzzes a target of tests/fuzz with atheris, or replays its corpus to compare two builds."""
+"""Fuzzes a target of tests/fuzz, replays its corpus, or checks that its work grows linearly."""
 
 import argparse
 import hashlib
 import random
+import runpy
 import sys
 import tempfile
 import traceback
 from pathlib import Path
 
-# Last, so that an installed build is the one under test.
-sys.path.append(str(Path(__file__).resolve().parent.parent))
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.append(str(ROOT))  # Last, so that an installed build is the one under test.
 
 CORPUS = Path(tempfile.gettempdir(), "fastproxy-fuzz")
 
@@ -57,6 +58,19 @@ def replay(name: str, corpus: Path, mutants: int) -> None:
             print(hashlib.sha1(data).hexdigest(), number, seen)
 
 
+def check_growth(name: str, seed: int, count: int) -> None:
+    # By its path, since importing its package would compile the gateway's expressions first.
+    runpy.run_path(str(ROOT / "tests/fuzz/meter.py"))["count_every_character"]()
+    from tests.fuzz.growth import WORK, findings
+
+    has_failed = False
+    for target in WORK if name == "all" else [name]:
+        found = list(findings(target, seed, count))
+        print(f"{target}: {len(found)} findings", *found, sep="\n  ")
+        has_failed |= bool(found)
+    sys.exit(has_failed)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", help="a name from tests/fuzz/__init__.py")
@@ -65,7 +79,13 @@ def main() -> None:
     parser.add_argument(
         "--replay", type=int, metavar="N", help="print a digest for each input and N mutants of it"
     )
+    parser.add_argument(
+        "--growth", type=int, metavar="N", help="grow N parts of the seeds; the target may be `all`"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="which parts --growth picks")
     options = parser.parse_args()
+    if options.growth is not None:
+        check_growth(options.target, options.seed, options.growth)
     corpus = options.corpus / options.target
     corpus.mkdir(parents=True, exist_ok=True)
     if options.replay is None:

@@ -13,6 +13,7 @@ from fastproxy.dialects.dialect import Dialect
 from fastproxy.dialects.request.body import wrong_type
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prompt import string_at
+from fastproxy.dialects.stepwise import encode_json
 
 # How a thinking block travels in a bridged reasoning item's `encrypted_content`.
 SIGNED_PREFIX = "fastproxy-signed:"
@@ -110,7 +111,7 @@ def _without_signatures(
     has_budget = type(thinking) is dict and thinking.get("type") == "enabled"
     if has_budget and in_loop is not None and is_removed(in_loop):
         del fields["thinking"]
-    return JsonBody(msgspec.json.encode(fields))
+    return JsonBody(encode_json(fields), is_rewritten=True)
 
 
 def _holds_a_result(turn: dict[str, Any]) -> bool:

@@ -4,15 +4,21 @@ Requests go by way of chat completions. Answers go from a reader straight to a w
 """
 
 import re
+import sys
 from dataclasses import dataclass
 
 from fastproxy.dialects.answer.events import Grammar, Meaning
+from fastproxy.dialects.answer.outline import is_too_big_to_decode
 from fastproxy.dialects.answer.reported import UNREADABLE
 from fastproxy.dialects.answer.sse import read_event, split_events
 from fastproxy.dialects.answer.turn import Reader, Untranslatable
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.dialect import Dialect, NewWriter
 from fastproxy.dialects.request.fields import Json, Notes, Target, inexpressible
+from fastproxy.offload import LARGE_BYTES
+
+MAX_KEPT_CHARACTERS = 2**22
+"""Of a stream's text and arguments that have to be kept for later: about a million tokens."""
 
 _lone_event = re.compile(rb"(?:event: .*+\n)?data: (\{.*+)\n\n").fullmatch
 
@@ -26,6 +32,8 @@ class Translation:
 
     def whole_answer(self, body: bytes, usage: Usage) -> bytes:
         """Raises `Untranslatable`."""
+        if is_too_big_to_decode(body):
+            raise Untranslatable
         try:
             return self.new_writer().whole(self.reader.whole(body), usage)
         except UNREADABLE:
@@ -50,6 +58,7 @@ class StreamTranslator:
         """`grammar` is the upstream's."""
         self._grammar = grammar
         self._writer = translation.new_writer()
+        self._writer.room = MAX_KEPT_CHARACTERS
         self._reader = translation.reader(self._writer)
 
     def feed(self, block: bytes) -> Json | None:
@@ -63,6 +72,7 @@ class StreamTranslator:
         return None
 
     def end(self, usage: Usage) -> None:
+        self._writer.room = sys.maxsize  # What is written now has been counted.
         self._reader.finish()
         self._writer.end(self._reader.turn, usage)
 
@@ -74,6 +84,8 @@ class StreamTranslator:
         return written
 
     def _read(self, event: bytes, data: bytes) -> Json | None:
+        if len(data) > LARGE_BYTES and is_too_big_to_decode(data):
+            raise Untranslatable
         is_readable = True
         try:
             if self._reader.read(data):

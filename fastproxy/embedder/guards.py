@@ -6,7 +6,6 @@ An embedding barely moves when a number, a negation, one word among many or the 
 import hashlib
 import os
 import re
-import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from fastproxy.embedder import vocabulary
 from fastproxy.embedder.vocabulary import ENGLISH, GERMAN, Language
+from fastproxy.routing.content.keywords import composed_pieces
 
 _SALT = os.urandom(16)
 _IS_CONTENT = 1
@@ -47,7 +47,7 @@ class Traits(NamedTuple):
 
 
 def traits_of(text: str) -> Traits:
-    text = unicodedata.normalize("NFC", text).translate(_PLAIN_QUOTES)
+    text = "".join(composed_pieces(text)).translate(_PLAIN_QUOTES)
     written = _WORD.findall(_CONTRACTED_NOT.sub(r"\1 not", text.casefold()))
     language = max(ENGLISH, GERMAN, key=lambda each: sum(w in each.fillers for w in written))
     words = [language.numbers.get(word) or language.synonyms.get(word, word) for word in written]

@@ -26,7 +26,7 @@ BLOCK_ENDS: Final = _block_ends()
 
 
 class PromptBlocks:
-    def __init__(self, text: bytes, opening: int, seed: int = 0) -> None:
+    def __init__(self, text: bytes, opening: int) -> None:
         """`opening` is how many bytes of `text` come before the first answer."""
         self.size = size = min(len(text), _LONGEST_PROMPT)
         self.tokens = size / _BYTES_PER_TOKEN
@@ -34,7 +34,7 @@ class PromptBlocks:
         """One for each whole block. They have 62 bits, which compiled code keeps in a register."""
         # A view saves copying long blocks, but takes longer to slice.
         whole = memoryview(text) if size > _SHORT_PROMPT else text
-        depth = 1
+        depth, seed = 1, 0
         while (end := BLOCK_ENDS[depth]) <= size:
             seed = xxh3_64_intdigest(whole[BLOCK_ENDS[depth - 1] : end], seed) >> 2
             self.hashes.append(seed)
@@ -42,6 +42,10 @@ class PromptBlocks:
         sample = text[max(opening - _OPENING_SAMPLE, 0) : opening]
         self.draw: float = (xxh3_64_intdigest(sample, opening) >> 40) / 2**24
         """From 0 to 1, and the same for all turns of a conversation. It breaks ties."""
+
+    def set_apart(self, identity: int) -> None:
+        """Makes the hashes differ from those of the same prompt under another identity."""
+        self.hashes = [each ^ (identity % 2**62) for each in self.hashes]
 
     def held_tokens(self, depth: int) -> float:
         """With `depth` blocks held, the shared prefix ends, on average, halfway into the next."""

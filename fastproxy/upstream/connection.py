@@ -12,6 +12,7 @@ from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
 
 MAX_HEAD_BYTES: Final = 256 * 1024
 _METERED_EVERY_BYTES: Final = 64 * 1024
+_LONG_READ_BYTES: Final = 64 * 1024
 
 Headers = dict[bytes, bytes]
 Sink = Callable[[bytes], None]
@@ -164,6 +165,14 @@ class Connection(asyncio.Protocol):
                 self.abort(UpstreamError("sent headers without end"))
         if self._complete:
             self._finish()
+        elif len(data) > _LONG_READ_BYTES and self._divert is not None:
+            # The loop reads a full socket 32 times in a row, which may be 100,000 events.
+            self._transport.pause_reading()
+            asyncio.get_running_loop().call_later(0.001, self._resume)
+
+    def _resume(self) -> None:
+        if not (self._is_paused or self._transport.is_closing()):
+            self._transport.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._keep_alive = False

@@ -100,6 +100,7 @@ REQUESTS = _json(
         "input": [
             _turn("user", [_of("input_text", text="Hi"), _of("input_image", image_url=_PNG)]),
             _REASONING,
+            _turn("assistant", "Let me look"),
             _of("function_call", call_id="t1__signed__c2ln", name="f", arguments="{}"),
             _of("function_call_output", call_id="t1", output="done"),
             _turn("user", [_of("input_file", filename="a.pdf", file_data=_PNG)]),
@@ -157,6 +158,10 @@ FORMS = [
     b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.wav"\r\n'
     b"Content-Type: audio/wav\r\n\r\n\x00\xff\r\n--b--\r\n",
     b"--b\r\nContent-Disposition: form-data; name=stream; filename*=utf-8''a\r\n\r\n1\r\n--b--",
+]
+TEXTS = [
+    b"Don't xfix a_b.c(1) to 'x' --y++, 3.5 kB: sk-1 a.eyJa. x://u:p token = '1 a@b. 4111 1",
+    "Grö\u0308ße\u0301\u0316 „so“".encode(),
 ]
 PAGES = [
     b'# TYPE vllm:num_requests_running gauge\nvllm:num_requests_running{model="a}\\""} 2.0\n'

@@ -18,7 +18,7 @@ from tests.fuzz.mutation import cut_up
 from tests.fuzz.reference import are_equal, further_down, parsed, room_to_recurse
 from tests.fuzz.wellformed import check_answer, check_request, check_stream, steady
 
-_WAYS = [
+WAYS = [
     ("chat", "messages"),
     ("messages", "chat"),
     ("responses", "chat"),
@@ -28,7 +28,7 @@ _GRAMMARS = {"chat": TEXT_EVENTS, "messages": MESSAGES_EVENTS}
 _USAGE = Usage(9, 4, 3, 1)
 
 
-def _translation(caller, upstream):
+def translation_of(caller, upstream):
     request = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi"}
     if caller == "responses":
         request["tools"] = [{"type": "custom", "name": "f"}]
@@ -37,7 +37,7 @@ def _translation(caller, upstream):
 
 def requests(data):
     seen = []
-    for caller, upstream in _WAYS:
+    for caller, upstream in WAYS:
         with suppress(Refusal):
             body = JsonBody(data)
             request = {name: body.get(name) for name in body.names()}
@@ -58,9 +58,9 @@ def requests(data):
 
 def answers(data):
     seen = []
-    for caller, upstream in _WAYS:
+    for caller, upstream in WAYS:
         with suppress(Untranslatable):
-            told = _translation(caller, upstream).whole_answer(data, _USAGE)
+            told = translation_of(caller, upstream).whole_answer(data, _USAGE)
             check_answer(caller, parsed(told))
             seen.append(steady(told))
     return seen
@@ -68,7 +68,7 @@ def answers(data):
 
 def streams(data):
     seen = []
-    for caller, upstream in _WAYS:
+    for caller, upstream in WAYS:
         told, ending = _streamed(caller, upstream, [data])
         again, its_ending = _streamed(caller, upstream, cut_up(data))
         assert (steady(told), ending) == (steady(again), its_ending)
@@ -78,7 +78,7 @@ def streams(data):
 
 
 def _streamed(caller, upstream, pieces):
-    translator = StreamTranslator(_translation(caller, upstream), _GRAMMARS[upstream])
+    translator = StreamTranslator(translation_of(caller, upstream), _GRAMMARS[upstream])
     splitter = EventSplitter()
     try:
         for piece in pieces:

@@ -8,8 +8,11 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Final
 
+from fastproxy.dialects.answer.outline import is_too_big_to_decode, outline_of
 from fastproxy.dialects.answer.sse import read_event
 from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.request.prompt import BYTES_PER_TOKEN, tokens_in
+from fastproxy.offload import LARGE_BYTES
 
 DONE_EVENT: Final = b"data: [DONE]\n\n"
 
@@ -46,14 +49,15 @@ class Grammar:
     def interpret(self, event: bytes) -> tuple[Meaning, Chunk]:
         """An event's meaning and its JSON."""
         name, data = read_event(event)
-        if not data.strip():
+        data = data.strip()
+        if not data:
             return (Meaning.ERROR if name == b"error" else Meaning.NOTHING), {}
-        if data.strip() == b"[DONE]":
+        if data == b"[DONE]":
             return self.done_means, {}
         chunk = parse_object(data)
         if chunk is None:
             if name == b"error":
-                return Meaning.ERROR, {"message": data.decode(errors="replace")}
+                return Meaning.ERROR, {"message": data[:LARGE_BYTES].decode(errors="replace")}
             return (Meaning.NOTHING if name == b"ping" else Meaning.MALFORMED), {}
         if name == b"error" or is_error(chunk):
             return Meaning.ERROR, chunk
@@ -86,12 +90,21 @@ def is_error(document: Chunk) -> bool:
 
 
 def parse_object(data: bytes) -> Chunk | None:
+    if len(data) > LARGE_BYTES and is_too_big_to_decode(data):
+        return outline_of(data)
     try:
         # The standard parser, because engines written in Python send -Infinity as a logprob.
         chunk = json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
     return chunk if isinstance(chunk, dict) else None
+
+
+def tokens_in_output(answer: Chunk, field: str, document: bytes) -> int:
+    """An estimate. An outline lacks the output, which is then nearly all of the document."""
+    if field not in answer and is_too_big_to_decode(document):
+        return len(document) // BYTES_PER_TOKEN
+    return tokens_in(answer.get(field))
 
 
 def object_at(chunk: Chunk, field: str) -> Chunk:

@@ -9,6 +9,8 @@ from typing import Any
 import orjson
 
 LONGEST_COOLDOWN_SECONDS = 3600.0
+_LONGEST_DECODED_ERROR = 2**20
+"""Of a longer error, the start is passed on as text."""
 
 _STATUSES = {
     "context_length_exceeded": 400,
@@ -32,7 +34,7 @@ _PROMPT_TOO_LONG = re.compile(
 )
 
 opens_with_error = re.compile(
-    rb'\s*\{\s*"(?:error"\s*:\s*(?:\{\s*"|"[^"])|type"\s*:\s*"error")'
+    rb'\s*\{\s*"(?:error"\s*:\s*(?:\{\s*"|"[^"])|type"\s*:\s*"error")'.replace(b"*", b"{0,999}+")
 ).match
 """Matches a body that is an error. Some providers send those with status 200."""
 
@@ -40,7 +42,7 @@ opens_with_error = re.compile(
 def nested_error(body: bytes) -> dict[str, Any]:
     """Any upstream's error body as `{"error": {...}}`, the only form SDKs raise on in a stream."""
     try:
-        document = orjson.loads(body)
+        document = orjson.loads(body) if len(body) <= _LONGEST_DECODED_ERROR else None
         orjson.dumps([document])  # orjson parses four times as deep as it can serialise.
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         document = None

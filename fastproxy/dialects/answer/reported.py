@@ -4,6 +4,8 @@ from typing import Annotated
 
 import msgspec
 
+from fastproxy.offload import HUGE_BYTES, give_way
+
 MAX_TOKENS = 10**10
 MAX_COST_USD = 10**6
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -52,6 +54,8 @@ def find_usage(document: bytes) -> Reported | None:
         end = document.rfind(b'"usage"', 0, end)
         if end < 0:
             return None
+        if len(document) - end > HUGE_BYTES:
+            break  # Copying so much would take longer than reading it all.
         try:
             # From a top-level key on, the rest is an object but for its opening brace. From a
             # nested key or a model's own text it is not, so neither is mistaken for the usage.
@@ -59,6 +63,7 @@ def find_usage(document: bytes) -> Reported | None:
         except UNREADABLE:
             continue
     # "usage" can follow the real key many times, as a token among log-probabilities.
+    give_way()
     try:
         return _decode_tail(document).usage
     except UNREADABLE:

@@ -6,7 +6,10 @@ from typing import Any
 import msgspec
 
 JSON_EVENT_ENDINGS = (b"}\n\n", b"}\r\n\r\n")
+MAX_EVENT_BYTES = 2**25
+"""An event is read in one step. This leaves room for a large image."""
 
+_MOST_LINES = 2**17
 _BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
 
 
@@ -31,7 +34,8 @@ class EventSplitter:
         # A carriage return at the very end is not matched, as its line feed may still come.
         if (found := pending.rfind(b"\n\r", start, -1)) >= 0:
             end = max(end, found + (3 if pending.startswith(b"\n", found + 2) else 2))
-        block = bytes(pending[:end])
+        with memoryview(pending) as view:
+            block = bytes(view[:end])
         del pending[:end]
         return block
 
@@ -39,6 +43,8 @@ class EventSplitter:
 def split_events(block: bytes) -> list[bytes]:
     """The events of a block of whole events, each with its blank line."""
     if b"\r" not in block:
+        if len(block) > 2 and block.find(b"\n\n") == len(block) - 2:
+            return [block]
         return [event + b"\n\n" for event in block.split(b"\n\n") if event]
     ends = [match.end() for match in _BLANK_LINE.finditer(block)]
     return [block[start:end] for start, end in zip([0, *ends], ends, strict=False)]
@@ -46,6 +52,8 @@ def split_events(block: bytes) -> list[bytes]:
 
 def read_event(event: bytes) -> tuple[bytes, bytes]:
     """An event's name and its data. Both are empty for a comment."""
+    if len(event) > _MOST_LINES and event.count(b"\n") + event.count(b"\r") > _MOST_LINES:
+        return b"", event[:_MOST_LINES]  # Which is no JSON object, so the event is malformed.
     name = b""
     data = []
     # Spare line endings lead an event or not, depending on where the stream was cut.

@@ -1,12 +1,16 @@
 """An answer between two dialects: whole as a `Turn`, or streamed as calls on a `Writer`."""
 
 import secrets
+import sys
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from fastproxy.dialects.answer.usage import Usage
 
 Stop = Literal["end", "length", "tools", "refusal"]
+
+PART_SIZE = 500
+"""What a part counts for in `Writer.keep`, besides its text."""
 
 
 class Untranslatable(Exception):
@@ -60,6 +64,14 @@ class Writer:
     def __init__(self) -> None:
         self.events: list[bytes] = []
         """The events that were written, and not yet taken."""
+        self.room = sys.maxsize
+        """How many more characters may be kept for later."""
+
+    def keep(self, characters: int) -> None:
+        """Counts what is kept to be written later, since all of that is written in one step."""
+        self.room -= characters
+        if self.room < 0:
+            raise Untranslatable
 
     def whole(self, turn: Turn, usage: Usage) -> bytes:
         raise NotImplementedError

@@ -6,8 +6,12 @@ from typing import Final
 
 import msgspec
 
+from fastproxy.dialects.answer.outline import bytes_said, is_too_big_to_decode
 from fastproxy.dialects.answer.reported import UNREADABLE, decode_cost, find_usage
-from fastproxy.dialects.request.prompt import tokens_in
+from fastproxy.dialects.request.prompt import BYTES_PER_TOKEN, tokens_in
+
+MAX_SIGNATURES: Final = 4096
+"""How many of an answer's or a request's signatures have their origin remembered."""
 
 holds_usage: Final = re.compile(rb'"usage"\s*:\s*\{').search
 _is_word: Final = re.compile(r"\w{1,32}", re.ASCII).fullmatch
@@ -105,6 +109,10 @@ class Usage:
         usage.reasoning = self.reasoning
         return usage
 
+    def add_signatures(self, signatures: list[str]) -> None:
+        if signed := [signature for signature in signatures if signature]:
+            self.signatures += tuple(signed[: MAX_SIGNATURES - len(self.signatures)])
+
     def set_stop_reason(self, reason: object) -> None:
         if isinstance(reason, str) and _is_word(reason):
             self.stop_reason = reason
@@ -117,6 +125,8 @@ class Usage:
 
 def guess_completion_tokens(document: bytes) -> int:
     """Estimates the output of a plain answer that reports no usage."""
+    if is_too_big_to_decode(document):
+        return bytes_said(document) // BYTES_PER_TOKEN
     try:
         choices = msgspec.json.decode(document)["choices"]
         said = [choice.get("message") or choice.get("text") for choice in choices]

@@ -1,12 +1,13 @@
 """Reading a chat completion, whole or a chunk at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from fastproxy.dialects.answer.turn import (
+    PART_SIZE,
     Stop,
     Text,
     Thinking,
@@ -17,9 +18,13 @@ from fastproxy.dialects.answer.turn import (
     new_id,
 )
 from fastproxy.dialects.chat.transcript import signed_id
+from fastproxy.dialects.values import Tally
 
 _STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
 _FAILURES = ("error", "abort")
+_LONGEST_NAME = 1024
+_MOST_PIECES_IN_A_CHUNK = 4096
+_MOST_CHECKS = 8
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -73,11 +78,29 @@ class _StreamedCall:
     id: str
     upstream_id: str | None
     name: str = ""
-    arguments: str = ""
+    arguments: list[str] = field(default_factory=list)
+    _tally: Tally = field(default_factory=Tally)
+    _tallied: int = 0
+    _checks: int = 0
+    _was_complete: bool = False
 
     def is_complete(self) -> bool:
+        """It may be asked after every piece, so only arguments that look whole are parsed."""
+        if self._tallied == len(self.arguments):
+            return self._was_complete
+        added = "".join(self.arguments[self._tallied :])
+        self._tallied = len(self.arguments)
+        if added.strip(" \t\r\n"):
+            self._tally.feed(added.encode())
+            self._was_complete = self._tally.is_balanced and self._parses()
+        return self._was_complete
+
+    def _parses(self) -> bool:
+        self._checks += 1
+        if self._checks > _MOST_CHECKS:  # What was balanced and went on is no JSON object.
+            return False
         try:
-            msgspec.json.decode(self.arguments, type=msgspec.Raw)
+            msgspec.json.decode("".join(self.arguments), type=msgspec.Raw)
         except msgspec.DecodeError:
             return False
         return True
@@ -111,7 +134,7 @@ class ChatReader:
         self._written = 0
         """How many of the calls have been opened."""
         self._open: _StreamedCall | None = None
-        self._late: list[tuple[Callable[[str], None], str]] = []
+        self._late: list[tuple[Callable[[str], None], list[str]]] = []
         self._finish = _Choice()
 
     def read(self, data: bytes) -> bool:
@@ -128,8 +151,11 @@ class ChatReader:
             if text := delta.content or delta.refusal:
                 self._has_refused |= not delta.content
                 self._say(self._writer.text, text)
-            for piece in delta.tool_calls or ():
-                self._add(piece)
+            if pieces := delta.tool_calls:
+                if len(pieces) > _MOST_PIECES_IN_A_CHUNK:
+                    raise Untranslatable
+                for piece in pieces:
+                    self._add(piece)
         if choice.finish_reason:
             if choice.finish_reason in _FAILURES:
                 raise Untranslatable
@@ -141,8 +167,8 @@ class ChatReader:
             self._begin(_Completion())
         while self._written < len(self._calls):
             self._open_next()
-        for write, text in self._late:
-            write(text)
+        for write, texts in self._late:
+            write("".join(texts))
         _set_stop(self.turn, self._finish, bool(self._calls), self._has_refused)
 
     def _begin(self, chunk: _Completion) -> None:
@@ -151,10 +177,14 @@ class ChatReader:
         self._writer.begin(self.turn)
 
     def _say(self, write: Callable[[str], None], text: str) -> None:
-        if self._late or not self._leave_call():
-            self._late.append((write, text))
-        else:
+        if not self._late and self._leave_call():
             write(text)
+            return
+        if not self._late or self._late[-1][0] != write:
+            self._writer.keep(PART_SIZE)
+            self._late.append((write, []))
+        self._writer.keep(len(text))
+        self._late[-1][1].append(text)
 
     def _add(self, piece: _Call) -> None:
         call = self._by_index.get(piece.index)
@@ -162,10 +192,14 @@ class ChatReader:
         if call is None or call.is_followed_by(piece, function):
             call = self._by_index[piece.index] = _StreamedCall(piece.client_call_id(), piece.id)
             self._calls.append(call)
+            self._writer.keep(PART_SIZE + len(call.id))
         if function.name != call.name:
             call.name += function.name or ""
-        arguments = _arguments(function)
-        call.arguments += arguments
+            if len(call.name) > _LONGEST_NAME:
+                raise Untranslatable
+        if arguments := _arguments(function):
+            self._writer.keep(len(arguments))
+            call.arguments.append(arguments)
         if call is self._open:
             self._writer.arguments(arguments)
         elif self._is_next(call) and call.name and arguments and self._leave_call():
@@ -183,7 +217,7 @@ class ChatReader:
         call = self._open = self._calls[self._written]
         self._written += 1
         self._writer.call(call.id, call.name)
-        self._writer.arguments(call.arguments or "{}")
+        self._writer.arguments("".join(call.arguments) or "{}")
 
     @staticmethod
     def whole(body: bytes) -> Turn:

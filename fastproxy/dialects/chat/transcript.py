@@ -6,6 +6,7 @@ from contextlib import suppress
 from fastproxy.dialects.request.fields import Json, Target, chat_content, text_part
 
 _SIGNED = "__signed__"
+_LONGEST_SIGNATURE = 2**22
 
 
 class Transcript:
@@ -17,11 +18,13 @@ class Transcript:
         self._after_results: list[Json] = []
         """Messages held back, since nothing may stand between a tool call and its result."""
         self._open_calls: set[str] = set()
+        self._continued: dict[int, list[str]] = {}
+        """By a message's place, the texts that later turns have added to it."""
 
     def add_system(self, text: str) -> None:
         messages = self._messages
         if text and len(messages) == 1 and messages[0]["role"] == "system":
-            messages[0]["content"] += f"\n\n{text}"
+            self._continued.setdefault(0, []).extend(("\n\n", text))
         elif text:
             # Many engines' templates refuse a late system turn, or move it to the top.
             is_late = bool(messages) and self._target.is_local
@@ -33,11 +36,13 @@ class Transcript:
     def add_assistant(self, text: str, calls: list[Json], thoughts: Json) -> None:
         calls = list(map(self._with_its_signature, calls))
         if self._messages and self._messages[-1].get("tool_calls"):  # Their results are to come.
-            earlier = self._messages.pop()
-            text = (earlier["content"] or "") + text
-            calls, thoughts = earlier["tool_calls"] + calls, thoughts | earlier
-        else:
-            self._release()
+            earlier = self._messages[-1] = thoughts | self._messages[-1]
+            earlier["tool_calls"] += calls
+            if text:
+                self._continued.setdefault(len(self._messages) - 1, []).append(text)
+            self._open_calls.update(call["id"] for call in calls)
+            return
+        self._release()
         message = thoughts | {"role": "assistant", "content": text or (None if calls else "")}
         self._messages.append(message | {"tool_calls": calls} if calls else message)
         self._open_calls = {call["id"] for call in calls}
@@ -56,12 +61,16 @@ class Transcript:
 
     def messages(self) -> list[Json]:
         self._release()
+        while self._continued:
+            place, texts = self._continued.popitem()
+            message = self._messages[place]
+            message["content"] = "".join([message["content"] or "", *texts])
         return self._messages
 
     def _with_its_signature(self, call: Json) -> Json:
         call_id, _, packed = call["id"].partition(_SIGNED)
         call = call | {"id": call_id}
-        if packed and not self._target.is_openai:
+        if 0 < len(packed) <= _LONGEST_SIGNATURE and not self._target.is_openai:
             with suppress(ValueError):
                 signature = urlsafe_b64decode(packed + "==").decode()
                 call["extra_content"] = {"google": {"thought_signature": signature}}

@@ -20,6 +20,8 @@ from fastproxy.dialects.chat.transcript import tool_call
 from fastproxy.dialects.request.fields import Json
 
 _FINISHES = {"end": "stop", "length": "length", "tools": "tool_calls", "refusal": "content_filter"}
+_LONGEST_NAME = 256
+"""Of an answer's id and model, which every chunk repeats."""
 
 
 class ChatWriter(Writer):
@@ -31,10 +33,11 @@ class ChatWriter(Writer):
         self._frame: Json = {}
         self._opening = b""
         self._calls = self._thoughts = 0
-        self._thinking = self._signature = ""
+        self._thinking: list[str] = []
+        self._signature: list[str] = []
 
     def whole(self, turn: Turn, usage: Usage) -> bytes:
-        texts, reasoning, calls = [], "", []
+        texts, reasonings, calls = [], [], []
         thoughts: list[Json] = []
         for part in turn.parts:
             match part:
@@ -43,10 +46,11 @@ class ChatWriter(Writer):
                 case ToolCall(call_id, name, arguments):
                     calls.append(tool_call(call_id, name, arguments))
                 case Thinking(text, signature):
-                    reasoning += text
+                    reasonings.append(text)
                     thoughts += [_signed(text, signature)] if signature else []
                 case Redacted(data):
                     thoughts.append({"type": "redacted_thinking", "data": data})
+        reasoning = "".join(reasonings)
         extras = {"reasoning_content": reasoning, "thinking_blocks": thoughts, "tool_calls": calls}
         message: Json = {"role": "assistant", "content": "".join(texts) or (None if calls else "")}
         message |= {name: value for name, value in extras.items() if value}
@@ -62,11 +66,13 @@ class ChatWriter(Writer):
         self._delta({"content": text})
 
     def thinking(self, text: str) -> None:
-        self._thinking += text
+        self.keep(len(text))
+        self._thinking.append(text)
         self._delta({"reasoning_content": text})
 
     def signature(self, signature: str) -> None:
-        self._signature += signature
+        self.keep(len(signature))
+        self._signature.append(signature)
 
     def redacted(self, data: str) -> None:
         self._thought({"type": "redacted_thinking", "data": data})
@@ -79,9 +85,10 @@ class ChatWriter(Writer):
         self._delta({"tool_calls": [{"index": self._calls - 1, "function": {"arguments": piece}}]})
 
     def close_part(self) -> None:
-        if self._signature:
-            self._thought(_signed(self._thinking, self._signature))
-        self._thinking = self._signature = ""
+        if signature := "".join(self._signature):
+            self._thought(_signed("".join(self._thinking), signature))
+        self._thinking.clear()
+        self._signature.clear()
 
     def end(self, turn: Turn, usage: Usage) -> None:
         self.close_part()
@@ -101,8 +108,8 @@ class ChatWriter(Writer):
 
 
 def _frame(turn: Turn, kind: str) -> Json:
-    name = turn.id or new_id("chatcmpl-")
-    return {"id": name, "object": kind, "created": int(time.time()), "model": turn.model}
+    name, model = turn.id[:_LONGEST_NAME] or new_id("chatcmpl-"), turn.model[:_LONGEST_NAME]
+    return {"id": name, "object": kind, "created": int(time.time()), "model": model}
 
 
 def _signed(thinking: str, signature: str) -> Json:

@@ -11,6 +11,7 @@ from fastproxy.dialects.answer.events import (
     object_at,
     only_usage,
     parse_object,
+    tokens_in_output,
 )
 from fastproxy.dialects.answer.sse import typed_event
 from fastproxy.dialects.answer.usage import Usage
@@ -38,7 +39,7 @@ class MessagesGrammar(Grammar):
     def note_event(self, event: bytes, chunk: Chunk, usage: Usage) -> bool:
         delta = object_at(chunk, "delta")
         blocks = [chunk.get("content_block"), delta | {"type": "thinking"}]
-        usage.signatures += tuple(filter(None, signatures_among(blocks)))
+        usage.add_signatures(signatures_among(blocks))
         usage.set_stop_reason(delta.get("stop_reason"))
         if chunk.get("type") == "message_start":
             usage.read_without_cache(only_usage(object_at(chunk, "message")))
@@ -48,10 +49,10 @@ class MessagesGrammar(Grammar):
 
     def note_answer(self, document: bytes, usage: Usage) -> None:
         message = parse_object(document) or {}
-        usage.signatures = tuple(filter(None, signatures_among(message.get("content"))))
+        usage.add_signatures(signatures_among(message.get("content")))
         usage.set_stop_reason(message.get("stop_reason"))
         if not usage.read_without_cache(only_usage(message)):
-            usage.guessed_completion = tokens_in(message.get("content"))
+            usage.guessed_completion = tokens_in_output(message, "content", document)
 
 
 MESSAGES_EVENTS: Final = MessagesGrammar()

@@ -16,6 +16,8 @@ from fastproxy.dialects.request.fields import (
     parts,
     required,
 )
+from fastproxy.dialects.stepwise import raw_object
+from fastproxy.offload import LARGE_BYTES
 
 DEFAULT_MAX_TOKENS = 8192
 
@@ -44,7 +46,7 @@ _JSON_ONLY = "Answer with one JSON object, and nothing else."
 
 _is_tool_name = re.compile(r"[\w-]{1,64}", re.ASCII).fullmatch
 _NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
-_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
+_LONGEST_ID = 2**16
 
 
 def chat_to_messages(request: Json, notes: Notes) -> Json:
@@ -54,7 +56,7 @@ def chat_to_messages(request: Json, notes: Notes) -> Json:
     if isinstance(temperature := request.get("temperature"), int | float) and temperature > 1:
         raise inexpressible("a temperature above 1", "temperature")
     notes.drop(request, _KNOWN)
-    system, messages = _conversation(request)
+    system, messages = _conversation(request, notes)
     thinking_tokens = optional(optional(request, "thinking", dict), "budget_tokens", int)
     cap = request.get("max_completion_tokens") or request.get("max_tokens")
     fields = {"messages": messages, "max_tokens": cap or DEFAULT_MAX_TOKENS + thinking_tokens}
@@ -81,12 +83,12 @@ def chat_to_messages(request: Json, notes: Notes) -> Json:
 def _stops(request: Json) -> list[object]:
     stop = request.get("stop")
     stops = [stop] if isinstance(stop, str) else optional(request, "stop", list)
-    if any(isinstance(each, str) and not each.strip() for each in stops):
+    if any(isinstance(each, str) and _is_blank(each) for each in stops):
         raise inexpressible("a stop sequence of white space alone", "stop")
     return stops
 
 
-def _conversation(request: Json) -> tuple[list[Json], list[Json]]:
+def _conversation(request: Json, notes: Notes) -> tuple[list[Json], list[Json]]:
     system: list[Json] = []
     turns: list[Json] = []
     required(request, "messages", list)
@@ -100,7 +102,7 @@ def _conversation(request: Json) -> tuple[list[Json], list[Json]]:
             result: Json = {"type": "tool_result", "tool_use_id": call_id}
             role, blocks = "user", [result | ({"content": blocks} if blocks else {})]
         elif role == "assistant" and not message.get("function_call"):
-            calls = map(_tool_use, objects(message, "tool_calls"))
+            calls = (_tool_use(call, notes) for call in objects(message, "tool_calls"))
             blocks = [*map(_thought, objects(message, "thinking_blocks")), *blocks, *calls]
         elif role != "user":
             raise inexpressible(f"the role `{role[:64]}`, or its `function_call`", "messages")
@@ -120,7 +122,11 @@ def _conversation(request: Json) -> tuple[list[Json], list[Json]]:
 def _blocks(message: Json) -> list[Json]:
     blocks = (_block(part) | copied(part, "cache_control") for part in parts(message, "content"))
     # Anthropic refuses a text block that says nothing.
-    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+    return [block for block in blocks if block["type"] != "text" or not _is_blank(block["text"])]
+
+
+def _is_blank(text: str) -> bool:
+    return not text or text.isspace()
 
 
 def _block(part: Json) -> Json:
@@ -138,8 +144,12 @@ def _block(part: Json) -> Json:
 
 
 def _inline(url: str) -> Json | None:
-    found = _DATA_URL.match(url)
-    return {"type": "base64", "media_type": found[1], "data": url[found.end() :]} if found else None
+    comma = url.find(",") if url.startswith("data:") else -1
+    if comma < 0 or not url.endswith(";base64", 0, comma):
+        return None
+    media_type = url[len("data:") : url.index(";")]
+    source = {"type": "base64", "media_type": media_type, "data": url[comma + 1 :]}
+    return source if media_type else None
 
 
 def _thought(block: Json) -> Json:
@@ -149,10 +159,14 @@ def _thought(block: Json) -> Json:
     return {"type": "thinking", "thinking": thinking, "signature": signature}
 
 
-def _tool_use(call: Json) -> Json:
+def _tool_use(call: Json, notes: Notes) -> Json:
     function = required(call, "function", dict)
+    text = optional(function, "arguments", str) or "{}"
+    notes.arguments_size += len(text)
+    # The limits on a body's values don't see inside strings, so only so much of them is built.
+    is_built = notes.arguments_size <= LARGE_BYTES
     try:
-        arguments = msgspec.json.decode(optional(function, "arguments", str) or "{}", type=dict)
+        arguments = msgspec.json.decode(text, type=dict) if is_built else raw_object(text)
     except msgspec.DecodeError:
         raise inexpressible("tool arguments that are not a JSON object", "messages") from None
     call_id = _tool_id(required(call, "id", str))
@@ -160,7 +174,7 @@ def _tool_use(call: Json) -> Json:
 
 
 def _tool_id(call_id: str) -> str:
-    safe = _NOT_IN_AN_ID.sub("_", call_id)
+    safe = _NOT_IN_AN_ID.sub("_", call_id[:_LONGEST_ID])
     return safe if safe and safe == call_id else f"{safe}_{xxh32_hexdigest(call_id.encode())}"
 
 

@@ -1,7 +1,5 @@
 """A Messages request as a chat completion request."""
 
-import msgspec
-
 from fastproxy.dialects.chat.transcript import Transcript, cap_field, tool_call
 from fastproxy.dialects.request.fields import (
     Json,
@@ -16,6 +14,7 @@ from fastproxy.dialects.request.fields import (
     text_part,
 )
 from fastproxy.dialects.request.prompt import ATTRIBUTION
+from fastproxy.dialects.stepwise import encode_json
 
 _KNOWN = frozenset(
     """
@@ -93,20 +92,21 @@ def _add_user(blocks: list[Json], transcript: Transcript) -> None:
 
 
 def _add_assistant(blocks: list[Json], transcript: Transcript, notes: Notes) -> None:
-    text, reasoning, calls = "", "", []
+    texts, thoughts, calls = [], [], []
     for block in blocks:
         kind = kind_of(block)
         if kind == "text":
-            text += required(block, "text", str)
+            texts.append(required(block, "text", str))
         elif kind == "tool_use":
-            arguments = msgspec.json.encode(optional(block, "input", dict)).decode()
+            arguments = encode_json(optional(block, "input", dict)).decode()
             name = required(block, "name", str)
             calls.append(tool_call(required(block, "id", str), name, arguments))
         elif kind == "thinking":
             if not block.get("signature"):  # Signed thinking belongs to another provider.
-                reasoning += optional(block, "thinking", str)
+                thoughts.append(optional(block, "thinking", str))
         elif kind != "redacted_thinking":
             raise inexpressible(f"a `{kind}` block", "messages")
+    text, reasoning = "".join(texts), "".join(thoughts)
     is_wanted = reasoning and not notes.target.is_openai
     transcript.add_assistant(text, calls, {"reasoning_content": reasoning} if is_wanted else {})
 

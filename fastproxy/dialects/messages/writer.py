@@ -15,6 +15,7 @@ from fastproxy.dialects.answer.turn import (
 )
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.request.fields import Json
+from fastproxy.dialects.stepwise import raw_object
 
 _STOPS = {"end": "end_turn", "length": "max_tokens", "tools": "tool_use", "refusal": "refusal"}
 _DELTA = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":%b'
@@ -94,13 +95,13 @@ def _message(turn: Turn, content: list[Json]) -> Json:
     return frame | {"content": content}
 
 
-def _tool_use(call_id: str, name: str, given: Json) -> Json:
+def _tool_use(call_id: str, name: str, given: Json | msgspec.Raw) -> Json:
     return {"type": "tool_use", "id": call_id, "name": name, "input": given}
 
 
-def _input(arguments: str, is_cut_off: bool) -> Json:
+def _input(arguments: str, is_cut_off: bool) -> Json | msgspec.Raw:
     try:
-        return msgspec.json.decode(arguments, type=Json)
+        return raw_object(arguments)
     except msgspec.DecodeError:
         if is_cut_off:
             return {}

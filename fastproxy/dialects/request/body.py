@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from fastproxy.errors import Refusal
+from fastproxy.offload import LARGE_BYTES
 
 OUT_OF_SIGHT_FIELDS = frozenset({"models", "background", "conversation"})
 """Fields that would route or spend where the gateway can't see it."""
@@ -21,6 +22,13 @@ READ_FIELDS = OUT_OF_SIGHT_FIELDS.union(
     SYSTEM_FIELDS,
     ("previous_response_id", "store"),
 )
+
+_SETTINGS: Final = (
+    *("model", "stream", "stream_format", "stream_options", "n", "previous_response_id", "store"),
+    *OUTPUT_CAP_FIELDS,
+)
+"""The fields that are decoded in the event loop, however large the body."""
+_LONGEST_NAME: Final = 1000
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,9 @@ class Body:
     model: str | None
     stream: bool
     content_type: bytes
+    size: int
+    is_large: bool
+    """Whether reading its text takes too long for the event loop."""
     attachments: int
     """The number of uploaded files."""
     has_only_messages: bool
@@ -70,14 +81,26 @@ class Body:
     def encode(self, edits: Edits) -> bytes:
         raise NotImplementedError
 
+    def forget_decoded(self) -> None:
+        """Frees what `get` has kept."""
+
 
 def refuse_other_spellings(fields: Iterable[str]) -> None:
     """Refuses a known field in another case: Go servers would read it, and the gateway not."""
     for field in fields:
+        if len(field) > _LONGEST_NAME:
+            message = f"a field's name has over {_LONGEST_NAME} characters"
+            raise Refusal(400, "invalid_field", message)
         folded = field.casefold()
         if folded != field and folded in READ_FIELDS:
             message = f"the field `{field}` must be spelt `{folded}`"
             raise Refusal(400, "ambiguous_field", message, param=field)
+
+
+def refuse_long_settings(body: Body) -> None:
+    for field in _SETTINGS:
+        if body.size_of(field) > LARGE_BYTES:
+            raise wrong_type(field, f"at most {LARGE_BYTES} bytes long")
 
 
 def wrong_type(field: str, expected: str) -> Refusal:

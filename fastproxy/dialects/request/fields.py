@@ -36,6 +36,8 @@ class Notes:
     """Whether a chat client asked for its stream to end with the usage."""
     dropped: list[str] = field(default_factory=list)
     """Fields with no counterpart that do not change what is asked. The client is told of them."""
+    arguments_size: int = 0
+    """The length of the tool calls' arguments so far."""
 
     def drop(self, request: Json, known: Collection[str]) -> None:
         given = (name for name, value in request.items() if value or type(value) in (int, float))

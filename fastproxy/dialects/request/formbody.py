@@ -14,10 +14,12 @@ from fastproxy.dialects.request.body import (
     READ_FIELDS,
     Body,
     Edits,
+    refuse_long_settings,
     refuse_other_spellings,
     wrong_type,
 )
 from fastproxy.errors import Refusal
+from fastproxy.offload import LARGE_BYTES, give_way, slices
 
 MAX_PARTS: Final = 1000
 _NUMBER_FIELDS = {"n", *OUTPUT_CAP_FIELDS}
@@ -48,6 +50,10 @@ class FormBody(Body):
         for field in READ_FIELDS:
             if names.count(field) > 1:
                 raise Refusal(400, "ambiguous_field", f"`{field}` is given twice", param=field)
+        self.size = len(data)
+        self.is_large = self.size > LARGE_BYTES
+        if self.is_large:
+            refuse_long_settings(self)
         self.model = self.get("model")
         stream = _FLAGS.get((self.get("stream") or "").lower())
         if stream is None:
@@ -122,7 +128,8 @@ class _FormReader:
                     "on_end": self._end_form,
                 },
             )
-            parser.write(data)
+            for piece in slices(data):
+                parser.write(piece)
         except FormParserError as error:
             raise _malformed(str(error)) from None
         if not self._ended:
@@ -144,6 +151,7 @@ class _FormReader:
         self.parts.append(Part(name, bytes(self._data), options.get(b"filename"), content_type))
         self._headers.clear()
         self._data.clear()
+        give_way()
 
     def _end_form(self) -> None:
         self._ended = True

@@ -11,10 +11,14 @@ from fastproxy.dialects.request.body import (
     READ_FIELDS,
     Body,
     Edits,
+    refuse_long_settings,
     refuse_other_spellings,
     wrong_type,
 )
+from fastproxy.dialects.stepwise import check_utf8, decode_in_steps, encode_json
+from fastproxy.dialects.values import MAX_ITEMS, MAX_VALUES, has_too_many_values
 from fastproxy.errors import Refusal
+from fastproxy.offload import HUGE_BYTES, LARGE_BYTES, give_way, slices
 
 MAX_FIELDS: Final = 1000
 
@@ -46,15 +50,27 @@ def raw_json(value: Any) -> Raw:
 class JsonBody(Body):
     """A JSON body. A repeated field keeps only its last value, so the upstream sees what we saw."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, is_rewritten: bool = False) -> None:
+        """`is_rewritten` says that the gateway made it, from a body that was within the limits."""
+        self.size = len(data)
+        self.is_large = self.size > LARGE_BYTES
         try:
-            if not data.isascii():
+            if self.is_large:
+                if not is_rewritten:
+                    _check_large(data)
+                give_way()
+            elif not data.isascii():
                 data.decode()  # Splitting skips over strings without checking their encoding.
             fields: dict[str, Any] = _split(data)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Refusal(400, "invalid_json", f"the body {_cause(data, error)}") from None
         self.fields = fields
         self._messages: Any = None
+        self.rewritten: Any = None
+        """A large body as it was last made ready for a backend, which `outgoing.py` keeps here."""
+        if self.is_large:
+            give_way()
+            refuse_long_settings(self)
         self.content_type, self.attachments = b"application/json", 0
         self.has_only_messages = _all_of_a_simple_chat(fields)
         self._familiar: bool = self.has_only_messages or _all_familiar(fields)
@@ -78,12 +94,15 @@ class JsonBody(Body):
         try:
             # The bulk of a request, from which several facts come, is decoded once.
             if field != "messages" and (field != "input" or "messages" in self.fields):
-                return _decode(raw)
+                return decode_in_steps(raw) if self.is_large else _decode(raw)
             if self._messages is None:
-                self._messages = _decode(raw)
+                self._messages = decode_in_steps(raw) if self.is_large else _decode(raw)
         except (msgspec.DecodeError, RecursionError) as error:
             raise wrong_type(field, f"readable ({error})") from None
         return self._messages
+
+    def forget_decoded(self) -> None:
+        self._messages = None
 
     def names(self) -> Collection[str]:
         return self.fields
@@ -99,6 +118,8 @@ class JsonBody(Body):
     def canonical(self, without: Collection[str]) -> list[bytes]:
         kept = {name: self.fields[name] for name in sorted(self.fields) if name not in without}
         joined = _join(kept)
+        if self.size > HUGE_BYTES:
+            return [joined]  # Removing its whitespace would be one call of 300 ms.
         try:
             return [msgspec.json.format(joined, indent=-1)]
         except RecursionError:
@@ -135,8 +156,21 @@ class JsonBody(Body):
         return _join(fields | edits.added if edits.added else fields)
 
 
+def _check_large(data: bytes) -> None:
+    if has_too_many_values(data):
+        message = (
+            f"the body has over {MAX_VALUES:,} strings, lists and objects, "
+            f"or over {MAX_ITEMS:,} values in all"
+        )
+        raise Refusal(413, "too_many_values", message)
+    if not data.isascii():
+        check_utf8(data)
+
+
 def _repeats_a_key(raw: Raw, value: Any) -> bool:
     """Detects a repeated key: decoding drops it, and so loses at least two quotation marks."""
+    if len(raw) > HUGE_BYTES:
+        return _quotation_marks(bytes(raw)) > _quotation_marks(encode_json(value))
     sent, again = bytes(raw), _join(value)
     if sent == again:
         return False
@@ -144,6 +178,14 @@ def _repeats_a_key(raw: Raw, value: Any) -> bool:
     if b"\\" in sent:
         lost += sent.count(b"\\u0022") - again.count(b"\\u0022")
     return lost > 0
+
+
+def _quotation_marks(data: bytes) -> int:
+    marks, carried = 0, b""
+    for piece in slices(data):
+        marks += piece.count(b'"') + (carried + piece).count(b"\\u0022")
+        carried = piece[-5:]
+    return marks
 
 
 def _cause(data: bytes, error: Exception) -> str:
@@ -155,6 +197,8 @@ def _cause(data: bytes, error: Exception) -> str:
         return "must be a JSON object"
     if not data:
         return "is empty; it must be a JSON object"
+    if len(data) > HUGE_BYTES:
+        return f"is not valid JSON: {error}"
     try:
         orjson.loads(data)  # orjson's error messages are more precise.
     except orjson.JSONDecodeError as precise:

@@ -22,10 +22,14 @@ from fastproxy.dialects.request.prompt import (
     string_at,
     turns_of,
 )
+from fastproxy.dialects.stepwise import encode_json
 from fastproxy.errors import Refusal
+from fastproxy.offload import SLICE, give_way, slices
 
 _SKIPPED_FIELDS: Final = frozenset({*NOT_TEXT, "role", "id", "status"})
 _MEDIA_BYTES: Final = TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
+_PIECES_WITH_MEDIA: Final = 8192
+"""Later media take only their digest's place, or 2 MB of empty parts would make 600 MB."""
 _TOOL_LISTS_KEPT: Final = 1024
 
 _tool_lists: Final[dict[int, tuple[bytes, int]]] = {}
@@ -79,7 +83,7 @@ def _tools_without_markers(body: JsonBody, field: str) -> bytes:
         for tool in tools if type(tools) is list else []:
             if type(tool) is dict:
                 tool.pop("cache_control", None)
-        return msgspec.json.encode(tools)
+        return encode_json(tools)
     except (Refusal, RecursionError):  # Whether they are valid is for the upstream to say.
         return bytes(body.fields[field])
 
@@ -93,7 +97,9 @@ def _add(value: Any, pieces: list[bytes]) -> None:
         elif type(item) is dict:
             fields: dict[str, Any] = item
             if string_at(fields, "type") in FLAT_PARTS:
-                pieces.append(_stand_in(_media_digest(fields), _MEDIA_BYTES))
+                digest = _media_digest(fields)
+                is_early = len(pieces) < _PIECES_WITH_MEDIA
+                pieces.append(_stand_in(digest, _MEDIA_BYTES) if is_early else digest)
             else:
                 inner = [fields[name] for name in fields if name not in _SKIPPED_FIELDS]
                 inner.reverse()
@@ -108,7 +114,11 @@ def _add(value: Any, pieces: list[bytes]) -> None:
 def _add_text(text: str, pieces: list[bytes]) -> None:
     if text.startswith(ATTRIBUTION):
         text = text.partition("\n")[2]
-    pieces.append(text.encode())
+    if len(text) > SLICE:
+        pieces += [piece.encode() for piece in slices(text)]
+        give_way()
+    else:
+        pieces.append(text.encode())
 
 
 def _token_ids(ids: list[Any]) -> bytes:

@@ -2,7 +2,8 @@
 
 from typing import Any, Final
 
-from xxhash import xxh3_64_intdigest
+import msgspec
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from fastproxy.dialects.request.body import (
     OUTPUT_CAP_FIELDS,
@@ -11,6 +12,7 @@ from fastproxy.dialects.request.body import (
     Body,
     wrong_type,
 )
+from fastproxy.offload import SLICE, slices
 
 BYTES_PER_TOKEN: Final = 4
 TOKENS_PER_MEDIA_PART: Final = 1000
@@ -88,6 +90,13 @@ def output_cap(body: Body) -> int | None:
     return largest
 
 
+def count_prompts(body: Body) -> int:
+    """More than 1 for a completion's batch of prompts. Token ids are one prompt."""
+    prompts = body.get("prompt")
+    is_batch = type(prompts) is list and prompts and not isinstance(prompts[0], int)
+    return len(prompts) if is_batch else 1
+
+
 def has_answers(body: Body) -> bool:
     for turn in turns_of(body) or []:
         if type(turn) is dict and turn.get("role") not in OPENING_ROLES:
@@ -116,19 +125,42 @@ def conversation_hash(body: Body) -> int | None:
             break
         content = message.get("content")
         if type(content) is str and not content.startswith(ATTRIBUTION):
-            digest = xxh3_64_intdigest(content.encode(), digest) >> 2
+            digest = _hash_text(content, digest)
             continue
         for part in content if type(content) is list else [content]:
             # Only the text is hashed, as clients move cache markers from turn to turn.
-            try:
-                text = str(part.get("text", part) if type(part) is dict else part)
-            except RecursionError:
+            said = part.get("text", part) if type(part) is dict else part
+            if type(said) is not str:
+                digest = _hash_value(said, digest)
                 continue
+            text: str = said
             if text.startswith(ATTRIBUTION):
                 text = text.partition("\n")[2]
             if text:
-                digest = xxh3_64_intdigest(text.encode(), digest) >> 2
+                digest = _hash_text(text, digest)
     return digest
+
+
+def _hash_text(text: str, seed: int) -> int:
+    if len(text) <= SLICE:
+        return xxh3_64_intdigest(text.encode(), seed) >> 2
+    running = xxh3_64(seed=seed)
+    for piece in slices(text):
+        running.update(piece.encode())
+    return running.intdigest() >> 2
+
+
+def _hash_value(value: Any, seed: int) -> int:
+    try:
+        return xxh3_64_intdigest(msgspec.msgpack.encode(value), seed) >> 2
+    except (OverflowError, RecursionError):
+        return seed
+
+
+def _utf8_size(text: str) -> int:
+    if len(text) > SLICE:
+        return sum([_utf8_size(piece) for piece in slices(text)])
+    return len(text.encode("utf-8", "replace"))  # An event may hold half of a surrogate pair.
 
 
 def _size(value: Any) -> int:
@@ -138,8 +170,7 @@ def _size(value: Any) -> int:
     while pending:
         item = pending.pop()
         if type(item) is str:
-            # An upstream's event may hold half of a surrogate pair.
-            size += len(item) if item.isascii() else len(item.encode("utf-8", "replace"))
+            size += len(item) if item.isascii() else _utf8_size(item)
         elif type(item) is int:
             size += BYTES_PER_TOKEN
         elif type(item) is list:

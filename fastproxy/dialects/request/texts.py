@@ -10,6 +10,8 @@ import orjson
 
 from fastproxy.dialects.request.body import SYSTEM_FIELDS, Body
 from fastproxy.dialects.request.prompt import MEDIA_PARTS, string_at, turns_of
+from fastproxy.dialects.values import Tally
+from fastproxy.offload import LARGE_BYTES, SLICE, give_way
 
 _IMAGE_PARTS = frozenset({"image_url", "input_image", "image", "video_url"})
 _DOCUMENT_PARTS = frozenset({"file", "input_file", "document"})
@@ -35,10 +37,19 @@ _FORMAT_VALUES: Final = ("type", "role")
 _SPOKEN_KEYS = frozenset({"content", "text", "reasoning", "reasoning_content", "thinking"})
 _SHORTEST_CARD_NUMBER: Final = 10**12
 _ESCAPES = re.compile(r"(?:\\{1,8}u[0-9a-fA-F]{4})+")
+_NEXT_CHARACTERS_ESCAPE = re.compile(r"(?<!\\)\\{1,8}u(?![dD][c-fC-F])")
+_NESTED_ARGUMENTS: Final = 4
 
 
 class Unscannable(Exception):
     """The request holds text in a form that can't be read here."""
+
+
+class _Found:
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self.arguments: list[str] = []
+        """Tool calls' arguments that have escapes, and are yet to be decoded."""
 
 
 def last_user_text(body: Body, count: int) -> str:
@@ -75,7 +86,12 @@ def offers_tools(body: Body) -> bool:
 
 def scannable_text(body: Body, with_system: bool) -> str:
     """All of a request's text, decoded, for the privacy scan. Raises `Unscannable`."""
-    texts: list[str] = []
+    return "".join(scannable_pieces(body, with_system))
+
+
+def scannable_pieces(body: Body, with_system: bool) -> list[str]:
+    """That text in pieces, since joining a huge one takes long."""
+    found = _Found()
     for name in body.names():
         if name in _SETTINGS or (name in SYSTEM_FIELDS and not with_system):
             continue
@@ -85,14 +101,41 @@ def scannable_text(body: Body, with_system: bool) -> str:
         if name in _PROMPT_FIELDS and _holds_token_ids(value):
             raise Unscannable
         if name in ("messages", "input") and type(value) is list and value is turns_of(body):
-            _add_messages(value, with_system, texts)
+            _add_messages(value, with_system, found)
         else:
-            _add_strings(value, texts)
-    text = "\n".join(texts)
+            _add_strings(value, found)
+    if found.arguments:
+        _add_arguments(found)
+    pieces = _in_pieces(found.texts) if body.is_large else ["\n".join(found.texts)]
     # A tool's result is often JSON inside a string, with escapes of its own.
-    if "\\" in text and (escaped := _ESCAPES.sub(_unescaped, text)) != text:
-        text += "\n" + escaped
-    return text
+    unescaped = [_without_escapes(piece) for piece in pieces]
+    return pieces if unescaped == pieces else [*pieces, "\n", *unescaped]
+
+
+def _in_pieces(texts: list[str]) -> list[str]:
+    """The texts with line breaks between them, cut where no escaped character is."""
+    pieces: list[str] = []
+    lines: list[str] = []
+    size = 0
+    for text in texts:
+        start = 0
+        while size + len(text) - start > SLICE:
+            give_way()
+            end = start + max(SLICE - size, 0)
+            escape = _NEXT_CHARACTERS_ESCAPE.search(text, end, end + 64)
+            end = min(escape.start() if escape else end + 32, len(text))
+            pieces.append("\n".join([*lines, text[start:end]]))
+            lines, size, start = [], 0, end
+        lines.append(text[start:])
+        size += len(text) - start + 1
+    return [*pieces, "\n".join(lines)]
+
+
+def _without_escapes(text: str) -> str:
+    if "\\" not in text:
+        return text
+    give_way()
+    return _ESCAPES.sub(_unescaped, text)
 
 
 @cache
@@ -131,57 +174,91 @@ def _holds_token_ids(value: Any) -> bool:
     )
 
 
-def _add_messages(messages: list[Any], with_system: bool, texts: list[str]) -> None:
+def _add_messages(messages: list[Any], with_system: bool, found: _Found) -> None:
     for message in messages:
         if type(message) is not dict:
-            _add_strings(message, texts)
+            _add_strings(message, found)
             continue
         role, content = message.get("role"), message.get("content")
         is_read = with_system or role not in _OPERATOR_ROLES
         if type(content) is str and len(message) == 2 and role is not None:
             if is_read:
-                texts.append(content)
+                found.texts.append(content)
         elif is_read:
-            _add_strings(message, texts)
+            _add_strings(message, found)
         else:  # Tool calls and their results are scanned in every role's turn.
             parts = [message, *(content if type(content) is list else ())]
             for part in parts:
                 if type(part) is dict:
                     skipped = () if string_at(part, "type").endswith("_result") else _SPOKEN_KEYS
-                    _add_strings({k: v for k, v in part.items() if k not in skipped}, texts)
+                    _add_strings({k: v for k, v in part.items() if k not in skipped}, found)
 
 
-def _add_strings(value: Any, texts: list[str]) -> None:
-    pending = [(value, False)]
+def _add_arguments(found: _Found) -> None:
+    """Arguments are JSON inside a string, which the limits on a body's values have not seen."""
+    tally, size = Tally(), 0
+    for _ in range(_NESTED_ARGUMENTS):
+        waiting, found.arguments = found.arguments, []
+        for arguments in waiting:
+            size += len(arguments)
+            if size > LARGE_BYTES and tally.passes_limits_with(arguments.encode()):
+                raise Unscannable
+            _add_strings(_parsed(arguments), found)
+    if found.arguments:
+        raise Unscannable
+
+
+def _add_strings(value: Any, found: _Found) -> None:
+    texts, steps = found.texts, 0
+    # Each is a list of values, whether they are in a media part, and whether in a tool's input.
+    pending: list[tuple[list[Any], bool, bool]] = [([value], False, False)]
     while pending:
-        item, is_media = pending.pop()
-        if type(item) is str:
-            if not (is_media and item.startswith("data:")):
-                texts.append(item)
-        elif type(item) is list:
-            pending += [(each, is_media) for each in item]
-        elif type(item) is dict:
-            kind = item.get("type")
-            if type(kind) is str:
-                # A tool's input is scanned even if it looks like media.
-                if kind.endswith("tool_use"):
-                    texts += _values_in(item.get("input"))
-                if kind in _DOCUMENT_PARTS and _is_encoded_document(item):
-                    raise Unscannable
-                is_media = is_media or (kind in MEDIA_PARTS and kind not in _DOCUMENT_PARTS)
-            for key, inner in item.items():
-                if key not in _FORMAT_KEYS:
-                    if is_media and key == "data":
-                        continue
-                    texts.append(key)
-                elif type(inner) is str:
-                    if key in _FORMAT_VALUES and len(inner) < 24 and inner.islower():
-                        continue
-                    if key == "arguments" and "\\" in inner:
-                        pending.append((_parsed(inner), False))
-                pending.append((inner, is_media))
-        elif type(item) is int and item >= _SHORTEST_CARD_NUMBER:
-            texts.append(str(item))
+        items, is_media, is_input = pending.pop()
+        for item in items:
+            steps += 1
+            if not steps % 4096:
+                give_way()
+            if type(item) is str:
+                if not (is_media and item.startswith("data:")):
+                    texts.append(item)
+            elif type(item) is list:
+                pending.append((item, is_media, is_input))
+            elif type(item) is dict:
+                _add_object(item, is_media, is_input, found, pending)
+            elif type(item) is int and item >= _SHORTEST_CARD_NUMBER:
+                texts.append(str(item))
+
+
+def _add_object(
+    item: dict[str, Any],
+    is_media: bool,
+    is_input: bool,
+    found: _Found,
+    pending: list[tuple[list[Any], bool, bool]],
+) -> None:
+    kind, values = string_at(item, "type"), []
+    if kind in _DOCUMENT_PARTS and _is_encoded_document(item):
+        raise Unscannable
+    is_media = is_media or (kind in MEDIA_PARTS and kind not in _DOCUMENT_PARTS)
+    # A tool's input is scanned even if it looks like media. Inputs within it are then covered.
+    opens_input = not is_input and kind.endswith("tool_use")
+    if opens_input:
+        found.texts += _values_in(item.get("input"))
+    for key, inner in item.items():
+        if key not in _FORMAT_KEYS:
+            if is_media and key == "data":
+                continue
+            found.texts.append(key)
+        elif type(inner) is str:
+            if key in _FORMAT_VALUES and len(inner) < 24 and inner.islower():
+                continue
+            if key == "arguments" and "\\" in inner:
+                found.arguments.append(inner)
+        elif opens_input and key == "input":
+            pending.append(([inner], is_media, True))
+            continue
+        values.append(inner)
+    pending.append((values, is_media, is_input))
 
 
 def _values_in(value: Any) -> Iterator[str]:

@@ -29,9 +29,10 @@ class _Responses(Dialect):
         # An upstream's own `response.failed` is passed on as it is, since clients know it.
         if b'"type": "response.failed"' in body and b"\n" not in body:
             return b"event: response.failed\n" + data_event(body)
-        nested, numbers = nested_error(body), _SEQUENCE_NUMBER.findall(sent_last)
+        nested = nested_error(body)
+        last = _SEQUENCE_NUMBER.match(sent_last, max(sent_last.rfind(b'"sequence_number"'), 0))
         flat = {name: nested["error"].get(name) for name in ("code", "message", "param")}
-        flat["sequence_number"] = int(numbers[-1]) + 1 if numbers else 0
+        flat["sequence_number"] = int(last[1]) + 1 if last else 0
         return typed_event({"type": "error"} | flat | nested)
 
 

@@ -11,6 +11,7 @@ from fastproxy.dialects.answer.events import (
     object_at,
     only_usage,
     parse_object,
+    tokens_in_output,
 )
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.request.prompt import string_at, tokens_in
@@ -42,13 +43,13 @@ class ResponsesGrammar(Grammar):
     def note_answer(self, document: bytes, usage: Usage) -> None:
         response = parse_object(document) or {}
         if not self._note(response, usage):
-            usage.guessed_completion = tokens_in(response.get("output"))
+            usage.guessed_completion = tokens_in_output(response, "output", document)
 
     def _note(self, response: Chunk, usage: Usage) -> bool:
         # Only ASCII ids can be fetched later, and half a surrogate pair can't be stored.
         if (name := string_at(response, "id")) and name.isascii():
             usage.response_id = name
-        usage.signatures += tuple(filter(None, signatures_among(response.get("output"))))
+        usage.add_signatures(signatures_among(response.get("output")))
         status = response.get("status")
         if status not in ("in_progress", "queued"):
             reason = object_at(response, "incomplete_details").get("reason")

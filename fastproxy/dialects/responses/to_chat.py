@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import msgspec
-
 from fastproxy.dialects.chat.transcript import Transcript, cap_field, tool_call
 from fastproxy.dialects.request.fields import (
     Json,
@@ -18,6 +16,7 @@ from fastproxy.dialects.request.fields import (
     text_part,
 )
 from fastproxy.dialects.signatures import thought_in
+from fastproxy.dialects.stepwise import encode_json
 
 _NEED_STATE = ("previous_response_id", "store", "conversation", "background", "prompt")
 _SAME = ("temperature", "top_p", "user")
@@ -28,6 +27,8 @@ _KNOWN = frozenset(
     """.split()  # noqa: SIM905
 ).union(_SAME)
 _TEXT_PARTS = ("input_text", "output_text", "text", "summary_text", "reasoning_text")
+_LONGEST_NAMESPACE = 128
+"""Each of its tools repeats it."""
 _ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -78,8 +79,8 @@ def responses_to_chat(request: Json, notes: Notes, tools: dict[str, Tool], signe
 class _AssistantTurn:
     """One assistant turn, which Responses spreads over several items."""
 
-    text: str = ""
-    reasoning: str = ""
+    texts: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
     thoughts: list[Json] = field(default_factory=list)
     calls: list[Json] = field(default_factory=list)
 
@@ -109,7 +110,7 @@ class _Items:
         elif kind in ("function_call", "custom_tool_call"):
             arguments = optional(item, "arguments", str) or "{}"
             if kind == "custom_tool_call":
-                arguments = msgspec.json.encode({"input": optional(item, "input", str)}).decode()
+                arguments = encode_json({"input": optional(item, "input", str)}).decode()
             tool = Tool(required(item, "name", str), optional(item, "namespace", str))
             call_id = required(item, "call_id", str)
             turn.calls.append(tool_call(call_id, tool.function_name, arguments))
@@ -121,7 +122,7 @@ class _Items:
             text = _text(item, "content") or _text(item, "summary")
             encrypted = optional(item, "encrypted_content", str)
             if not encrypted:
-                turn.reasoning += text
+                turn.reasoning.append(text)
             elif self._signed and (thought := thought_in(encrypted, text)):
                 turn.thoughts.append(thought)
         else:
@@ -129,7 +130,7 @@ class _Items:
 
     def _add_message(self, role: str, item: Json) -> None:
         if role == "assistant":
-            self._turn.text += _text(item, "content")
+            self._turn.texts.append(_text(item, "content"))
             return
         self._end_turn()
         if role == "user":
@@ -142,10 +143,10 @@ class _Items:
     def _end_turn(self) -> None:
         turn, self._turn = self._turn, _AssistantTurn()
         thoughts: Json = {"thinking_blocks": turn.thoughts} if turn.thoughts else {}
-        if turn.reasoning and self._sends_reasoning:
-            thoughts["reasoning_content"] = turn.reasoning
-        if turn.text or turn.calls:
-            self._transcript.add_assistant(turn.text, turn.calls, thoughts)
+        if self._sends_reasoning and (reasoning := "".join(turn.reasoning)):
+            thoughts["reasoning_content"] = reasoning
+        if (text := "".join(turn.texts)) or turn.calls:
+            self._transcript.add_assistant(text, turn.calls, thoughts)
 
 
 def _text(item: Json, name: str, separator: str = "") -> str:
@@ -167,6 +168,8 @@ def _part(part: Json) -> Json:
 
 
 def _functions(holder: Json, namespace: str, tools: dict[str, Tool]) -> list[Json]:
+    if len(namespace) > _LONGEST_NAMESPACE:
+        raise inexpressible(f"a namespace of over {_LONGEST_NAMESPACE} characters", "tools")
     functions = []
     for given in objects(holder, "tools"):
         kind = kind_of(given)

@@ -8,6 +8,7 @@ from msgspec.json import encode
 
 from fastproxy.dialects.answer.sse import typed_event
 from fastproxy.dialects.answer.turn import (
+    PART_SIZE,
     Redacted,
     Text,
     Thinking,
@@ -20,6 +21,8 @@ from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.request.fields import Json, copied
 from fastproxy.dialects.responses.to_chat import Tool
 from fastproxy.dialects.signatures import REDACTED_PREFIX, SIGNED_PREFIX
+from fastproxy.dialects.stepwise import encode_json
+from fastproxy.offload import HUGE_BYTES
 
 BRIDGED_PREFIX = "resp_bridged_"
 
@@ -41,8 +44,20 @@ _DELTAS = {
 
 
 def echo_of(request: Json) -> Json:
-    """The request fields that a Response repeats, encoded now so that none can fail mid-answer."""
-    return {name: msgspec.Raw(encode(value)) for name, value in copied(request, *_ECHOED).items()}
+    """The request fields that a Response repeats, encoded now so that none can fail mid-answer.
+
+    A stream says them three times, so fields that would make them huge are left out.
+    """
+    echo, room = {}, HUGE_BYTES
+    for name, value in copied(request, *_ECHOED).items():
+        if len(encoded := encode_json(value)) <= room:
+            echo[name] = msgspec.Raw(encoded)
+            room -= len(encoded)
+    return echo
+
+
+class _CustomInput(msgspec.Struct, gc=False):
+    input: str
 
 
 class ResponsesWriter(Writer):
@@ -67,7 +82,7 @@ class ResponsesWriter(Writer):
         """The open item's id and indexes, which every event about it carries."""
         self._opening = b""
         self._pieces: list[str] = []
-        self._signature = ""
+        self._signature: list[str] = []
 
     def whole(self, turn: Turn, usage: Usage) -> bytes:
         self.begin(turn)
@@ -108,13 +123,16 @@ class ResponsesWriter(Writer):
 
     def signature(self, signature: str) -> None:
         self._open_reasoning()
-        self._signature += signature
+        self.keep(len(signature))
+        self._signature.append(signature)
 
     def redacted(self, data: str) -> None:
         self._open_reasoning()
+        self.keep(len(data))
         self._item["encrypted_content"] = REDACTED_PREFIX + data
 
     def call(self, call_id: str, name: str) -> None:
+        self.keep(len(call_id) + len(name))
         tool = self._tools.get(name) or Tool(name)
         item: Json = {"id": new_id("fc_"), "call_id": call_id, "name": tool.name}
         if tool.namespace:
@@ -128,6 +146,7 @@ class ResponsesWriter(Writer):
         if self._open == "function_call":
             self._delta(piece)
         else:
+            self.keep(len(piece))
             self._pieces.append(piece)
 
     def close_part(self, status: str = "completed") -> None:
@@ -144,17 +163,19 @@ class ResponsesWriter(Writer):
             self._event(done, **place, name=item["name"], arguments=text)
         elif kind == "custom_tool_call":
             item["input"] = _free_text(text)
+            self.room += len(text)  # It is about to be counted again.
             self._delta(item["input"])
             self._event(done, **place, input=item["input"])
         elif text:
             item["summary"] = [_summary(text)]
             self._event(done, **place, text=text)
             self._event("response.reasoning_summary_part.done", **place, part=_summary(text))
-        if self._signature:
-            item["encrypted_content"] = SIGNED_PREFIX + self._signature
+        if signature := "".join(self._signature):
+            item["encrypted_content"] = SIGNED_PREFIX + signature
         item["status"] = status
         self._event("response.output_item.done", output_index=place["output_index"], item=item)
-        self._open = self._signature = ""
+        self._open = ""
+        self._signature.clear()
         self._pieces.clear()
 
     def end(self, turn: Turn, usage: Usage) -> None:
@@ -182,6 +203,7 @@ class ResponsesWriter(Writer):
             self._open_item("reasoning", item, summary_index=0)
 
     def _open_item(self, kind: str, item: Json, **place: object) -> None:
+        self.keep(PART_SIZE)
         self.close_part()
         output = self._response["output"]
         self._open, self._item = kind, {"type": kind, "status": "in_progress"} | item
@@ -192,6 +214,7 @@ class ResponsesWriter(Writer):
         self._opening = event.removesuffix(b"}\n\n")
 
     def _delta(self, piece: str) -> None:
+        self.keep(len(piece))
         self._pieces.append(piece)
         fields = self._opening, encode(piece), self._sequence
         self.events.append(b'%b,"delta":%b,"sequence_number":%d}\n\n' % fields)
@@ -212,6 +235,6 @@ def _summary(text: str) -> Json:
 
 def _free_text(arguments: str) -> str:
     try:
-        return msgspec.json.decode(arguments, type=dict[str, str])["input"]
-    except (msgspec.DecodeError, KeyError):
+        return msgspec.json.decode(arguments, type=_CustomInput).input
+    except (msgspec.DecodeError, RecursionError):
         return arguments  # The tool will tell the model what is wrong with it.

@@ -81,9 +81,8 @@ def _output_to_hold(call: Call, backend: Backend) -> int:
             tokens = cap
     if call.body.has_only_messages:
         return tokens
-    prompts = None if call.endpoint is CHAT else call.body.get("prompt")
-    if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int):
-        tokens *= len(prompts)  # A batch, and not one prompt's token ids.
+    if call.endpoint is not CHAT:
+        tokens *= call.facts.prompts
     return tokens * call.choices()
 
 

@@ -1,26 +1,33 @@
 """Reading a request: its body, and the few headers that mean something to the gateway."""
 
-import asyncio
-
 from fastproxy.dialects.chat.events import TEXT_EVENTS
 from fastproxy.dialects.request.body import Body
 from fastproxy.dialects.request.formbody import FormBody
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.runtime import FORWARDED_HEADERS
+from fastproxy.offload import LARGE_BYTES, off_loop
 from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
+from fastproxy.services.inference.large import LargeRequestFacts
 
 
 async def read_request(call: Call, data: bytes) -> None:
     headers = call.downstream.headers
     endpoint = call.endpoint
     body: Body
-    if endpoint.takes_forms and _is_form(content_type := headers.get("content-type", "")):
-        body = await asyncio.to_thread(FormBody, data, content_type)
+    content_type = headers.get("content-type", "") if endpoint.takes_forms else ""
+    is_form = endpoint.takes_forms and _is_form(content_type)
+    if endpoint.method != "POST":
+        data = b"{}"
+    if len(data) > LARGE_BYTES:
+        form_type = content_type if is_form else None
+        body, call.facts = await off_loop(len(data), _read_large, call, data, form_type)
     else:
-        body = JsonBody(data if endpoint.method == "POST" else b"{}")
+        body = (
+            await off_loop(len(data), FormBody, data, content_type) if is_form else JsonBody(data)
+        )
+        call.facts = RequestFacts(call.caller, body, headers, endpoint.generates_text, call.payer)
     call.body = body
-    call.facts = RequestFacts(call.caller, body, headers, endpoint.generates_text, call.payer)
     call.is_read = True
     if endpoint.gives_audio:
         call.streams = body.get("stream_format") == "sse"
@@ -33,6 +40,14 @@ async def read_request(call: Call, data: bytes) -> None:
         call.forwarded_headers = "".join(
             f"{name}: {value}\r\n" for name in FORWARDED_HEADERS if (value := headers.get(name))
         ).encode()
+
+
+def _read_large(call: Call, data: bytes, form_type: str | None) -> tuple[Body, RequestFacts]:
+    body = JsonBody(data) if form_type is None else FormBody(data, form_type)
+    headers, generates_text = call.downstream.headers, call.endpoint.generates_text
+    facts = LargeRequestFacts(call.caller, body, headers, generates_text, call.payer)
+    facts.work_out(call.runtime.table)
+    return body, facts
 
 
 def _is_form(content_type: str) -> bool:

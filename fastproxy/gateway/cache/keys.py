@@ -5,8 +5,11 @@ from typing import Any
 
 import msgspec
 
+from fastproxy.dialects.request.prompt import turns_of
 from fastproxy.dialects.request.texts import offers_tools
+from fastproxy.dialects.stepwise import encode_json
 from fastproxy.gateway.call import CacheKey, Call
+from fastproxy.services.inference.embeddings import MAX_TEXT_CHARACTERS
 
 _NOT_IN_THE_KEY = frozenset({"model", "user", "metadata"})
 _NOT_IN_THE_PARTITION = frozenset({"model", "metadata"})
@@ -14,9 +17,12 @@ _NOT_IN_THE_PARTITION = frozenset({"model", "metadata"})
 _pack = msgspec.msgpack.Encoder().encode
 
 
-def key_of(call: Call, is_shared: bool) -> CacheKey:
-    """A request's cache key. With `is_shared`, it is the same for all principals."""
-    return CacheKey(_digest(call, is_shared, _NOT_IN_THE_KEY, None))
+def key_of(call: Call) -> CacheKey | None:
+    """A request's cache key. None if its conversation is too long to be cached."""
+    settings = call.runtime.config.cache
+    if len(turns_of(call.body) or ()) > settings.max_conversation_messages:
+        return None
+    return CacheKey(_digest(call, settings.scope == "shared", _NOT_IN_THE_KEY, None))
 
 
 def add_question(key: CacheKey, call: Call) -> bool:
@@ -33,9 +39,9 @@ def add_question(key: CacheKey, call: Call) -> bool:
     content = last.get("content")
     if type(content) is list and len(content) == 1 and type(content[0]) is dict:
         content = content[0].get("text")
-    if type(content) is not str:
+    if type(content) is not str or len(content) > MAX_TEXT_CHARACTERS:
         return False
-    context = msgspec.json.encode([earlier, last | {"content": None}])
+    context = encode_json([earlier, last | {"content": None}])
     key.partition = _digest(call, False, _NOT_IN_THE_PARTITION | {field}, context)
     key.question = content
     return True

@@ -2,7 +2,6 @@
 
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.endpoints import RESPONSES
-from fastproxy.dialects.request.prompt import turns_of
 from fastproxy.gateway.cache.keys import add_question, key_of
 from fastproxy.gateway.call import CacheKey, Call
 from fastproxy.gateway.peers import served_model_header
@@ -12,7 +11,8 @@ from fastproxy.routing.catalog import Model
 from fastproxy.routing.content.policy import providers_within
 from fastproxy.routing.decide import Decision
 from fastproxy.services.inference.embeddings import EmbedderClient
-from fastproxy.state.cache import AnswerCache
+from fastproxy.services.inference.large import read_off_loop
+from fastproxy.state.cache import MAX_ANSWER_BYTES, AnswerCache
 
 
 class ResponseCache:
@@ -24,21 +24,29 @@ class ResponseCache:
 
     async def serve(self, call: Call, decision: Decision) -> bool:
         """Looks up the chain's first model and its pool. Later models are looked up when tried."""
-        settings, facts = call.runtime.config.cache, call.facts
+        settings, facts, body = call.runtime.config.cache, call.facts, call.body
         is_first_look = call.cache_key is None
         if call.cache_key is None:
             if facts.no_cache or facts.is_private or _has_state(call):
                 return False
-            if len(turns_of(call.body) or ()) > settings.max_conversation_messages:
+            call.cache_key = (
+                await read_off_loop(body, key_of, call) if body.is_large else key_of(call)
+            )
+            if call.cache_key is None:
                 return False
-            call.cache_key = key_of(call, settings.scope == "shared")
         cache_key, models = call.cache_key, decision.chain[:1]
         if (pools := decision.pool_choices) and (pool := pools.get(models[0])):
             models = [m for m in decision.chain if m in pools and pools[m][0] is pool[0]]
         for model in models:
             if self.serve_under(call, model, cache_key.digest):
                 return True
-        if not (is_first_look and settings.semantic.enabled and add_question(cache_key, call)):
+        if not (is_first_look and settings.semantic.enabled):
+            return False
+        if body.is_large:
+            has_question = await read_off_loop(body, add_question, cache_key, call)
+        else:
+            has_question = add_question(cache_key, call)
+        if not has_question:
             return False
         similar = await self._embedder.find_similar(
             call.runtime.version,
@@ -78,7 +86,11 @@ class ResponseCache:
             grammar = call.endpoint.grammar
             if grammar and "event-stream" in content_type and not is_valid_stream(answer, grammar):
                 return
-        elif response.send is None and _is_whole(call):
+        elif (
+            response.send is None
+            and len(response.last_bytes) <= MAX_ANSWER_BYTES
+            and _is_whole(call)
+        ):
             content_type, answer = response.content_type, response.last_bytes
         else:
             return

@@ -1,31 +1,44 @@
 """Sending signed reasoning back only to the provider that made it."""
 
+from fastproxy.dialects.answer.usage import MAX_SIGNATURES
+from fastproxy.dialects.dialect import Dialect
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.signatures import (
     UNSIGNED,
     find_signatures,
     rejects_a_signature,
-    without_signatures,
 )
 from fastproxy.gateway.call import Call, ConversationContext
 from fastproxy.gateway.conversation.store import SessionStore
 from fastproxy.gateway.peers import Peer
 from fastproxy.routing.balancing.origins import share_a_provider
+from fastproxy.services.inference.large import read_off_loop
 from fastproxy.services.inference.signatures import NOBODY, UNKNOWN, signature_key
 
 
 async def find_origins(call: Call, context: ConversationContext, sessions: SessionStore) -> None:
     body, view = call.body, call.runtime.view
     assert isinstance(body, JsonBody)
-    signatures, in_loop = find_signatures(body, call.endpoint.dialect)
-    if signatures:
-        keys = {signature: signature_key(signature) for signature in signatures}
+    if body.is_large:
+        origins, keys, in_loop = await read_off_loop(body, _read, body, call.endpoint.dialect)
+    else:
+        origins, keys, in_loop = _read(body, call.endpoint.dialect)
+    if origins:
         await sessions.fetch([key for s, key in keys.items() if s and not view.choice(key)], view)
-        context.origins = {signature: view.choice(key) for signature, key in keys.items()}
+        known = {signature: view.choice(key) for signature, key in keys.items()}
+        context.origins = origins | known
         # The signatures are still in use, so their time to live starts again.
-        view.remember({keys[s]: origin for s, origin in context.origins.items() if origin})
+        view.remember({keys[s]: origin for s, origin in known.items() if origin})
     if in_loop:
         call.facts.signed_by = context.origins[in_loop]
+
+
+def _read(body: JsonBody, dialect: Dialect) -> tuple[dict[str, int], dict[str, int], str | None]:
+    """All signatures as of unknown origin, the keys of the newest, and that of an open loop."""
+    signatures, in_loop = find_signatures(body, dialect)
+    origins = dict.fromkeys(signatures, UNKNOWN)
+    keys = {signature: signature_key(signature) for signature in list(origins)[-MAX_SIGNATURES:]}
+    return origins, keys, in_loop
 
 
 async def remember_origins(
@@ -35,10 +48,9 @@ async def remember_origins(
     await sessions.keep(origins, call.runtime.view)
 
 
-def body_for(call: Call, context: ConversationContext, peer: Peer) -> JsonBody:
-    """The request's body without the reasoning that this backend would refuse."""
-    body, own = call.body, peer.backend.origin
-    assert isinstance(body, JsonBody)
+def foreign_signatures(context: ConversationContext, peer: Peer) -> set[str]:
+    """The signatures of the reasoning that this backend would refuse."""
+    own = peer.backend.origin
     foreign = {
         signature
         for signature, origin in context.origins.items()
@@ -46,9 +58,7 @@ def body_for(call: Call, context: ConversationContext, peer: Peer) -> JsonBody:
     }
     if UNSIGNED in context.origins and peer.checks_signatures:
         foreign.add(UNSIGNED)
-    if not foreign:
-        return body
-    return without_signatures(body, call.endpoint.dialect, foreign.__contains__)
+    return foreign
 
 
 def disown_signatures(call: Call, context: ConversationContext, error: bytes) -> bool:
@@ -57,5 +67,6 @@ def disown_signatures(call: Call, context: ConversationContext, error: bytes) ->
     if not (unknown and rejects_a_signature(error, 0, 4096)):
         return False
     context.origins |= dict.fromkeys(unknown, NOBODY)
-    call.runtime.view.remember({signature_key(each): NOBODY for each in unknown if each})
+    newest = unknown[-MAX_SIGNATURES:]
+    call.runtime.view.remember({signature_key(each): NOBODY for each in newest if each})
     return True

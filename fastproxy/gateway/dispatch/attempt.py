@@ -1,6 +1,6 @@
 """One try at one backend with one key."""
 
-from asyncio import CancelledError, Future
+from asyncio import CancelledError, Future, ensure_future, shield
 from collections.abc import Callable
 from math import inf
 from time import monotonic
@@ -27,6 +27,7 @@ from fastproxy.gateway.response.translating import TranslatingRelay, translated_
 from fastproxy.gateway.response.validation import is_malformed
 from fastproxy.gateway.response.writer import JSON
 from fastproxy.gateway.server.downstream import ResponseHeaders, Send
+from fastproxy.offload import HUGE_BYTES, LARGE_BYTES, off_loop
 from fastproxy.services.placement.placer import Placement
 from fastproxy.state.counters import PREDICTED_CACHED_TOKENS
 from fastproxy.upstream.connection import Answer, Connection
@@ -134,7 +135,12 @@ class Attempt(RelayOwner):
             self._end_exchange()
         if error is not None:
             return failure_from_error(call, peer, error)
-        return self._take_plain_answer(answer, endpoint, translation)
+        size = len(answer[2])
+        if size > LARGE_BYTES and (endpoint.generates_text or size > HUGE_BYTES):
+            read = await self._read_large_answer(answer, endpoint, translation)
+        else:
+            read = self._read_plain_answer(answer, endpoint, translation)
+        return read if isinstance(read, Failure) else self._take_plain_answer(answer[0], *read)
 
     def release(self) -> None:
         """Frees the slot. Frees the hold too, unless it is to become spend in `settle`."""
@@ -268,9 +274,21 @@ class Attempt(RelayOwner):
             response.refuse(error.as_refusal(peer.backend.provider), relay.sent_last())
         return Failure(Fault.MIDWAY, peer, error)
 
-    def _take_plain_answer(
+    async def _read_large_answer(
         self, answer: Answer, endpoint: Endpoint, translation: Translation | None
-    ) -> Failure | None:
+    ) -> Failure | tuple[str, bytes]:
+        work = off_loop(len(answer[2]), self._read_plain_answer, answer, endpoint, translation)
+        reading = ensure_future(work)
+        try:
+            return await shield(reading)
+        except CancelledError:
+            await reading  # The answer is paid for, though its client has left.
+            raise
+
+    def _read_plain_answer(
+        self, answer: Answer, endpoint: Endpoint, translation: Translation | None
+    ) -> Failure | tuple[str, bytes]:
+        """The type and body for the client. It sets `usage` alone, so it may run in a thread."""
         call, peer, response = self._call, self.peer, self._call.response
         status, headers, content = answer
         if status >= 300 or opens_with_error(content):
@@ -296,6 +314,11 @@ class Attempt(RelayOwner):
                 except UpstreamError as raised:
                     return failure_from_error(call, peer, raised.with_traceback(None))
             self.usage = usage
+        return content_type, content
+
+    def _take_plain_answer(self, status: int, content_type: str, content: bytes) -> Failure | None:
+        response = self._call.response
+        if self.usage is not None:
             self._note_latency()
         if self.on_output is not None:
             self._win(self.on_output)

@@ -20,10 +20,11 @@ from fastproxy.gateway.dispatch.counting import answer_with_estimate
 from fastproxy.gateway.dispatch.failures import Failure, Fault
 from fastproxy.gateway.dispatch.health import HealthTracker
 from fastproxy.gateway.dispatch.hedging import Race
+from fastproxy.gateway.dispatch.outgoing import prepare_ahead
 from fastproxy.gateway.dispatch.placing import TimedPlacer
 from fastproxy.gateway.dispatch.plan import Plan
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
-from fastproxy.gateway.dispatch.steps import Pause, WaitForSlot
+from fastproxy.gateway.dispatch.steps import Pause, Prepare, WaitForSlot
 from fastproxy.gateway.outcome import Outcome
 from fastproxy.gateway.peers import Peer
 from fastproxy.gateway.response.writer import retry_after_header
@@ -93,6 +94,8 @@ class Dispatcher:
                     plan.note_wakeup(peer, has_slot)
                 elif isinstance(step, Pause):
                     await asyncio.sleep(step.seconds)
+                elif isinstance(step, Prepare):
+                    await prepare_ahead(call, step.peer)
                 elif (key := call.cache_key) and self._cache.serve_under(
                     call, step.model, key.digest
                 ):
@@ -117,6 +120,7 @@ class Dispatcher:
                 return None
             if failure.fault is Fault.REQUEST and disown_signatures(call, context, failure.body):
                 self._note_failure(attempt, failure)
+                await prepare_ahead(call, attempt.peer)
                 attempt = plan.repeat(attempt)
                 attempts.append(attempt)
                 failure = await attempt.run()

@@ -17,11 +17,13 @@ from fastproxy.gateway.call import Call
 from fastproxy.gateway.peers import Peer
 from fastproxy.gateway.response.events import ErrorEvent
 from fastproxy.gateway.response.relay import content_type_of
+from fastproxy.offload import HUGE_BYTES
 from fastproxy.upstream.connection import Answer
 from fastproxy.upstream.errors import ConnectTimedOut, NoRoom, TooLarge, Unreachable, UpstreamError
 
 MISCONFIGURED_COOLDOWN_SECONDS: Final = 10.0
 _OUR_LIMITS: Final = (TooLarge, NoRoom)
+_JSON: Final = b"application/json"
 
 
 class Fault(Enum):
@@ -109,6 +111,8 @@ def _failure_with_status(call: Call, peer: Peer, answer: Answer) -> Failure:
     if status < 400:
         error = UpstreamError(f"answered {status}, and redirects are not followed")
         return Failure(Fault.SETUP, peer, error)
+    if len(body) > HUGE_BYTES:  # It is kept, and searched for each of the provider's keys.
+        body, headers = orjson.dumps(nested_error(body)), headers | {b"content-type": _JSON}
     cooldown_seconds = retry_after_seconds(headers)
     if status == 429:
         fault = Fault.RATE

@@ -3,15 +3,31 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-import msgspec
-
 from fastproxy.dialects.endpoints import Endpoint, stand_in
+from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.signatures import without_signatures
+from fastproxy.dialects.stepwise import encode_json
 from fastproxy.dialects.translation import Translation, translate
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
-from fastproxy.gateway.conversation.signatures import body_for
+from fastproxy.gateway.conversation.signatures import foreign_signatures
 from fastproxy.gateway.peers import Key, Peer
+from fastproxy.services.inference.large import read_off_loop
+
+_Rewritten = tuple[JsonBody, Translation | None] | Refusal
+
+
+@dataclass
+class _Rewrite:
+    """All that decides how a body is rewritten. A model's backends usually share it."""
+
+    foreign: set[str] | None
+    """The signatures of the reasoning to leave out."""
+    endpoint: Endpoint | None
+    """What to translate to."""
+    target: Target
+    stripped: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,26 +68,74 @@ def prepare(call: Call, peer: Peer) -> Outgoing:
     """Raises `Refusal` if the backend's dialect can't express the request."""
     if call.facts.wildcard_match:
         peer = peer.for_wildcard(call.facts.wildcard_match)
-    body = call.body if call.conversation is None else body_for(call, call.conversation, peer)
-    endpoint, translation = call.endpoint, None
+    body, endpoint, translation = call.body, call.endpoint, None
     if endpoint not in peer.natives:
         other = stand_in(endpoint, peer.natives)
         if other is None:
             message = f"the provider `{peer.backend.provider}` does not serve /v1{endpoint.path}"
             raise Refusal(400, "untranslatable", message)
-        request = {name: body.get(name) for name in body.names() if name not in peer.stripped}
-        try:
-            translation = translate(
-                request, endpoint.dialect, other.dialect, peer.target, not call.hides_usage
-            )
-            endpoint, body = other, JsonBody(msgspec.json.encode(translation.request))
-        except RecursionError:
-            raise Refusal(400, "invalid_json", "the body is nested too deeply") from None
-        except Refusal as refusal:
-            if refusal.code != "untranslatable":
-                raise
-            model, dialect = peer.backend.model, other.dialect.name
-            message = f"`{model}` speaks {dialect}, which can't express {refusal}"
-            raise Refusal(400, refusal.code, message, param=refusal.param) from None
+        endpoint = other
+    if (rewrite := _rewrite_for(call, peer)) is not None:
+        result = _kept(call, rewrite) or _rewritten(call, rewrite)
+        if isinstance(result, Refusal):
+            message = result.message
+            if result.code == "untranslatable":
+                model, dialect = peer.backend.model, endpoint.dialect.name
+                message = f"`{model}` speaks {dialect}, which can't express {message}"
+            raise Refusal(result.status, result.code, message, param=result.param)
+        body, translation = result
     content = body.encode(peer.edits) if endpoint.method == "POST" else b""
     return Outgoing(peer, endpoint, content, translation)
+
+
+def is_slow_to_prepare(call: Call, peer: Peer) -> bool:
+    """Whether `prepare` would rewrite a large body, unless `prepare_ahead` is awaited first."""
+    rewrite = _rewrite_for(call, peer) if call.body.is_large else None
+    return rewrite is not None and _kept(call, rewrite) is None
+
+
+async def prepare_ahead(call: Call, peer: Peer) -> None:
+    """Rewrites a large body in a thread, and keeps the result for `prepare`."""
+    body, rewrite = call.body, _rewrite_for(call, peer)
+    if rewrite is not None and is_slow_to_prepare(call, peer):
+        assert isinstance(body, JsonBody)
+        body.rewritten = None
+        body.rewritten = rewrite, await read_off_loop(body, _rewritten, call, rewrite)
+
+
+def _rewrite_for(call: Call, peer: Peer) -> _Rewrite | None:
+    context = call.conversation
+    foreign = foreign_signatures(context, peer) if context is not None and context.origins else None
+    other = None if call.endpoint in peer.natives else stand_in(call.endpoint, peer.natives)
+    if other is None and not foreign:
+        return None
+    return _Rewrite(foreign, other, peer.target, peer.stripped)
+
+
+def _kept(call: Call, rewrite: _Rewrite) -> _Rewritten | None:
+    body = call.body
+    if isinstance(body, JsonBody) and body.rewritten is not None and body.rewritten[0] == rewrite:
+        result: _Rewritten = body.rewritten[1]
+        return result
+    return None
+
+
+def _rewritten(call: Call, rewrite: _Rewrite) -> _Rewritten:
+    body, dialect = call.body, call.endpoint.dialect
+    assert isinstance(body, JsonBody)
+    try:
+        if rewrite.foreign:
+            body = without_signatures(body, dialect, rewrite.foreign.__contains__)
+        if rewrite.endpoint is None:
+            return body, None
+        request = {name: body.get(name) for name in body.names() if name not in rewrite.stripped}
+        translation = translate(
+            request, dialect, rewrite.endpoint.dialect, rewrite.target, not call.hides_usage
+        )
+        body = JsonBody(encode_json(translation.request), is_rewritten=True)
+        translation.request.clear()  # It would hold a decoded copy for as long as the answer takes.
+        return body, translation
+    except RecursionError:
+        return Refusal(400, "invalid_json", "the body is nested too deeply")
+    except Refusal as refusal:
+        return Refusal(refusal.status, refusal.code, refusal.message, param=refusal.param)

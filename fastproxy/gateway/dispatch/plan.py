@@ -13,10 +13,10 @@ from fastproxy.gateway.admission.slots import SlotResult, Slots
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.dispatch.failures import Failure, Fault
-from fastproxy.gateway.dispatch.outgoing import Outgoing, prepare
+from fastproxy.gateway.dispatch.outgoing import Outgoing, is_slow_to_prepare, prepare
 from fastproxy.gateway.dispatch.placing import TimedPlacer
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
-from fastproxy.gateway.dispatch.steps import LookInCache, Pause, Step, WaitForSlot
+from fastproxy.gateway.dispatch.steps import LookInCache, Pause, Prepare, Step, WaitForSlot
 from fastproxy.gateway.peers import Key, Peer
 from fastproxy.routing.balancing.affinity import is_engine
 from fastproxy.routing.balancing.backends import leading_backend, order_backends
@@ -131,6 +131,8 @@ class Plan:
             peer = runtime.peers[option.choice.index]
             if runtime.view.health(peer.backend) != HEALTHY or self.cooldown_left(peer) > 0:
                 continue
+            if call.body.is_large and is_slow_to_prepare(call, peer):
+                continue
             if call.endpoint not in peer.natives and not self._translate_for(peer):
                 continue
             ceiling, now = self._decision.ceiling, monotonic()
@@ -174,6 +176,8 @@ class Plan:
                 if not (self._retry_budget.spend() if retries else self._may_try_another(model)):
                     break
                 peer = runtime.peers[option.choice.index]
+                if self._call.body.is_large and is_slow_to_prepare(self._call, peer):
+                    yield Prepare(peer)
                 if self._call.endpoint not in peer.natives and not self._translate_for(peer):
                     continue
                 fault = None

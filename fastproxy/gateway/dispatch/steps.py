@@ -28,4 +28,11 @@ class LookInCache:
     model: Model
 
 
-Step = Attempt | Pause | WaitForSlot | LookInCache
+@dataclass
+class Prepare:
+    """Rewrite a large body for this peer, off the event loop."""
+
+    peer: Peer
+
+
+Step = Attempt | Pause | WaitForSlot | LookInCache | Prepare

@@ -7,14 +7,19 @@ from typing import Final
 
 from fastproxy.dialects.answer.events import Grammar, Meaning
 from fastproxy.dialects.answer.failures import nested_error, status_of
-from fastproxy.dialects.answer.sse import JSON_EVENT_ENDINGS, EventSplitter, split_events
+from fastproxy.dialects.answer.sse import (
+    JSON_EVENT_ENDINGS,
+    MAX_EVENT_BYTES,
+    EventSplitter,
+    split_events,
+)
 from fastproxy.dialects.answer.usage import Usage, holds_usage
 from fastproxy.dialects.request.prompt import BYTES_PER_TOKEN
 from fastproxy.gateway.response.relay import Relay, RelayOwner
 from fastproxy.gateway.response.writer import EVENT_STREAM
 from fastproxy.gateway.server.downstream import Send
 from fastproxy.upstream.connection import Headers, Sink
-from fastproxy.upstream.errors import UpstreamError
+from fastproxy.upstream.errors import TooLarge, UpstreamError
 
 # The end of the HTTP body nearly always follows [DONE] at once, and saves the connection.
 _GRACE_AFTER_DONE: Final = 0.25
@@ -85,6 +90,8 @@ class EventRelay(Relay):
             self._bytes += len(data)
             return
         self._last_held = monotonic()
+        if len(self._splitter.pending) > MAX_EVENT_BYTES:
+            raise TooLarge(f"sent an event of over {MAX_EVENT_BYTES} bytes")
         if block := self._splitter.feed(data):
             self._pass_on(block)
             if self.send is not None:

@@ -5,6 +5,7 @@ import json
 import msgspec
 
 from fastproxy.dialects.answer.events import DONE_EVENT, Grammar, Meaning
+from fastproxy.dialects.answer.outline import MAX_DECODED_BYTES, is_too_big_to_decode
 from fastproxy.dialects.answer.reported import UNREADABLE
 from fastproxy.dialects.answer.sse import split_events
 from fastproxy.dialects.endpoints import Endpoint
@@ -14,15 +15,23 @@ _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def is_json(document: bytes) -> bool:
+    if len(document) > MAX_DECODED_BYTES:
+        return _is_closed(document)
     try:
         _skim(document)
     except UNREADABLE:
+        if is_too_big_to_decode(document):
+            return _is_closed(document)
         try:
             # Engines written in Python send -Infinity as a logprob.
             json.loads(document.decode("utf-8-sig", errors="replace"))
         except (ValueError, RecursionError):
             return False
     return True
+
+
+def _is_closed(document: bytes) -> bool:
+    return document[-1000:].rstrip().endswith((b"}", b"]"))
 
 
 def is_valid_stream(stream: bytes, grammar: Grammar) -> bool:

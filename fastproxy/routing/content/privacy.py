@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Final
 
 from fastproxy.config.selection import Privacy
-from fastproxy.routing.content.keywords import fold, matcher
+from fastproxy.offload import give_way
+from fastproxy.routing.content.keywords import PART_BYTES, fold, matcher
 
-Detector = Callable[[bytes], object]
+Detector = Callable[[bytes, int], object]
+"""Looks for something that begins in the `PART_BYTES` from an offset."""
 
-# A matcher lists all its matches at once, so long texts are searched a part at a time.
-_PART_BYTES: Final = 2**18
+_LONGEST_ADDRESS_OR_CARD: Final = 1024
+_CONTEXT_CHARACTERS: Final = 32
 
 _TOKEN = rb"[\w-]{%d}"
 _ASSIGNED = rb"""["']? ?[:=] ?["'](?=[^\s"']{0,40}\d)[^\s"']{8,200}["']"""
@@ -52,14 +54,42 @@ class Scanner:
 
     def flags(self, text: str) -> bool:
         data = text.encode()
-        if self._search is not None:
-            folded = fold(text) if self._needs_folding else data.lower()
-            for start in range(0, len(folded), _PART_BYTES):
-                if self._search(folded[start : start + _PART_BYTES + self._overlap]):
+        return self._flags(data, fold(text) if self._needs_folding else data)
+
+    def flags_pieces(self, pieces: list[str]) -> bool:
+        """As `flags`, for a long text in pieces."""
+        encoded: list[bytes] = []
+        before = ""
+        for piece in pieces:
+            give_way()
+            encoded.append(piece.encode())
+            if self._needs_folding:  # With what came before, as an accent may follow the cut.
+                text = before + piece
+                if self._holds_a_pattern(fold(text)):
                     return True
-        for detector in self._detectors:  # noqa: SIM110 - a generator costs 0.4 µs
-            if detector(data):
-                return True
+                before = text[-4 * self._overlap - _CONTEXT_CHARACTERS :]
+        data = b"".join(encoded)
+        encoded.clear()
+        return self._flags(data, b"" if self._needs_folding else data)
+
+    def _flags(self, data: bytes, folded: bytes) -> bool:
+        if self._holds_a_pattern(folded):
+            return True
+        for start in range(0, len(data), PART_BYTES):
+            if start:
+                give_way()
+            for detector in self._detectors:
+                if detector(data, start):
+                    return True
+        return False
+
+    def _holds_a_pattern(self, folded: bytes) -> bool:
+        if self._search is not None:
+            for start in range(0, len(folded), PART_BYTES):
+                if start:
+                    give_way()
+                if self._search(folded[start : start + PART_BYTES + self._overlap].lower()):
+                    return True
         return False
 
 
@@ -68,21 +98,28 @@ def _secrets_detector() -> Detector:
     wholes = [re.compile(whole).match for whole in _SECRETS.values()]
     overlap = max(map(len, _SECRETS))
 
-    def holds_secret(data: bytes) -> bool:
+    def holds_secret(data: bytes, start: int) -> bool:
         return any(
             wholes[kind](data, start + at)
-            for start in range(0, len(data), _PART_BYTES)
-            for kind, at, _ in search(data[start : start + _PART_BYTES + overlap].lower())
+            for kind, at, _ in search(data[start : start + PART_BYTES + overlap].lower())
         )
 
     return holds_secret
 
 
-def _holds_card(data: bytes) -> bool:
+def _holds_email(data: bytes, start: int) -> bool:
+    return _EMAIL.search(data, start, start + PART_BYTES + _LONGEST_ADDRESS_OR_CARD) is not None
+
+
+def _holds_card(data: bytes, start: int) -> bool:
+    end = start + PART_BYTES + _LONGEST_ADDRESS_OR_CARD
     # Most texts have no 13 digits in a row, and this finds that out ten times as fast.
-    if b"0" * 13 not in data.translate(_DIGITS_TO_ZERO, b" -"):
+    if b"0" * 13 not in data[start:end].translate(_DIGITS_TO_ZERO, b" -"):
         return False
-    return any(_passes_luhn(found[1].translate(None, b" -")) for found in _CARD.finditer(data))
+    return any(
+        found.start() < start + PART_BYTES and _passes_luhn(found[1].translate(None, b" -"))
+        for found in _CARD.finditer(data, start, end)
+    )
 
 
 def _passes_luhn(number: bytes) -> bool:
@@ -93,5 +130,5 @@ def _passes_luhn(number: bytes) -> bool:
 _DETECTORS: dict[str, Callable[[], Detector]] = {
     "secrets": _secrets_detector,
     "credit_cards": lambda: _holds_card,
-    "emails": lambda: _EMAIL.search,
+    "emails": lambda: _holds_email,
 }

@@ -4,10 +4,11 @@ import asyncio
 import logging
 
 from fastproxy.config.selection import PRIVATE, TASKS
+from fastproxy.offload import LARGE_BYTES, off_loop
 from fastproxy.rate_limited_log import RateLimitedLog
 from fastproxy.routing.content.policy import providers_within
 from fastproxy.routing.facts import AwaitedFact
-from fastproxy.services.inference.embeddings import EmbedderClient
+from fastproxy.services.inference.embeddings import MAX_TEXT_CHARACTERS, EmbedderClient
 from fastproxy.services.inference.facts import RequestFacts
 from fastproxy.services.inference.subrequests import Subrequests
 from fastproxy.services.snapshot.watcher import Compiled
@@ -41,20 +42,19 @@ class ModelClassifier:
 
     async def supply(self, fact: AwaitedFact, facts: RequestFacts, compiled: Compiled) -> None:
         content_policy = compiled.table.content_policy
+        text = await facts.read_user_text()
         if fact == "task_label":
             # The classifier is local, and the rest of the allow-list may depend on what it says.
             providers = providers_within(content_policy.allow_list(facts.project, None))
-            facts.task_label = await self.task_label(facts.user_text(), compiled, providers)
+            facts.task_label = await self.task_label(text, compiled, providers)
         else:
-            scores = await self.class_scores(
-                facts.user_text(), compiled, providers_within(facts.allow_list)
-            )
+            scores = await self.class_scores(text, compiled, providers_within(facts.allow_list))
             facts.prompt_class = content_policy.nearest_class(scores)
 
     async def class_scores(
         self, text: str, compiled: Compiled, providers: frozenset[str] | None
     ) -> dict[str, float] | None:
-        if not (text.strip() and compiled.config.prompt_classes):
+        if not (text[:MAX_TEXT_CHARACTERS].strip() and compiled.config.prompt_classes):
             return None
         timeout = compiled.config.embedder.timeout_ms / 1000
         return await self.embedder.class_scores(compiled.version, text, providers, timeout)
@@ -63,7 +63,7 @@ class ModelClassifier:
         self, text: str, compiled: Compiled, providers: frozenset[str] | None
     ) -> str:
         llm = compiled.config.classifier.llm
-        if llm.enabled and llm.model and text.strip():
+        if llm.enabled and llm.model and text and not text.isspace():
             request = {"messages": _conversation(text), "max_tokens": 8, "temperature": 0}
             try:
                 async with asyncio.timeout(llm.timeout_ms / 1000):
@@ -80,7 +80,10 @@ class ModelClassifier:
                 self._log_failure(f"did not answer within {llm.timeout_ms} ms")
             except (LookupError, TypeError, AttributeError):
                 self._log_failure("did not answer with a chat completion")
-        return compiled.table.content_policy.keywords.classify(text)
+        classify = compiled.table.content_policy.keywords.classify
+        if len(text) > LARGE_BYTES // 4:  # A character may take four bytes.
+            return await off_loop(len(text), classify, text)
+        return classify(text)
 
     def _log_failure(self, cause: str) -> None:
         self._limited_log.write(f"the classifier's model {cause}, so keywords decide")

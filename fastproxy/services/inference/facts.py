@@ -12,6 +12,7 @@ from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prefix import prompt_text
 from fastproxy.dialects.request.prompt import (
     conversation_hash,
+    count_prompts,
     estimate_prompt_tokens,
     has_answers,
     output_cap,
@@ -72,14 +73,23 @@ class RequestFacts(Facts):
 
     @lazy
     def blocks(self) -> PromptBlocks | None:
+        blocks = self._read_blocks()
+        if blocks is not None and self.wildcard_match:
+            blocks.set_apart(identity_of(self.wildcard_match))
+        return blocks
+
+    def _read_blocks(self) -> PromptBlocks | None:
         if not (self.generates_text and isinstance(self._body, JsonBody)):
             return None
         try:
             text, opening = prompt_text(self._body)
         except Refusal:  # It is for the upstream to say what is wrong with the prompt.
             text, opening = b"", 0
-        model = self.wildcard_match
-        return PromptBlocks(text, opening, identity_of(model) if model else 0)
+        return PromptBlocks(text, opening)
+
+    @lazy
+    def prompts(self) -> int:
+        return count_prompts(self._body)
 
     @lazy
     def budget_used_percent(self) -> float | None:
@@ -110,6 +120,9 @@ class RequestFacts(Facts):
 
     def user_text(self) -> str:
         return last_user_text(self._body, self.content_policy.user_messages)
+
+    async def read_user_text(self) -> str:
+        return self.user_text()
 
     @lazy
     def task_label(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from fastproxy.dialects.answer.outline import is_too_big_to_decode
 from fastproxy.routing.catalog import Backend
 from fastproxy.routing.fleet import HEALTHY
 from fastproxy.services.snapshot.watcher import Compiled
@@ -70,6 +71,8 @@ class Subrequests:
         )
         if status >= 300:
             raise UpstreamError(f"answered {status}")
+        if is_too_big_to_decode(answer):
+            raise UpstreamError("gave an answer that is too large to read")
         try:
             return orjson.loads(answer)
         except orjson.JSONDecodeError:

@@ -1,0 +1,120 @@
+"""A large request's facts, worked out ahead in a thread, since routing can't wait for one."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fastproxy.dialects.request.body import Body
+from fastproxy.dialects.request.prompt import (
+    conversation_hash,
+    count_prompts,
+    estimate_prompt_tokens,
+    has_answers,
+)
+from fastproxy.dialects.request.texts import Unscannable, needed_capabilities, scannable_pieces
+from fastproxy.errors import Refusal
+from fastproxy.offload import give_way, is_huge_job, off_loop
+from fastproxy.routing.blocks import PromptBlocks
+from fastproxy.routing.facts import Pending, lazy
+from fastproxy.routing.table import Table
+from fastproxy.services.inference.facts import RequestFacts
+
+Result = TypeVar("Result")
+
+_READERS: tuple[Callable[[Body], Any], ...] = (
+    estimate_prompt_tokens,
+    needed_capabilities,
+    has_answers,
+    conversation_hash,
+    count_prompts,
+)
+
+
+async def read_off_loop(body: Body, read: Callable[..., Result], *arguments: object) -> Result:
+    """Calls something that reads a large body, in a thread."""
+
+    def work() -> Result:
+        try:
+            return read(*arguments)
+        finally:
+            _forget_if_huge(body)
+
+    return await off_loop(body.size, work)
+
+
+def _forget_if_huge(body: Body) -> None:
+    """Decoded, a body can take several times its size, which no limit on memory counts."""
+    if is_huge_job():
+        give_way()
+        body.forget_decoded()
+
+
+class LargeRequestFacts(RequestFacts):
+    """As for any request, a fact becomes known, or its refusal is raised, only once it is asked."""
+
+    def work_out(self, table: Table) -> None:
+        self.content_policy = table.content_policy
+        self._ready: dict[Callable[[Body], Any], Any] = {}
+        for read in _READERS:
+            give_way()
+            try:
+                self._ready[read] = read(self._body)
+            except Refusal as refusal:
+                self._ready[read] = _copy(refusal)
+        self._is_private = self._scan()
+        is_placed = any(backend.placed_by for backend in table.backends)
+        self._blocks = super()._read_blocks() if is_placed else None
+        _forget_if_huge(self._body)
+
+    @lazy
+    def prompt_tokens(self) -> int | None:
+        return self._result_of(estimate_prompt_tokens)
+
+    @lazy
+    def conversation(self) -> int | None:
+        return self._result_of(conversation_hash) if self.generates_text else None
+
+    @lazy
+    def has_answers(self) -> bool:
+        return self._result_of(has_answers)
+
+    @lazy
+    def prompts(self) -> int:
+        return self._result_of(count_prompts)
+
+    @lazy
+    def capabilities(self) -> frozenset[str]:
+        return self._result_of(needed_capabilities)
+
+    @lazy
+    def is_private(self) -> bool:
+        return self._is_private
+
+    @lazy
+    def task_label(self) -> str:
+        raise Pending("task_label")  # Few routes need it, and even keywords take long.
+
+    async def read_user_text(self) -> str:
+        return await read_off_loop(self._body, self.user_text)
+
+    def _read_blocks(self) -> PromptBlocks | None:
+        return self._blocks
+
+    def _result_of(self, read: Callable[[Body], Result]) -> Result:
+        result: Result | Refusal = self._ready[read]
+        if isinstance(result, Refusal):
+            raise _copy(result)
+        return result
+
+    def _scan(self) -> bool:
+        scanner = self.content_policy.scanner
+        try:
+            return scanner is not None and scanner.flags_pieces(
+                scannable_pieces(self._body, scanner.reads_system or not self.generates_text)
+            )
+        except (Unscannable, Refusal):
+            return True
+
+
+def _copy(refusal: Refusal) -> Refusal:
+    """Without the traceback, which holds the decoded body."""
+    return Refusal(refusal.status, refusal.code, refusal.message, param=refusal.param)
