@@ -6,6 +6,8 @@ python -m bench.chart           draw the README's chart from that
 python -m bench.scale           memory when idle and per stream, and the stall in a large publish
 python -m bench.overload        one worker, offered twice its capacity
 python -m bench.faults          ten minutes of kills and broken peers, and an audit
+python -m bench.survival        huge bodies, stalled readers and a flood, beside a calm caller
+python -m bench.large_requests  how long the worst request keeps a worker from the others
 python -m bench.dialects        the CPU of a streamed event, passed through and translated
 python -m bench.publishes       swap the configuration under full load
 python -m bench.cluster         the time a change takes, and what --cluster costs a node and Redis

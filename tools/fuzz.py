@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import logging
 import random
 import runpy
 import sys
@@ -63,6 +64,7 @@ def check_growth(name: str, seed: int, count: int) -> None:
     runpy.run_path(str(ROOT / "tests/fuzz/meter.py"))["count_every_character"]()
     from tests.fuzz.growth import WORK, findings
 
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     has_failed = False
     for target in WORK if name == "all" else [name]:
         found = list(findings(target, seed, count))

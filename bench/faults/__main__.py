@@ -37,9 +37,7 @@ def _print(found: dict[str, Any]) -> None:
             say(f"{name.replace('_', ' ')}: {value:,}")
     floods, backups = found["floods"], found["backup_seconds"]
     slowest = max(flood.slowest for flood in floods)
-    say(
-        f"floods: {len(floods)}; beside them, a {NARROW_SECONDS} s answer took up to {slowest:.2f} s"
-    )
+    say(f"floods: {len(floods)}; meanwhile a {NARROW_SECONDS} s answer took up to {slowest:.2f} s")
     say(f"backups restored: {len(backups)}; taking one took up to {max(backups):.1f} s")
     say(f"stalled readers, with max_response_bytes at {MAX_RESPONSE_BYTES / MIB:.0f} MiB:")
     for stall in found["stalls"]:

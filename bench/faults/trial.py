@@ -1,4 +1,4 @@
-"""The run from start to end: kills, stops, a warm-up, a census, a stretch without kills, a census."""
+"""The run from start to end: kills, stops, a warm-up, and a calm stretch between two censuses."""
 
 import asyncio
 import itertools

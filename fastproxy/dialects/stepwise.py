@@ -32,11 +32,12 @@ def decode_in_steps(raw: Raw, levels: int = _LEVELS) -> Any:
         return _decode(raw)
     give_way()
     view = memoryview(raw)
-    if view[:1] == b'"':
+    opening = bytes(view[:1])
+    if opening == b'"':
         value = _long_string(view[1:-1])
-    elif view[:1] == b"[" and levels:
+    elif opening == b"[" and levels:
         value = _long_list(_split_list(raw), levels - 1)
-    elif view[:1] == b"{" and levels:
+    elif opening == b"{" and levels:
         value = {key: decode_in_steps(each, levels - 1) for key, each in _split_object(raw).items()}
     else:
         value = _decode(raw)
@@ -63,7 +64,7 @@ def _long_string(content: memoryview) -> Any:
         # A cut inside a character or an escape does not decode, so the next place is tried.
         for end in range(start + SLICE, start + SLICE + _LONGEST_ESCAPE):
             try:
-                pieces.append(_decode(b'"%b"' % content[start:end]))
+                pieces.append(_decode(b'"%b"' % bytes(content[start:end])))
                 break
             except (msgspec.DecodeError, UnicodeDecodeError):
                 continue
@@ -110,6 +111,6 @@ def _write(value: Any, written: bytearray, levels: int) -> None:
 def raw_object(text: str) -> Raw:
     """Checks that a text is a JSON object, without building it. Raises `msgspec.DecodeError`."""
     raw = msgspec.json.decode(text.encode(), type=Raw)
-    if memoryview(raw)[:1] != b"{":
+    if bytes(memoryview(raw)[:1]) != b"{":
         raise msgspec.DecodeError("not an object")
     return raw

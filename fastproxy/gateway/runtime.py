@@ -75,6 +75,10 @@ class Runtime(Compiled):
                     peer.hedge = HedgePolicy((hedge.after_ms or 0) / 1000, hedge.max_share, cells)
                 self.peers.append(peer)
 
+    def has_lost(self, peer: Peer) -> bool:
+        """Whether an endpoint has left the fleet since this was compiled."""
+        return self.successor is not None and peer.backend.server not in self.newest().view.engines
+
     def newest(self) -> "Runtime":
         runtime = self
         while runtime.successor is not None:

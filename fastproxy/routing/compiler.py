@@ -121,7 +121,9 @@ class _Compiler:
             if written.provider in self.usable_providers
             for address in self.endpoints.get(written.provider, [None])
         ]
-        has_affinity = model.policy == "cache-affinity" and len(servers) > 1
+        # A discovered fleet of one may grow, and then needs to know what that one holds.
+        has_choice = len(servers) > 1 or any(address is not None for _, address in servers)
+        has_affinity = model.policy == "cache-affinity" and has_choice
         options = []
         for written, address in servers:
             upstream_model = written.model or model.model or name

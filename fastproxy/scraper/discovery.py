@@ -68,6 +68,12 @@ class Discovery:
         pending = self.monitors.keys() - self._serving.keys()
         return Listing(sorted(self._serving), sorted(pending), sorted(self._leaving), self._error)
 
+    def take_over_from(self, former: "Discovery") -> None:
+        """The provider looks elsewhere now, and its old endpoints still have open requests."""
+        until = monotonic() + _LEAVING_SECONDS
+        self._leaving |= former._leaving
+        self._leaving |= {each: (former.monitors[each].engine, until) for each in former._serving}
+
     def raise_if_failed(self) -> None:
         if self._task.done():
             self._task.result()

@@ -51,7 +51,14 @@ class _Scraper(PlainWatcher):
             backends[backend.server].append((backend.upstream_model, cells))
         for name, server, monitor in self._all_monitors():
             monitor.update(current.addresses[name], backends[server])
-        self.placed = {b.server: view.engine(b) for b in current.table.backends if b.placed_by}
+        placed = {b.server: view.engine(b) for b in current.table.backends if b.placed_by}
+        for server in self.placed.keys() - placed.keys():
+            self.placed[server].note_other_nodes(0, 0)  # No report will ever take them back.
+        self.placed = placed
+
+    def remember_choice(self, key: int, choice: int) -> None:
+        if self.current is not None:
+            self.current.view.remember_choice(key, choice)
 
     def list_endpoints(self, now: float) -> None:
         listings = {name: each.listing(now) for name, (_, each) in self._discoveries.items()}
@@ -93,14 +100,19 @@ class _Scraper(PlainWatcher):
             for name, address in current.addresses.items()
             if address.provider.discover is not None
         }
-        for listing in self._discoveries.keys() - wanted.keys():
-            self._discoveries.pop(listing)[1].stop()
+        ended = dict(
+            self._discoveries.pop(each) for each in self._discoveries.keys() - wanted.keys()
+        )
+        for discovery in ended.values():
+            discovery.stop()
         limit = _endpoint_limit(current) if wanted else 0
         for listing, (name, address) in wanted.items():
             if listing not in self._discoveries:
                 before = self._listed.get(listing)
                 discovery = Discovery(name, address, before, self._claim, self._intervals)
                 self._discoveries[listing] = name, discovery
+                if name in ended:
+                    discovery.take_over_from(ended[name])
             _, discovery = self._discoveries[listing]
             discovery.address, discovery.limit = address, limit
 
@@ -128,7 +140,8 @@ def run_scraper(
 async def _scrape(
     data_dir: DataDir, board: Board, intervals: Intervals, node: NodeSettings | None
 ) -> None:
-    scraper, inbox = _Scraper(data_dir, board, intervals), Inbox(node.node if node else "")
+    scraper = _Scraper(data_dir, board, intervals)
+    inbox = Inbox(node.node if node else "", scraper.remember_choice)
     heartbeat.keep_beating()
     await scraper.start()
     async with asyncio.TaskGroup() as tasks:

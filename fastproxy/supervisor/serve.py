@@ -23,6 +23,8 @@ from fastproxy.services.telemetry.tracing import wants_traces
 from fastproxy.state import cache
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, default_path, write_json
+from fastproxy.state.ledger.writer import take_in_spool
+from fastproxy.state.spool import segments
 from fastproxy.supervisor.admin import admin_token, new_token, run_control
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.cluster import ClusterNode, leave_cluster
@@ -135,6 +137,16 @@ def serve(settings: Settings, source: StoredSnapshot) -> None:
         log.info("draining")
         supervisor.drain(settings.drain_delay, settings.drain_seconds)
         cache.mark_clean(data_dir.cache, board.cache_generation[0])
+        if segments(data_dir.spool) and supervisor.stop_requests < 2:
+            _take_in_last_rows(data_dir)
+
+
+def _take_in_last_rows(data_dir: DataDir) -> None:
+    """Control leaves some if it was still starting, or had a long backlog."""
+    try:
+        take_in_spool(data_dir.ledger, data_dir.spool)
+    except OperatorError as error:
+        log.error("rows are left in the spool: %s", error)
 
 
 def _workers(

@@ -83,7 +83,7 @@ class Connection(asyncio.Protocol):
         """
         waiter = self._waiter = self._new_future()
         self._received, self._max_bytes, self._meter = 0, max_bytes, meter
-        self._meter_at = min(max_bytes, _METERED_EVERY_BYTES)
+        self._meter_at = _METERED_EVERY_BYTES
         self._divert = divert
         self._status = self._head_bytes = 0
         self._complete = False
@@ -153,9 +153,12 @@ class Connection(asyncio.Protocol):
                 if self._inflater is not None:
                     piece = self._inflate(self._inflater, piece)
                 self._received += len(piece)
-                if self._received > self._meter_at:
-                    self._note_growth()
+                if self._received > self._max_bytes:
+                    raise TooLarge("sent more than limits.max_response_bytes")
                 self._sink(piece)
+                if self._received > self._meter_at and self._meter is not None:
+                    self._meter_at = self._received + _METERED_EVERY_BYTES
+                    self._meter.note_received(self._received)
             except Exception as error:
                 self.abort(error)
                 return
@@ -217,13 +220,6 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         self._complete = self._status != 0
-
-    def _note_growth(self) -> None:
-        if self._received > self._max_bytes:
-            raise TooLarge("sent more than limits.max_response_bytes")
-        self._meter_at = min(self._max_bytes, self._received + _METERED_EVERY_BYTES)
-        if self._meter is not None:
-            self._meter.note_received(self._received)
 
     def _is_framed(self) -> bool:
         """An answer with neither header ends where its connection does (RFC 9112, 6.3)."""

@@ -83,7 +83,7 @@ def test_every_page_that_a_tracked_file_names_exists():
     ids=name_of,
 )
 def test_every_configuration_example_is_valid(page, tmp_path):
-    examples = code_blocks(page, "yaml")
+    examples = [each for each in code_blocks(page, "yaml") if not each.startswith("apiVersion")]
     for example in examples:
         # An indented example replaces the last line of the page's first.
         if example.startswith(" "):

@@ -26,7 +26,7 @@ WORK = {
 MOST_GROWTH = 25
 """For ten times the input. Linear work gives about 10, and quadratic work up to 100."""
 
-_COPIES, _CHARACTERS, _LEVELS = 12, 300, 10
+_COPIES, _CHARACTERS, _LEVELS = 20, 300, 10
 _PADDING = "x" * 4000
 """Makes copying a text stand out from the fixed cost of the item that holds it."""
 _PADDED = ("text", "content", "thinking", "reasoning_content", "arguments", "partial_json")

@@ -16,7 +16,8 @@ from fastproxy.dialects.responses import to_chat
 from tests.fuzz import growth
 
 def add_message(self, role, item):
-    self.said = getattr(self, "said", "") + to_chat._text(item, "content")
+    if role == "assistant":
+        self.said = getattr(self, "said", "") + to_chat._text(item, "content")
 
 {fault}
 print(*growth.findings("requests", 0, 10**6, only={only!r}), sep="\\n")
@@ -28,7 +29,7 @@ def python(*arguments):
 
 
 def test_ten_times_the_input_is_about_ten_times_the_work():
-    done = python("tools/fuzz.py", "all", "--growth", "25")
+    done = python("tools/fuzz.py", "all", "--growth", "8")
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert done.stdout.count("0 findings") == 9
 

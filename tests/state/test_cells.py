@@ -15,7 +15,7 @@ def eject(cells, now):
 
 
 def test_ejections_double_up_to_five_minutes_and_are_forgotten_after_good_service(board):
-    cells, now, lengths = board.provider("a", 1), 1000.0, []
+    cells, now, lengths = board.engine("a", 1).server, 1000.0, []
     for _ in range(8):
         lengths.append(eject(cells, now))
         assert eject(cells, now + 1) == 0, "failures during an ejection do not lengthen it"
@@ -25,14 +25,14 @@ def test_ejections_double_up_to_five_minutes_and_are_forgotten_after_good_servic
 
 
 def test_an_answer_breaks_a_run_of_failures(board):
-    cells = board.provider("a", 1)
+    cells = board.engine("a", 1).server
     for _ in range(3):
         assert [cells.note_failure(1000.0) for _ in range(4)] == [0] * 4
         cells.note_answer()
 
 
 def test_load_is_own_count_plus_the_excess_while_the_reading_is_fresh(board):
-    cells = board.provider("a", 1)
+    cells = board.engine("a", 1).server
     cells.inflight[0], cells.inflight[1] = 1, 2
     cells.note_reading(running=4, waiting=6, own=3, now=monotonic(), fresh_for=3600)
     assert cells.load() == 10

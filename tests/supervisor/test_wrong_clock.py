@@ -42,7 +42,7 @@ def wait_for_trimming(gateway, days):
 
     def has_noted_the_time():
         with closing(sqlite3.connect(gateway.data_dir / "ledger.sqlite")) as ledger:
-            return abs(read_note(ledger, "clock")[0] - NOON - days * 86_400) < 1000
+            return abs(read_note(ledger, "clock", [0])[0] - NOON - days * 86_400) < 1000
 
     wait_until(has_noted_the_time, "control to read the clock")
 

@@ -9,7 +9,7 @@ from msgspec import Raw
 from fastproxy.dialects.answer.reported import UNREADABLE
 from fastproxy.dialects.values import MAX_VALUES, has_too_many_values
 
-MAX_DECODED_BYTES: Final = 2**23
+MAX_DECODED_BYTES: Final = 2**24
 _LONGEST_FIELD: Final = 2**14
 _MOST_CHOICES: Final = 128
 

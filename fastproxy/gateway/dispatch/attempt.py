@@ -194,6 +194,8 @@ class Attempt(RelayOwner):
         """Reserves what has come and has not been passed on, and the copy kept for the cache."""
         downstream, recorder = self._call.downstream, self._call.recorder
         held = max(so_far - downstream.handed, 0) + (0 if recorder is None else recorder.size())
+        if downstream.handed and held < LARGE_BYTES:
+            held = 0  # A flowing stream's unfinished event is no reason to cut it.
         if held <= self._reserved:
             downstream.release(self._reserved - held)
         else:

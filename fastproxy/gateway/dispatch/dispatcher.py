@@ -157,8 +157,12 @@ def _decide_again(call: Call) -> Outcome:
 
 def _give_up(call: Call, decision: Decision, plan: Plan) -> Outcome:
     """Tells the client why nobody served it, unless the fleet only changed after the decision."""
-    failures = plan.failures
-    if call.runtime.successor is not None and all(f.is_at_a_vanished_endpoint for f in failures):
+    failures, runtime = plan.failures, call.runtime
+    if runtime.successor is not None and all(
+        each.is_at_a_vanished_endpoint
+        or (each.fault is Fault.BACKEND and runtime.has_lost(each.peer))
+        for each in failures
+    ):
         return _decide_again(call)
     if plan.was_overtaken and decision.ceiling is not None and not failures:
         call.facts.spilled += (decision.targets,)

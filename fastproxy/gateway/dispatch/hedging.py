@@ -7,7 +7,7 @@ from typing import Final
 
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
-from fastproxy.gateway.dispatch.failures import Failure
+from fastproxy.gateway.dispatch.failures import Failure, Fault
 from fastproxy.gateway.dispatch.plan import Plan
 from fastproxy.gateway.peers import HedgePolicy
 from fastproxy.state.counters import HEDGES, HEDGES_WON
@@ -15,7 +15,8 @@ from fastproxy.state.locks import FileLock
 from fastproxy.upstream.errors import UpstreamError
 
 _SHORTEST_DELAY_SECONDS: Final = 0.01
-_LONGEST_RETRY_SECONDS: Final = 0.25
+_FIRST_RETRY_SECONDS: Final = 0.05
+_LONGEST_RETRY_SECONDS: Final = 2.0
 
 
 class Race:
@@ -48,6 +49,7 @@ class Race:
         delay = policy.after_seconds or policy.cells.p95()
         delay = None if delay is None else max(delay, _SHORTEST_DELAY_SECONDS)
         outcome: Failure | None = None
+        pause = _FIRST_RETRY_SECONDS
         self._start(first)
         try:
             while self._running:
@@ -57,8 +59,8 @@ class Race:
                 )
                 if not done and delay is not None and self._winner is None:
                     # Without a slot or an allowance now, one may come free in a moment.
-                    delay = None if self._start_hedge() else min(delay / 2, _LONGEST_RETRY_SECONDS)
-                    delay = None if delay is None else max(delay, _SHORTEST_DELAY_SECONDS)
+                    delay = None if self._start_hedge() else pause
+                    pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
                 for task in done:
                     attempt = self._running.pop(task)
                     failure = None if attempt.has_lost else task.result()
@@ -96,6 +98,9 @@ class Race:
             self._policy.cells.note_first_output(monotonic() - self._first.started)
         if winner is not self._first:
             winner.peer.counters[HEDGES_WON] += 1
+            self._plan.note_hedge_won(winner)
+            if self._first.failure is not None:
+                self._first.release()
         for task, attempt in self._running.items():
             if attempt is not winner and task.cancel():
                 attempt.has_lost = True
@@ -109,6 +114,9 @@ class Race:
             self._note_failure(attempt, failure)
             if attempt is not self._first:
                 self._plan.failures.append(failure)
+                self._plan.failed_hedge = attempt.peer.backend
+            elif failure.fault is Fault.REQUEST and self._call.conversation and not self._winner:
+                return  # The request may yet be mended, and repeated in this slot.
         attempt.release()
 
     async def _finish(self) -> None:

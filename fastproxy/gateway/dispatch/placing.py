@@ -8,6 +8,7 @@ from typing import Final
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.peers import Peer
 from fastproxy.services.placement.placer import Placement, Placer
+from fastproxy.services.snapshot.live import LiveView
 
 _SHORTEST_TIMER_SECONDS: Final = 0.005
 
@@ -26,6 +27,9 @@ class TimedPlacer:
         if not call.streams:
             self._set_timer(now)
         return placement
+
+    def remember_choice(self, view: LiveView, key: int, choice: int) -> None:
+        self._placer.remember_choice(view, key, choice)
 
     def _set_timer(self, now: float) -> None:
         due = max(self._placer.next_due(), now + _SHORTEST_TIMER_SECONDS)

@@ -39,7 +39,7 @@ class Plan:
     __slots__ = (
         *("_budgets", "_call", "_decision", "_full", "_outgrown", "_retry_budget", "_seen"),
         *("_slot", "_slots", "_translated", "_woken_for", "failures", "met_cooldown"),
-        *("_placer", "unaffordable", "untranslatable", "was_overtaken"),
+        *("_placer", "unaffordable", "untranslatable", "was_overtaken", "failed_hedge"),
     )
 
     def __init__(
@@ -69,6 +69,7 @@ class Plan:
 
         # Why nobody has served the request so far.
         self.failures: list[Failure] = []
+        self.failed_hedge: Backend | None = None
         self.met_cooldown = False
         self.unaffordable: Refusal | None = None
         self.untranslatable: Refusal | None = None
@@ -124,7 +125,7 @@ class Plan:
     def hedge(self, first: Attempt) -> Attempt | None:
         """An attempt at another healthy backend of the same model, if one has room right now."""
         call, runtime = self._call, self._call.runtime
-        model = next(each for each in self._decision.chain if each.name == first.peer.backend.model)
+        model = self._model_of(first)
         tried = {first.peer.backend, *(failure.peer.backend for failure in self.failures)}
         seen = [option for option in model.group.options if option.choice in tried]
         for option in order_backends(model, seen, call.facts, runtime.view):
@@ -144,6 +145,10 @@ class Plan:
                 self._slots.release(peer)
         return None
 
+    def note_hedge_won(self, hedge: Attempt) -> None:
+        model = self._model_of(hedge)
+        self._remember(model, model.group.options[model.backends.index(hedge.peer.backend)])
+
     def release(self) -> None:
         if self._slot is not None:
             self._slots.release(self._slot)
@@ -152,6 +157,10 @@ class Plan:
     def cooldown_left(self, peer: Peer) -> float:
         until = self._call.runtime.cooldown_until
         return min(until[key.cooldown_row] for key in peer.keys) - monotonic()
+
+    def _model_of(self, attempt: Attempt) -> Model:
+        name = attempt.peer.backend.model
+        return next(each for each in self._decision.chain if each.name == name)
 
     def _is_cooling(self, key: Key, now: float) -> bool:
         return self._call.runtime.cooldown_until[key.cooldown_row] > now
@@ -173,9 +182,15 @@ class Plan:
                     options, leader = options + self._order_after(model, leader), None
                     continue
                 option, at = options[at], at + 1
+                peer = runtime.peers[option.choice.index]
+                if runtime.successor is not None and runtime.has_lost(peer):
+                    self.was_overtaken = True
+                    continue
+                if not retries and option.choice is self.failed_hedge:
+                    worth_retrying.append(option)
+                    continue
                 if not (self._retry_budget.spend() if retries else self._may_try_another(model)):
                     break
-                peer = runtime.peers[option.choice.index]
                 if self._call.body.is_large and is_slow_to_prepare(self._call, peer):
                     yield Prepare(peer)
                 if self._call.endpoint not in peer.natives and not self._translate_for(peer):
@@ -327,4 +342,5 @@ class Plan:
         if group.policy == "cache-affinity" and len(group.options) > 1:
             conversation = self._call.facts.conversation
             if conversation is not None:
-                self._call.runtime.view.remember_choice(group, conversation, option)
+                view = self._call.runtime.view
+                self._placer.remember_choice(view, conversation ^ group.identity, option.identity)

@@ -1,9 +1,9 @@
 """What clients have yet to take of their answers, which Granian would queue without bound.
 
 A stream's backlog is the bytes handed to Granian, less those that TCP has seen acknowledged. On
-HTTP/2 the kernel knows only the connection's sum, so its progress goes to the smallest backlogs
-first: a stream that flows has a small one. Once an answer has ended, Granian itself says when it
-has let go of it.
+HTTP/2 the kernel knows only the connection's sum. For counting, its progress goes to the smallest
+backlogs first. For pausing, all of it goes to each, since a stream that is wrongly paused would
+wait for ever. Once an answer has ended, Granian itself says when it has let go of it.
 """
 
 import asyncio
@@ -36,6 +36,8 @@ class Backlog:
         self.reader = reader
         self.holder = holder
         self.unread = 0
+        self.surely_unread = 0
+        """As `unread`, but as if the connection had carried nothing else."""
         self.counted = 0
         """How much of `unread` is counted in the buffers."""
         self.pause: Callable[[bool], None] | None = None
@@ -92,8 +94,9 @@ class Backlogs:
         reader = backlog.reader
         if backlog.pause is None:
             self._measure(reader)
-            backlog.unread = max(backlog.unread, fresh)
-            if backlog.unread > MOST_UNREAD_BYTES and pause is not None:
+            if pause is None:  # A whole answer, which earlier answers' bytes must not pay for.
+                backlog.unread = max(backlog.unread, fresh)
+            elif backlog.surely_unread > MOST_UNREAD_BYTES:
                 backlog.pause = pause
                 pause(True)
                 if reader.poll is None:
@@ -144,14 +147,15 @@ class Backlogs:
         credit = max(traffic.bytes_acked - reader.acked - reader.small_answers, 0)
         reader.progress += traffic.bytes_acked - reader.acked
         reader.acked, reader.small_answers = traffic.bytes_acked, 0
-        is_behind = False
+        is_behind, progress = False, credit
         for backlog in sorted(reader.backlogs, key=attrgetter("unread")):
             taken = min(credit, backlog.unread)
             credit, backlog.unread = credit - taken, backlog.unread - taken
+            backlog.surely_unread = max(backlog.surely_unread - progress, 0)
             is_behind |= backlog.has_ended or backlog.unread > 0
             if not backlog.has_ended:
                 self._count(backlog)
-            if backlog.pause is not None and backlog.unread <= MOST_UNREAD_BYTES:
+            if backlog.pause is not None and backlog.surely_unread <= MOST_UNREAD_BYTES:
                 resume, backlog.pause = backlog.pause, None
                 resume(False)
         least = _LEAST_MULTIPLEXED_PROGRESS if reader.is_multiplexed else 1

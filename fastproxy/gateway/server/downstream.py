@@ -154,7 +154,8 @@ class Downstream:
         backlog, size = self._backlog, len(data)
         if backlog is None:
             backlog = clients.backlogs.open(self.client, self.is_multiplexed, self.holder)
-            backlog.unread, self._backlog = self.handed - size, backlog
+            backlog.unread = backlog.surely_unread = self.handed - size
+            self._backlog = backlog
         piece = _MULTIPLEXED_PIECE_BYTES if backlog.reader.is_multiplexed else _PIECE_BYTES
         if size <= piece:
             send(data)
@@ -162,7 +163,8 @@ class Downstream:
             for start in range(0, size, piece):
                 send(data[start : start + piece])
         backlog.unread += size
-        if backlog.unread > MOST_UNREAD_BYTES:
+        backlog.surely_unread += size
+        if backlog.surely_unread > MOST_UNREAD_BYTES:
             clients.backlogs.check(backlog, size, self.pause_source)
 
     async def _read_in_pieces(self, limit: int, reserved: int) -> bytes:

@@ -133,12 +133,13 @@ def _by_rendezvous(
     """A weighted shuffle that depends on the seed alone, so every worker makes the same one.
 
     Adding or removing an option moves only the conversations that it gains or loses. With
-    `speeds`, a slow option counts for less than its weight.
+    `speeds`, an option that is twice as slow counts for a quarter of its weight.
     """
     draws: dict[Option[Choice], float] = {}
     for option in options:
         draw = _LOG_RANGE - math.log(xxh3_64_intdigest(option.name, seed) + 1.0)
-        draws[option] = draw / option.weight * (1 if speeds is None else _slowness(option, speeds))
+        slowness = 1.0 if speeds is None else _slowness(option, speeds)
+        draws[option] = draw / option.weight * slowness * slowness
     return sorted(draws, key=draws.__getitem__)
 
 

@@ -1,6 +1,6 @@
 """Putting what the cluster's other nodes have placed on this node's board."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
@@ -13,8 +13,9 @@ _decode = msgspec.msgpack.Decoder(Report).decode
 
 
 class Inbox:
-    def __init__(self, node: str) -> None:
+    def __init__(self, node: str, remember_choice: Callable[[int, int], None]) -> None:
         self._node = node
+        self._remember_choice = remember_choice
         self._reports: dict[tuple[str, int], tuple[float, Mapping[str, tuple[int, int]]]] = {}
         """By node and worker: when its last report came, and the loads in it."""
 
@@ -32,6 +33,8 @@ class Inbox:
                 engine.cache.remove(hashes, salt)
             else:
                 engine.cache.add(hashes, salt, new_tokens)
+        for key, choice in report.choices.items():
+            self._remember_choice(key, choice)
         sender, loads = (report.node, report.worker), report.loads
         _, before = self._reports.get(sender, (0, {}))
         self._reports[sender] = now, loads

@@ -9,6 +9,7 @@ from fastproxy.services.placement.report import Blocks, Report
 
 MOST_BLOCK_LISTS: Final = 256
 """In one report. Any more are dropped, so that a slow Redis can't fill the worker's memory."""
+_MOST_CHOICES: Final = 4096
 
 
 class Outbox:
@@ -18,6 +19,7 @@ class Outbox:
         self._on_news = on_news
         self._loads: dict[str, tuple[int, int]] = {}
         self._blocks: list[Blocks] = []
+        self._choices: dict[int, int] = {}
 
     @property
     def has_open_requests(self) -> bool:
@@ -33,6 +35,12 @@ class Outbox:
         if len(self._blocks) < MOST_BLOCK_LISTS:
             self._blocks.append((server, salt, hashes, new))
 
+    def note_choice(self, key: int, choice: int) -> None:
+        if len(self._choices) < _MOST_CHOICES:
+            self._choices[key] = choice
+            self._on_news()
+
     def take_report(self) -> bytes:
-        blocks, self._blocks = self._blocks, []
-        return msgspec.msgpack.encode(Report(self._node, self._worker, self._loads, blocks))
+        report = Report(self._node, self._worker, self._loads, self._blocks, self._choices)
+        self._blocks, self._choices = [], {}
+        return msgspec.msgpack.encode(report)

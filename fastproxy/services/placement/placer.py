@@ -170,6 +170,12 @@ class Placer:
             heappush(self._unread, (placement.read_by(), self._count, placement))
         return placement
 
+    def remember_choice(self, view: LiveView, key: int, choice: int) -> None:
+        """Keeps a conversation at a hosted provider, on whichever node its next turn arrives."""
+        view.remember_choice(key, choice)
+        if self._outbox is not None:
+            self._outbox.note_choice(key, choice)
+
     def next_due(self) -> float:
         return self._unread[0][0] if self._unread else math.inf
 

@@ -12,3 +12,5 @@ class Report(msgspec.Struct, array_like=True):
     loads: dict[str, tuple[int, int]]
     """The worker's open requests and waiting tokens in full, so that a report may be lost."""
     blocks: list[Blocks]
+    choices: dict[int, int]
+    """Where conversations went among hosted providers."""

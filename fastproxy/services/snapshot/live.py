@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from fastproxy.config.schema import Config
 from fastproxy.routing.balancing.status import has_metrics, pack_status
-from fastproxy.routing.catalog import Backend, Group, Model, Option, identity_of
+from fastproxy.routing.catalog import Backend, Group, Model, identity_of
 from fastproxy.routing.fleet import DRAINED, HEALTHY, UNHEALTHY, FleetState
 from fastproxy.routing.table import Table
 from fastproxy.routing.view import View
@@ -140,9 +140,9 @@ class LiveView(View):
     def note_demand(self, block: int, loss: int, copies: int) -> None:
         self._prefixes.note_demand(block, loss, copies)
 
-    def remember_choice(self, group: Group[Any], conversation: int, option: Option[Any]) -> None:
-        key = conversation ^ group.identity
-        self._affinity[key & self._affinity_mask] = key ^ option.identity
+    def remember_choice(self, key: int, choice: int) -> None:
+        """`key` is a conversation's hash XORed with its group's identity."""
+        self._affinity[key & self._affinity_mask] = key ^ choice
 
     def remember(self, choices: Mapping[int, int]) -> None:
         for key, choice in choices.items():

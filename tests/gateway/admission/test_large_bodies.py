@@ -46,7 +46,7 @@ def test_a_million_token_ids_pass_and_are_counted(serve, upstream, tmp_path):
     )
     assert response.status_code == 200
     assert a.only_call.json["input"] == ids
-    [row] = wait_until(lambda: rows_of(gateway, principal=payer))
+    [row] = wait_until(lambda: rows_of(gateway, principal=payer), "its row")
     assert row["prompt_tokens"] == 1_000_000
 
 

@@ -1,14 +1,34 @@
 """A late stream gets a second attempt. However it ends, nothing is lost or counted twice."""
 
 import itertools
+import json
 import threading
 
 import pytest
 
-from tests.harness.client import chat_request, events_of, text_of
+from tests.harness.client import (
+    chat_body,
+    chat_request,
+    events_of,
+    receive_status,
+    request_head,
+    text_of,
+)
 from tests.harness.configs import callers, replicas
+from tests.harness.dialects import refuses
 from tests.harness.money import METERED, as_, metric, rows_of
-from tests.harness.replies import DONE, FINISH, ROLE, answer, delta, drop, error, hang, stream
+from tests.harness.replies import (
+    DONE,
+    FINISH,
+    ROLE,
+    answer,
+    delta,
+    drop,
+    error,
+    hang,
+    script,
+    stream,
+)
 from tests.harness.waiting import in_parallel, wait_until
 
 # The mocks report 11 prompt tokens and 7 of output.
@@ -178,3 +198,47 @@ def test_without_after_ms_the_recent_p95_is_used(launch, upstream):
     assert metric(gateway, "hedges_total") == 0
     assert events_of(gateway.chat(prompt="stall", stream=True)).text == "ok"
     assert text_of(gateway.chat()) == "ok"
+
+
+def test_a_failed_hedges_backend_is_not_asked_again_at_once(launch, upstream, gate):
+    first, second = upstream(script(gate, error(500))), upstream(error(500))
+    backends = [{"provider": first.name}, {"provider": second.name, "weight": 0}]
+    model = {"backends": backends, "hedge": {"after_ms": 50}}
+    gateway = launch(replicas(first, second, model=model, retry={"max_retries": 0}))
+    sock = gateway.begin(stream=True)
+    wait_until(lambda: f"provider {second.name}, for chat" in gateway.log, "the hedge to fail")
+    gate.set()
+    assert (receive_status(sock), len(second.calls)) == (500, 1)
+
+
+def test_a_conversation_stays_at_the_hosted_provider_whose_hedge_won(launch, upstream):
+    calls = itertools.count()
+    mocks = [
+        upstream(lambda call, name=name: (answer(name) if next(calls) else STALL)(call))
+        for name in "ab"
+    ]
+    gateway = launch(replicas(*mocks, model={"hedge": {"after_ms": 100}}))
+    turns = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    winner = text_of(gateway.chat(messages=turns[:1], stream=True))
+    assert text_of(gateway.chat(messages=turns)) == winner
+
+
+def test_a_request_that_is_mended_after_a_race_still_has_a_slot(launch, upstream, gate):
+    bad = refuses(400, "Invalid `signature` in `thinking` block")
+    first = upstream(script(gate, bad), hang, kind="anthropic", max_inflight=1)
+    second = upstream(script(later := threading.Event(), bad), kind="anthropic")
+    backends = [{"provider": first.name}, {"provider": second.name, "weight": 0}]
+    gateway = launch(
+        replicas(first, second, model={"backends": backends, "hedge": {"after_ms": 50}})
+    )
+    said = [{"type": "thinking", "thinking": "Hm.", "signature": "foreign"}]
+    turns = [{"role": "assistant", "content": said}, {"role": "user", "content": "Go"}]
+    body = json.dumps(chat_body(messages=turns, max_tokens=5, stream=True)).encode()
+    with gateway.connect() as sock:
+        sock.sendall(request_head({"content-length": len(body)}, "/v1/messages") + body)
+        second.wait_for_calls()
+        gate.set()
+        wait_until(lambda: metric(gateway, "failed_attempts_total"), "the first refusal")
+        later.set()
+        first.wait_for_calls(2)
+        assert gateway.state_of(first.name)["inflight"] == 1

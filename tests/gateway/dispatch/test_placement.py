@@ -243,3 +243,30 @@ def test_when_the_leader_is_full_or_fails_the_others_are_tried(serve, upstream, 
         gateway.wait_for(each.name, inflight=0, waiting_tokens=0)
     assert gateway.chat(prompt=document("full")).status_code == 500
     assert sum(len(each.calls) for each in mocks) == 7
+
+
+@pytest.mark.parametrize("path", ["chat/completions", "completions", "messages", "responses"])
+def test_a_prompt_of_any_shape_is_placed_or_refused(serve, upstream, path):
+    dialects = ["chat", "messages", "responses"]
+    mocks = [upstream(respond(completion("x")), local=True, dialects=dialects) for _ in range(2)]
+    gateway = serve(replicas(*mocks))
+    values = [
+        "null",
+        "1e999",
+        "9" * 30,
+        '"\\ud800"',
+        "[]",
+        "{}",
+        '[1,"a"]',
+        "[-1]",
+        '[{"role":{}}]',
+    ]
+    values += ['{"type":"image","x":%s}' % ("9" * 30), "[" * 900 + "]" * 900]
+    fields = ["messages", "prompt", "input", "tools", "system", "cache_salt"]
+    with gateway.client() as client:
+        statuses = {
+            client.post(f"/v1/{path}", content=f'{{"model":"chat","{field}":{value}}}').status_code
+            for field in fields
+            for value in values
+        }
+    assert {200} <= statuses <= {200, 400}

@@ -91,13 +91,14 @@ def test_a_slow_reader_pauses_its_upstream_which_is_then_not_idle(serve, upstrea
 
 
 def test_on_http2_only_the_slow_stream_is_paused(serve, upstream):
-    a = upstream(source := LongStream(), LongStream())
+    a = upstream(source := LongStream(), answer("short"), LongStream())
     with serve(chain(a)).connect() as sock:
         client = Http2(sock)
         slow = client.ask(stream=True)
         source.wait_until_blocked()
-        assert is_whole(client.read(client.ask(stream=True)))
+        assert Events(client.read(client.ask(stream=True))).text == "short"
         source.wait_until_blocked()
+        assert is_whole(client.read(client.ask(stream=True)))
         assert is_whole(client.read(slow))
 
 

@@ -1,0 +1,1 @@
+"""Callers that ask for too much, beside one that must still be served."""
