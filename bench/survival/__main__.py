@@ -41,7 +41,9 @@ _large_request = cache(large_request)
 
 def _config(port: int) -> dict[str, Any]:
     providers: dict[str, dict[str, Any]] = {
-        name: {"base_url": f"http://127.0.0.1:{port}/{name}/v1", "local": True}
+        name: {
+            "base_url": f"http://127.0.0.1:{port}/{name}/v1",
+        }
         for name in ("quick", "slow", "long")
     }
     providers["narrow"] = providers["slow"] | {"max_inflight": _SLOTS}

@@ -22,7 +22,8 @@ _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
 
 
 async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.IncompleteReadError):
+    endings = OSError, asyncio.IncompleteReadError, asyncio.CancelledError
+    with contextlib.closing(writer), contextlib.suppress(*endings):
         while True:
             head = (await reader.readuntil(b"\r\n\r\n")).lower()
             left = int(head.partition(b"content-length:")[2].partition(b"\r")[0] or 0)

@@ -68,7 +68,7 @@ class Call:
         *("decision", "downstream", "dropped", "endpoint", "facts", "forwarded_headers"),
         *("has_expired", "hides_usage", "id", "is_ordinary", "is_read", "lease_wait", "payer"),
         *("peer", "queued_at", "recorder", "reschedule", "response", "runtime", "started"),
-        *("is_confirmed", "is_hedged", "redecisions", "requests_left", "streams"),
+        *("is_confirmed", "is_hedged", "redecisions", "requests_left", "streams", "has_copies"),
     )
 
     # Set by authentication.
@@ -97,6 +97,8 @@ class Call:
         """Whether the request was cancelled because its body took too long."""
 
         self.is_read = False
+        self.has_copies = False
+        """Whether a rewritten copy of a large body has been counted in the buffers."""
         self.streams = False
         """Whether the client asked for events."""
         self.hides_usage = False

@@ -87,6 +87,9 @@ class Worker(Handler):
         endpoint, runtime = ENDPOINTS.get(downstream.path), self._watcher.current
         if endpoint is None or runtime is None or downstream.method != "POST":
             return False
+        caller = self._watcher.authenticator.recognize(downstream.headers)
+        if caller is not None and self._shedder.spares(caller.name or ""):
+            return False
         self._shedder.refused += 1
         headers = [("x-request-id", next(self._request_ids)), *_SHED_HEADERS]
         if runtime.origins:

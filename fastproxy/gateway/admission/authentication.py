@@ -30,6 +30,13 @@ class Authenticator:
             or self._look_up(headers)
         )
 
+    def recognize(self, headers: Headers) -> Caller | None:
+        """The caller, if its key has been accepted before. It reads no store."""
+        key = headers.get("x-api-key") or headers.get("api-key")
+        return self._accepted.get(headers.get("authorization")) or self._accepted.get(
+            f"Bearer {key}"
+        )
+
     def _look_up(self, headers: Headers) -> Caller:
         # Some clients send a placeholder in one header and the real key in another.
         offered = [headers.get("authorization")]

@@ -15,6 +15,8 @@ _ENDURED_SECONDS: Final = 1.0
 _CALM_SECONDS: Final = 2.0
 _TARGET_SHARE_OF_LAG: Final = 0.3
 _FEWEST: Final = 50
+_SPARED_OF_A_CALLER: Final = 2
+_MOST_SPARED: Final = 50
 _UNLIMITED: Final = 1 << 40
 
 
@@ -28,12 +30,22 @@ class Shedder:
         self._allowance = _UNLIMITED
         self._ticked_at = self._refused_at = now
         self._late_since = inf
+        self._spared: list[str] = []
 
     def admits(self) -> bool:
         self.room -= 1
         return self.room >= 0
 
+    def spares(self, principal: str) -> bool:
+        """Past the allowance each caller still gets a little, so one can't shut out the rest."""
+        spared = self._spared
+        if len(spared) >= _MOST_SPARED or spared.count(principal) >= _SPARED_OF_A_CALLER:
+            return False
+        spared.append(principal)
+        return True
+
     def tick(self, now: float, max_lag: float) -> None:
+        self._spared = []
         elapsed, self._ticked_at = max(now - self._ticked_at, TICK_SECONDS), now
         admitted = self._allowance - max(self.room, 0)
         fitting = admitted * (TICK_SECONDS + max_lag * _TARGET_SHARE_OF_LAG) / elapsed

@@ -87,11 +87,14 @@ class Attempt(RelayOwner):
         """None means that the response holds the whole answer."""
         call, peer, key = self._call, self.peer, self.key
         endpoint, translation = call.endpoint, None
-        if needs_preparing(call, peer):
+        if is_prepared := needs_preparing(call, peer):
             outgoing = self._outgoing or prepare(call, peer)
             peer, endpoint, translation = outgoing.peer, outgoing.endpoint, outgoing.translation
             body, head = outgoing.body, outgoing.head(call, key)
             self.peer, self._outgoing = peer, None
+            if call.body.is_large and not call.has_copies:
+                call.has_copies = True
+                call.downstream.count(len(body) * (1 if translation is None else 2))
         else:
             body = call.body.encode(peer.edits)
             head = key.heads.get(endpoint) or peer.make_head(key, endpoint)
@@ -113,6 +116,8 @@ class Attempt(RelayOwner):
                 try:
                     connection = connection or await peer.pool.connect(peer.timeouts.connect)
                     exchange = self._send(connection, head, body)
+                    if call.body.is_large and not is_prepared:
+                        body = b""  # Or it would be held twice until the answer ends.
                     try:
                         answer = await exchange
                     except CancelledError:
@@ -122,6 +127,7 @@ class Attempt(RelayOwner):
                         raise
                 except ClosedOnReuse:
                     connection = None  # A new connection can't fail this way, so this happens once.
+                    body = body if is_prepared else call.body.encode(peer.edits)
                     continue
                 except UpstreamError as raised:
                     error = raised.with_traceback(None)

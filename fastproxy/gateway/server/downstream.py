@@ -71,10 +71,14 @@ class Downstream:
                 raise buffers.refusal()
             self.reserved += size
 
-    def release(self, size: int) -> None:
+    def count(self, size: int) -> None:
+        """As `reserve`, for bytes that can't be refused any more."""
         if self._clients is not None:
-            self._clients.buffers.add(self.holder, -size)
-            self.reserved -= size
+            self._clients.buffers.add(self.holder, size)
+            self.reserved += size
+
+    def release(self, size: int) -> None:
+        self.count(-size)
 
     async def read(self, limit: int) -> bytes:
         """The whole body, reserved. Raises `Refusal` if it is cut off, too long, or has no room."""

@@ -8,9 +8,13 @@ import ctypes
 from fastproxy.gateway.server.timers import every
 
 TRIM_SECONDS = 5
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_trimming() -> None:
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
-    if trim is not None:
-        every(TRIM_SECONDS, lambda: trim(ctypes.c_size_t(0)))
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):  # Only glibc has it.
+        # By itself glibc keeps blocks of up to 32 MiB in its heaps, where a flood leaves holes.
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**24)
+        every(TRIM_SECONDS, lambda: libc.malloc_trim(ctypes.c_size_t(0)))

@@ -6,8 +6,8 @@ import signal
 import threading
 
 from tests.control.test_metrics import Page
-from tests.harness.client import chat_request
-from tests.harness.configs import chain
+from tests.harness.client import bearer, chat_request
+from tests.harness.configs import callers, chain, key_of
 from tests.harness.waiting import wait_until
 
 BURST = 150
@@ -33,12 +33,13 @@ def starved(pid):
         thread.join()
 
 
-def burst(gateway):
+def burst(gateway, *senders):
     """The start of each answer. The name is unknown, so that the upstream has nothing to do."""
+    senders = senders or [{"origin": "https://app.example"}] * BURST
     with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(gateway.connect()) for _ in range(BURST)]
-        for sock in sockets:
-            sock.sendall(chat_request({"origin": "https://app.example"}, model="unknown"))
+        sockets = [stack.enter_context(gateway.connect()) for _ in senders]
+        for sock, headers in zip(sockets, senders, strict=True):
+            sock.sendall(chat_request(headers, model="unknown"))
         return [sock.recv(4096) for sock in sockets]
 
 
@@ -59,3 +60,19 @@ def test_the_excess_is_refused_and_counted_until_the_worker_catches_up(launch, u
     wait_until(lambda: Page(gateway)("shed_total") == len(refused()), "the count")
     wait_until(lambda: {each[9:12] for each in burst(gateway)} == {b"404"}, "the end of refusals")
     assert gateway.chat().status_code == 200
+
+
+def test_one_callers_excess_does_not_get_another_refused(launch, upstream, tmp_path):
+    gateway = launch(chain(upstream(), **callers(tmp_path, flood={}, calm={})), workers=1)
+    flood, calm = bearer(key_of("flood")), bearer(key_of("calm"))
+    assert gateway.chat(headers=calm).is_success
+    overloaded = []
+
+    def is_overloaded():
+        *others, last = burst(gateway, *[flood] * BURST, calm)
+        assert last[9:12] == b"404"
+        overloaded.append(b"503" in {each[9:12] for each in others})
+        return sum(overloaded) >= 3
+
+    with starved(gateway.info["children"]["worker-0"]):
+        wait_until(is_overloaded, "refusals")
