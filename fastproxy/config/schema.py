@@ -6,13 +6,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    Discriminator,
     Field,
-    Tag,
     field_validator,
     model_validator,
 )
 
+from fastproxy.config.providers import Discover as Discover
+from fastproxy.config.providers import Param
+from fastproxy.config.providers import Provider as Provider
+from fastproxy.config.providers import ProviderKey as ProviderKey
+from fastproxy.config.providers import Timeouts as Timeouts
 from fastproxy.config.rules import Rule, TimeZone
 from fastproxy.config.selection import (
     Cache,
@@ -27,7 +30,6 @@ from fastproxy.config.selection import (
     Tier,
 )
 from fastproxy.config.values import (
-    BaseUrl,
     Count,
     FilePath,
     JsonValue,
@@ -36,154 +38,22 @@ from fastproxy.config.values import (
     Positive,
     Secret,
     Section,
-    Text,
     Usd,
     Variable,
     Weight,
     Whole,
-    checked_url,
     secret_from,
 )
+from fastproxy.config.vendors.vendor import Dialect as Dialect
 
 Document = dict[str, Any]
 
 MAX_PRIORITY = 1000
 
-_FRAMING_HEADERS = {
-    "accept-encoding",
-    "connection",
-    "content-encoding",
-    "content-length",
-    "content-type",
-    "expect",
-    "transfer-encoding",
-    "upgrade",
-}
-_CREDENTIAL_NAME = re.compile(r"(^|[-_])(authorization|(api)?key|token|secret|password)$", re.I)
-_NEVER_STORED = "secrets are never stored; write {env: NAME} or {file: PATH}"
-
-# Tags in angle brackets are left out of the paths in error messages.
-TextOrSecret = Annotated[
-    Annotated[Text, Tag("<text>")] | Annotated[Secret, Tag("<secret>")],
-    Discriminator(lambda value: "<secret>" if isinstance(value, dict | Secret) else "<text>"),
-]
-
-
-def _editable_param(name: str) -> str:
-    if name.casefold() in ("model", "stream"):
-        raise ValueError(f"`{name}` is the gateway's to decide")
-    return name
-
-
-Param = Annotated[Name, AfterValidator(_editable_param)]
-
 
 def shorthand_for(key: str) -> BeforeValidator:
     """Lets a bare name stand for `{key: name}`."""
     return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
-
-
-class Timeouts(Section):
-    connect_ms: Positive = 5000
-    first_token_ms: Positive = 300_000
-    idle_ms: Positive = 300_000
-    total_ms: Positive = 3_600_000
-    heartbeat_ms: Positive = 15_000
-
-    def overridden_by(self, other: "Timeouts") -> "Timeouts":
-        return self.model_copy(update=other.model_dump(exclude_unset=True))
-
-
-Dialect = Literal["chat", "messages", "responses"]
-
-
-class ProviderKey(Secret):
-    weight: Weight = 1
-
-
-class Discover(Section):
-    dns: bool = False
-    file: FilePath | None = None
-    interval_seconds: Annotated[Number, Field(ge=0.05, le=86_400)] = 5
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if self.dns == (self.file is not None):
-            raise ValueError("needs exactly one of `dns: true` and `file`")
-        return self
-
-
-class Provider(Section):
-    base_url: BaseUrl
-    discover: Discover | None = None
-    kind: Literal["openai", "azure", "anthropic"] = "openai"
-    dialects: Annotated[list[Dialect], Field(min_length=1)] | None = None
-    enabled: bool = True
-    local: bool = False
-    max_inflight: Positive | None = None
-    api_key_env: Variable | None = None
-    api_key_file: FilePath | None = None
-    keys: list[ProviderKey] = Field(default=[], max_length=64)
-    headers: dict[Name, TextOrSecret] = {}
-    query: dict[Name, TextOrSecret] = {}
-    ca_file: FilePath | None = None
-    proxy: TextOrSecret | None = None
-    timeouts: Timeouts = Timeouts()
-    strip_params: list[Param] = []
-    allow_params: list[Param] = []
-
-    @field_validator("keys", mode="before")
-    @classmethod
-    def _no_literal_keys(cls, keys: Any) -> Any:
-        if isinstance(keys, list) and any(isinstance(key, str) for key in keys):
-            raise ValueError(_NEVER_STORED)
-        return keys
-
-    @field_validator("headers", "query")
-    @classmethod
-    def _no_literal_credentials(cls, values: dict[str, str | Secret]) -> dict[str, str | Secret]:
-        for name, value in values.items():
-            if isinstance(value, str) and _CREDENTIAL_NAME.search(name):
-                raise ValueError(f"`{name}` holds a credential, and {_NEVER_STORED}")
-        return values
-
-    @field_validator("headers")
-    @classmethod
-    def _sendable_headers(cls, headers: dict[str, str | Secret]) -> dict[str, str | Secret]:
-        for name in headers:
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-                raise ValueError(f"`{name}` is not a valid header name")
-            if name.lower() in _FRAMING_HEADERS:
-                raise ValueError(f"`{name}` is set by the gateway")
-        return headers
-
-    @field_validator("proxy")
-    @classmethod
-    def _plain_proxy(cls, proxy: str | Secret | None) -> str | Secret | None:
-        if isinstance(proxy, str) and "@" in checked_url(proxy, ("http",)):
-            raise ValueError(f"holds a password, and {_NEVER_STORED}")
-        return proxy
-
-    @model_validator(mode="after")
-    def _one_key_source(self) -> Self:
-        if sum(map(bool, (self.api_key_env, self.api_key_file, self.keys))) > 1:
-            raise ValueError("takes only one of `api_key_env`, `api_key_file` and `keys`")
-        return self
-
-    @model_validator(mode="after")
-    def _discovers_directly(self) -> Self:
-        if self.discover and self.proxy:
-            raise ValueError("can't have both `discover` and `proxy`: the proxy picks the address")
-        return self
-
-    @property
-    def spoken_dialects(self) -> list[Dialect]:
-        return self.dialects or ["messages" if self.kind == "anthropic" else "chat"]
-
-    @property
-    def weighted_keys(self) -> list[tuple[Secret, float]]:
-        single = secret_from(self.api_key_env, self.api_key_file)
-        return [(single, 1)] if single else [(key, key.weight) for key in self.keys]
 
 
 PoolPolicy = Literal["cache-affinity", "least-loaded", "lowest-latency", "round-robin", "weighted"]
@@ -214,6 +84,7 @@ class Model(Priced):
     model: Name | None = None
     policy: Policy = "cache-affinity"
     hedge: Hedge | None = None
+    prompt_caching: Literal["auto", "off"] = "off"
     tier: Tier | None = None
     capabilities: list[Capability] = []
     context: Positive | None = None
@@ -359,6 +230,11 @@ class Ledger(Section):
     max_bytes: Positive = 10 * 2**30
 
 
+class Responses(Section):
+    store: bool = False
+    ttl_seconds: Positive = 86_400
+
+
 class Config(Section):
     anonymous: bool = False
     cors: Cors = Cors()
@@ -379,6 +255,7 @@ class Config(Section):
     privacy: Privacy = Privacy()
     routing: Routing = Routing()
     cache: Cache = Cache()
+    responses: Responses = Responses()
     retry: Retry = Retry()
     timeouts: Timeouts = Timeouts()
     queue: Queue = Queue()

@@ -61,7 +61,7 @@ class Peer:
     __slots__ = (
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
         *("max_inflight", "model_header", "timeouts", "pool", "tier"),
-        *("checks_signatures", "edits_cap", "hedge", "natives", "stripped", "target"),
+        *("checks_signatures", "edits_cap", "hedge", "natives", "stripped", "target", "vendor"),
     )
 
     def __init__(
@@ -86,10 +86,10 @@ class Peer:
         self.keys = keys
         self.timeouts = TimeoutSeconds.of(config.timeouts.overridden_by(provider.timeouts))
         self.model_header = served_model_header(backend.model)
-        vendor = address.vendor
-        self.natives = native_endpoints(provider.spoken_dialects, vendor.has_other_endpoints)
-        self.target = Target(provider.local, vendor.refuses_extensions)
-        self.checks_signatures = vendor.checks_signatures
+        self.vendor = vendor = provider.quirks
+        self.natives = native_endpoints(provider.spoken_dialects, address.api.has_other_endpoints)
+        self.target = Target(provider.local, vendor.habits.needs_closed_schemas)
+        self.checks_signatures = vendor.checks_signatures or provider.kind != "openai"
         self.stripped = frozenset(provider.strip_params + model.strip_params)
         removed = OUT_OF_SIGHT_FIELDS.difference(provider.allow_params).union(
             provider.strip_params, model.strip_params, model.set_params

@@ -202,7 +202,7 @@ class Monitor:
 
     async def _get(self, target: str) -> tuple[int, bytes]:
         address = self.address
-        headers = {**address.vendor.probe_headers, **address.headers_with(address.keys[0][0])}
+        headers = {**address.api.probe_headers, **address.headers_with(address.keys[0][0])}
         head = self._pool.head("GET", target, headers) + b"\r\n"
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):

@@ -7,7 +7,7 @@ from urllib.parse import urlencode, urlsplit
 from fastproxy import __version__
 from fastproxy.config.schema import Config, Provider
 from fastproxy.config.values import checked_url
-from fastproxy.dialects.vendors import Vendor, vendor_of
+from fastproxy.dialects.kinds import Api, api_of
 from fastproxy.services.snapshot.secrets import SecretReader
 from fastproxy.upstream.pool import Route, tls_context
 
@@ -15,7 +15,7 @@ from fastproxy.upstream.pool import Route, tls_context
 @dataclass(frozen=True, repr=False)
 class Address:
     provider: Provider
-    vendor: Vendor
+    api: Api
     route: Route
     headers: dict[str, str]
     query: dict[str, str]
@@ -26,7 +26,7 @@ class Address:
     def target(self, path: str, upstream_model: str = "") -> str:
         """The path and query at which the provider serves an endpoint."""
         base = urlsplit(self.provider.base_url).path
-        root = self.vendor.api_root(base, self.query, path, upstream_model)
+        root = self.api.api_root(base, self.query, path, upstream_model)
         return root + path + (f"?{urlencode(self.query)}" if self.query else "")
 
     def route_to(self, endpoint_address: str | None) -> Route:
@@ -45,7 +45,7 @@ class Address:
             "accept-encoding": "identity",
         }
         if key:
-            headers[self.vendor.key_header] = self.vendor.key_prefix + key
+            headers[self.api.key_header] = self.api.key_prefix + key
         return headers | self.headers
 
 
@@ -81,7 +81,7 @@ def _resolve(provider: Provider, owner: str, reader: SecretReader) -> Address | 
     secrets = [key for key, _ in keys]
     secrets += [headers[n.lower()] for n, v in provider.headers.items() if not isinstance(v, str)]
     secrets += [query[n] for n, v in provider.query.items() if not isinstance(v, str)]
-    return Address(provider, vendor_of(provider), route, headers, query, keys or [("", 1)], secrets)
+    return Address(provider, api_of(provider), route, headers, query, keys or [("", 1)], secrets)
 
 
 def _route(provider: Provider, owner: str, reader: SecretReader) -> Route:

@@ -1,8 +1,8 @@
-"""What differs from one kind of provider to another."""
+"""How each `kind` of provider is addressed."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from fastproxy.config.schema import Provider
 from fastproxy.dialects.messages.dialect import MESSAGES_DIALECT
@@ -27,7 +27,7 @@ def _azure_root(base: str, query: Mapping[str, str], path: str, model: str) -> s
 
 
 @dataclass(frozen=True)
-class Vendor:
+class Api:
     """A kind of provider. The defaults describe an OpenAI-compatible engine."""
 
     key_header: str = "authorization"
@@ -37,28 +37,16 @@ class Vendor:
     """The headers, besides the key, that are needed to list its models."""
     has_other_endpoints: bool = True
     """Whether it may serve completions, embeddings, images and audio."""
-    refuses_extensions: bool = False
-    """Whether it refuses the fields that engines have added to chat completions."""
-    checks_signatures: bool = False
-    """Whether it refuses earlier reasoning that has no signature."""
 
 
 _BY_KIND = {
-    "openai": Vendor(),
-    "azure": Vendor("api-key", "", _azure_root, refuses_extensions=True, checks_signatures=True),
-    "anthropic": Vendor(
-        "x-api-key",
-        "",
-        probe_headers=MESSAGES_DIALECT.required_headers,
-        has_other_endpoints=False,
-        checks_signatures=True,
+    "openai": Api(),
+    "azure": Api("api-key", "", _azure_root),
+    "anthropic": Api(
+        "x-api-key", "", probe_headers=MESSAGES_DIALECT.required_headers, has_other_endpoints=False
     ),
 }
-_BY_DOMAIN = {".openai.com": Vendor(refuses_extensions=True, checks_signatures=True)}
-"""Providers of the kind `openai` that are known by their address."""
 
 
-def vendor_of(provider: Provider) -> Vendor:
-    host = urlsplit(provider.base_url).netloc
-    known = (vendor for domain, vendor in _BY_DOMAIN.items() if host.endswith(domain))
-    return next(known, _BY_KIND["openai"]) if provider.kind == "openai" else _BY_KIND[provider.kind]
+def api_of(provider: Provider) -> Api:
+    return _BY_KIND[provider.kind]

@@ -1,0 +1,1 @@
+"""What differs among hosted providers and among engines."""

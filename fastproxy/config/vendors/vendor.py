@@ -1,0 +1,44 @@
+"""A row of the vendor table."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Dialect = Literal["chat", "messages", "responses"]
+Kind = Literal["openai", "azure", "anthropic"]
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What a translated request must look like. The defaults are the most widely accepted."""
+
+    reasoning_field: str | None = None
+    """Where an assistant turn's earlier reasoning goes. `content` means as a thinking chunk."""
+    takes_reasoning_details: bool = False
+    takes_thought_signatures: bool = False
+    """Gemini's, in a tool call's `extra_content`."""
+    cap_field: str = "max_tokens"
+    takes_stream_options: bool = True
+    no_thinking: tuple[tuple[str, object], ...] = ()
+    """The fields that switch a model's thinking off."""
+    longest_tool_name: int = 64
+    longest_tool_id: int = 40
+    has_nine_character_ids: bool = False
+    """Whether a tool call's id must be exactly nine letters and digits."""
+    most_stops: int | None = None
+    needs_closed_schemas: bool = False
+    """Whether `strict` is refused unless every object is closed and every property required."""
+
+
+@dataclass(frozen=True)
+class Vendor:
+    base_url: str = ""
+    """Empty if each customer has an address of its own."""
+    hosts: tuple[str, ...] = ()
+    """Patterns of the hosts by which it is recognised, such as `*.openai.azure.com`."""
+    kind: Kind = "openai"
+    dialects: tuple[Dialect, ...] = ("chat",)
+    key_variable: str | None = None
+    is_engine: bool = False
+    checks_signatures: bool = False
+    """Whether it refuses earlier reasoning that has no signature."""
+    habits: Habits = Habits()
