@@ -233,6 +233,7 @@ class Ledger(Section):
 class Responses(Section):
     store: bool = False
     ttl_seconds: Positive = 86_400
+    max_bytes: Positive = 2**30
 
 
 class Config(Section):

@@ -37,6 +37,8 @@ class Dialect:
     """Request headers that begin with this belong to the dialect, and are passed upstream."""
     required_headers: Mapping[str, str] = {}
     """Sent upstream where the client gave none of that name."""
+    request_id_header: str | None = None
+    """Where its SDKs look for the request's id, if not in `x-request-id`."""
     heartbeat = b": keep-alive\n\n"
     error_types: Mapping[int, str] = OPENAI_ERROR_TYPES
     error_envelope: Mapping[str, str] = {}

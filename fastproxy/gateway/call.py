@@ -37,7 +37,10 @@ class CacheKey:
 class ConversationContext:
     """What a request carries from earlier turns, and in its own dialect's headers."""
 
-    __slots__ = ("dialect_headers", "location", "origins", "query", "response_id")
+    __slots__ = (
+        *("dialect_headers", "guarded_tools", "is_answered", "is_expanded", "is_kept", "location"),
+        *("offered", "origins", "previous_response_id", "query", "required", "response_id"),
+    )
 
     def __init__(self) -> None:
         self.dialect_headers: list[tuple[str, str]] = []
@@ -49,6 +52,23 @@ class ConversationContext:
         """The stored response that the request names, if any."""
         self.location: ResponseLocation | None = None
         """Where that response is stored."""
+
+        # What needs a provider's `allow_params`.
+        self.offered: list[str] = []
+        """The fields, headers and kinds of tool that are otherwise left out."""
+        self.required: list[str] = []
+        """Those without which the request can't go to that provider."""
+        self.guarded_tools: dict[int, str] = {}
+
+        # With `responses.store`.
+        self.is_expanded = False
+        """Whether stored turns have been written out in the request."""
+        self.previous_response_id: str | None = None
+        """The field that they replaced."""
+        self.is_kept = False
+        """Whether the gateway may store this turn."""
+        self.is_answered = False
+        """Whether the gateway has read or deleted a response of its own, with no routing."""
 
 
 @dataclass
@@ -140,6 +160,8 @@ class Call:
     def result(self) -> str:
         """The value of `x-fastproxy-policy`, and of the row's `result`."""
         decision, peer = self.decision, self.peer
+        if decision is None and self.conversation is not None and self.conversation.is_answered:
+            return "allowed"
         if self.response.error is not None or decision is None:
             return "rejected"
         if peer is None and self.cache is None:
@@ -186,8 +208,12 @@ class Call:
         headers.append(("x-fastproxy-policy", self.result()))
         if self.peer is not None:
             headers.append(self.peer.model_header)
-            if self.dropped:
-                names = ", ".join(self.dropped)[:1000]
+            dropped = self.dropped
+            if self.conversation is not None and self.conversation.offered:
+                withheld = [n for n in self.conversation.offered if n not in self.peer.allowed]
+                dropped = list(dict.fromkeys([*(dropped or ()), *withheld]))
+            if dropped:
+                names = ", ".join(dropped)[:1000]
                 headers.append(("x-fastproxy-dropped", quote(names, safe=", ")))
         if self.decision is not None and (route := self.decision.route):
             headers.append(("x-fastproxy-route", header_text(route)))

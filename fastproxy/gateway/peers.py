@@ -60,7 +60,7 @@ class HedgePolicy:
 class Peer:
     __slots__ = (
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
-        *("max_inflight", "model_header", "timeouts", "pool", "tier"),
+        *("allowed", "max_inflight", "model_header", "timeouts", "pool", "tier"),
         *("checks_signatures", "edits_cap", "hedge", "natives", "stripped", "target", "vendor"),
     )
 
@@ -91,6 +91,7 @@ class Peer:
         self.target = Target(provider.local, vendor.habits.needs_closed_schemas)
         self.checks_signatures = vendor.checks_signatures or provider.kind != "openai"
         self.stripped = frozenset(provider.strip_params + model.strip_params)
+        self.allowed = frozenset(name.lower() for name in provider.allow_params)
         removed = OUT_OF_SIGHT_FIELDS.difference(provider.allow_params).union(
             provider.strip_params, model.strip_params, model.set_params
         )

@@ -84,9 +84,11 @@ class Pipeline:
                 await self._limit_once_leased(call)
             self._limit_open_requests(call)
             await read_request(call, await receive_body(call))
+            outcome = Outcome.CONTINUE
             if _has_context(call):
-                await read_context(call, self._sessions)
-            outcome = await self._answer(call, attempts)
+                outcome = await read_context(call, self._sessions)
+            if outcome is Outcome.CONTINUE:
+                outcome = await self._answer(call, attempts)
             while outcome is Outcome.DECIDE_AGAIN:
                 await sleep(0)  # Let other requests go on first.
                 call.runtime = call.runtime.newest()

@@ -22,6 +22,9 @@ from fastproxy.services.placement.placer import Placer
 from fastproxy.services.telemetry.logs import log_from_a_thread
 from fastproxy.state.board import Board
 from fastproxy.state.cache import AnswerCache
+from fastproxy.gateway.conversation.stored import SWEEP_SECONDS, Sweeper
+from fastproxy.services.conversations import Conversations
+from fastproxy.state.conversations import LocalEntries
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.responses import ResponseLocations
 from fastproxy.state.spool import SpoolWriter
@@ -65,14 +68,17 @@ async def _start(
     slots = Slots(index, watcher, wakeups)
     log_from_a_thread()
     cache = AnswerCache(data_dir.cache, board)
-    cluster = outbox = None
+    cluster = outbox = shared = None
     if node is not None:
+        from fastproxy.state.cluster.conversations import WAIT_SECONDS, SharedEntries
         from fastproxy.state.cluster.placements import PlacementChannel
         from fastproxy.state.cluster.sessions import RedisSessionStore
 
         cluster = RedisSessionStore(node.url, board.membership)
+        shared = SharedEntries(RedisSessionStore(node.url, board.membership, WAIT_SECONDS))
         outbox = Reporter(node.node, index, PlacementChannel(node.url).publish).outbox
-    sessions = SessionStore(ResponseLocations(data_dir.responses), cluster)
+    conversations = Conversations(LocalEntries(data_dir.responses), shared)
+    sessions = SessionStore(ResponseLocations(data_dir.responses), conversations, cluster)
     spool, placer = SpoolWriter(data_dir.spool), Placer(index, outbox)
     worker = Worker(index, watcher, slots, spool, cache, sessions, placer, Clients(port))
 
@@ -90,4 +96,7 @@ async def _start(
     every(_POOL_SWEEP_SECONDS, sweep_pools)
     every(_POOL_SWEEP_SECONDS, cache.close_discarded)
     every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
+    if index == 0:
+        sweeper = Sweeper(conversations)
+        every(SWEEP_SECONDS, lambda: watcher.current and sweeper.start(watcher.current.config.responses))
     return worker

@@ -23,6 +23,10 @@ NO_SNAPSHOT = "no configuration has been published yet"
 
 async def serve_own_route(downstream: Downstream, watcher: WorkerWatcher, request_id: str) -> None:
     headers: ResponseHeaders = [("x-request-id", request_id)]
+    is_messages = "anthropic-version" in downstream.headers or "/v1/messages" in downstream.path
+    dialect = MESSAGES_DIALECT if is_messages else CHAT_DIALECT
+    if dialect.request_id_header is not None:
+        headers.append((dialect.request_id_header, request_id))
     if watcher.current is not None and watcher.current.origins:
         headers += cors_headers(watcher.current.origins, downstream.headers)
     if downstream.method == "OPTIONS":
@@ -34,8 +38,6 @@ async def serve_own_route(downstream: Downstream, watcher: WorkerWatcher, reques
         status, body = 200, orjson.dumps(_answer(downstream, watcher, headers))
     except Refusal as refusal:
         headers += refusal_headers(refusal)
-        is_messages = "anthropic-version" in downstream.headers or "/v1/messages" in downstream.path
-        dialect = MESSAGES_DIALECT if is_messages else CHAT_DIALECT
         status, body = refusal.status, dialect.refusal_body(refusal)
     downstream.respond(status, [*headers, ("content-type", JSON)], body)
 
@@ -88,6 +90,8 @@ def _card(runtime: Runtime, caller: Caller, entry: Entry) -> dict[str, Any] | No
         "type": "model",
         "display_name": entry.name,
         "created_at": timestamp(int(runtime.published)),
+        "lifecycle": "active",
+        "max_input_tokens": window,
         # As vLLM and as OpenRouter spell it; clients look for one or the other.
         "max_model_len": window,
         "context_length": window,

@@ -92,6 +92,8 @@ class Worker(Handler):
             return False
         self._shedder.refused += 1
         headers = [("x-request-id", next(self._request_ids)), *_SHED_HEADERS]
+        if (name := endpoint.dialect.request_id_header) is not None:
+            headers.append((name, headers[0][1]))
         if runtime.origins:
             headers += cors_headers(runtime.origins, downstream.headers)
         downstream.respond(503, headers, _SHED_BODIES[endpoint.dialect])

@@ -201,7 +201,7 @@ def _decide_at_location(
     refusal = None if chain else why_empty(asked.name, rule, None, facts)
     if not rule.targets:
         message = f"`{asked.name}` does not lead to the provider that holds that response"
-        refusal = Refusal(400, "response_elsewhere", message, param="previous_response_id")
+        refusal = Refusal(400, "response_elsewhere", message, param=facts.location_param)
     decision = Decision(route, chain, rule.index, tag, refusal)
     decision.forced = asked.is_alias
     return decision

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fastproxy.routing.catalog import Backend, Model
-from fastproxy.routing.content.policy import Exclusion
+from fastproxy.routing.content.policy import ContentPolicy, Exclusion
 from fastproxy.routing.costs import cost_under_budget
 from fastproxy.routing.facts import Facts
 
@@ -23,6 +23,12 @@ def restrict(facts: Facts) -> None:
     else:
         facts.allow_list = content_policy.allow_list(facts.project, None)
     facts.is_restricted = facts.allow_list is not None or facts.max_cost is not None
+
+
+def keep_local(facts: Facts, content_policy: ContentPolicy) -> None:
+    """For a conversation that was private before, whatever a scan would find in it now."""
+    facts.assume(is_private=True, content_policy=content_policy)
+    restrict(facts)
 
 
 def exclusion_of(backend: Backend, facts: Facts) -> Exclusion | None:

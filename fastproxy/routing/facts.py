@@ -72,6 +72,8 @@ class Facts:
     """The model and the provider that hold the stored response which the request names."""
     location_endpoint: str | None = None
     """The discovered endpoint that holds it."""
+    location_param = "previous_response_id"
+    """The field that names it."""
     accesses_stored_response = False
     """The request reads or deletes that response, so it has no prompt for rules to test."""
 

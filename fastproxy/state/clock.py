@@ -21,17 +21,17 @@ def is_started(connection: sqlite3.Connection) -> bool:
     return read_note(connection, _NOTE) is not None
 
 
-def observe(connection: sqlite3.Connection, now: float) -> tuple[float, float]:
+def observe(connection: sqlite3.Connection, now: float, note: str = _NOTE) -> tuple[float, float]:
     """Notes a reading of the clock, and returns the earliest and latest that the time may be."""
-    last, jumps = read_note(connection, _NOTE, (None, []))
+    last, jumps = read_note(connection, note, (None, []))
     if last is None:
-        write_note(connection, _NOTE, (now, []))
+        write_note(connection, note, (now, []))
     elif abs(step := now - last) >= _NOTED_EVERY_SECONDS:
         passed = min(abs(step), _LONGEST_STEP_SECONDS)
         jumps = [(size, age + passed) for size, age in jumps if age + passed < DOUBT_SECONDS]
         if abs(step) >= _SMALLEST_JUMP_SECONDS:
             jumps.append((step, 0))
-        write_note(connection, _NOTE, (now, jumps))
+        write_note(connection, note, (now, jumps))
     # What the clock would show without the last jump, without the last two, and so on.
     readings = list(accumulate((-size for size, _ in reversed(jumps)), initial=now))
     return min(readings), max(readings)

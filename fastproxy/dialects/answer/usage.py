@@ -45,6 +45,8 @@ class Usage:
 
         # What a later request may refer to.
         self.response_id: str | None = None
+        self.stored_ids: tuple[str, ...] = ()
+        """Of its items, or its container."""
         self.signatures: tuple[str, ...] = ()
 
     def read(self, document: bytes) -> bool:

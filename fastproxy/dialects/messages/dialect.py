@@ -19,6 +19,7 @@ class _Messages(Dialect):
     grammar = MESSAGES_EVENTS
     reasoning_field = "content"
     header_prefix = "anthropic-"
+    request_id_header = "request-id"
     # The later API version refuses `temperature`.
     required_headers = MappingProxyType({"anthropic-version": "2023-06-01"})
     heartbeat = b'event: ping\ndata: {"type":"ping"}\n\n'

@@ -15,7 +15,7 @@ from fastproxy.dialects.answer.events import (
 )
 from fastproxy.dialects.answer.sse import typed_event
 from fastproxy.dialects.answer.usage import Usage
-from fastproxy.dialects.request.prompt import tokens_in
+from fastproxy.dialects.request.prompt import string_at, tokens_in
 from fastproxy.dialects.signatures import signatures_among
 
 
@@ -41,7 +41,9 @@ class MessagesGrammar(Grammar):
         blocks = [chunk.get("content_block"), delta | {"type": "thinking"}]
         usage.add_signatures(signatures_among(blocks))
         usage.set_stop_reason(delta.get("stop_reason"))
+        _note_state(delta, usage)
         if chunk.get("type") == "message_start":
+            _note_state(object_at(chunk, "message"), usage)
             usage.read_without_cache(only_usage(object_at(chunk, "message")))
             usage.completion = None  # The output count in `message_start` is a placeholder.
             return False
@@ -51,8 +53,16 @@ class MessagesGrammar(Grammar):
         message = parse_object(document) or {}
         usage.add_signatures(signatures_among(message.get("content")))
         usage.set_stop_reason(message.get("stop_reason"))
+        _note_state(message, usage)
         if not usage.read_without_cache(only_usage(message)):
             usage.guessed_completion = tokens_in_output(message, "content", document)
+
+
+def _note_state(message: Chunk, usage: Usage) -> None:
+    if (name := string_at(message, "id")) and name.isascii():
+        usage.response_id = name
+    if message.get("container"):
+        usage.stored_ids = (string_at(object_at(message, "container"), "id"),)
 
 
 MESSAGES_EVENTS: Final = MessagesGrammar()

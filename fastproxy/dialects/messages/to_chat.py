@@ -32,6 +32,8 @@ def messages_to_chat(request: Json, notes: Notes) -> Json:
     for name in _RUN_BY_ANTHROPIC:
         if request.get(name):
             raise inexpressible(f"`{name}`", name)
+    if optional(request, "thread", dict).get("type") == "continue":
+        raise inexpressible("a `thread` that another provider holds", "thread")
     notes.drop(request, _KNOWN)
     target = notes.target
     chat = {"messages": _messages(request, notes)} | copied(request, "temperature", "top_p")

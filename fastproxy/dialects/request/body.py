@@ -7,8 +7,14 @@ from typing import Any, Final
 from fastproxy.errors import Refusal
 from fastproxy.offload import LARGE_BYTES
 
-OUT_OF_SIGHT_FIELDS = frozenset({"models", "background", "conversation"})
-"""Fields that would route or spend where the gateway can't see it."""
+OUT_OF_SIGHT_FIELDS = frozenset(
+    {
+        *("models", "fallbacks", "svg"),  # Other models.
+        *("background", "billing_policy", "access_programs", "storage_routing"),  # The account.
+        *("conversation", "previous_request_id"),  # Stored state.
+    }
+)
+"""Fields that would route, spend or read where the gateway can't see it."""
 
 OUTPUT_CAP_FIELDS: Final = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 TEXT_FIELDS: Final = ("prompt", "input", "query", "documents", "text_1", "text_2")
@@ -20,12 +26,13 @@ READ_FIELDS = OUT_OF_SIGHT_FIELDS.union(
     TEXT_FIELDS,
     ("model", "stream", "stream_format", "stream_options", "n", "messages", "tools", "functions"),
     SYSTEM_FIELDS,
-    ("previous_response_id", "store"),
+    ("previous_response_id", "store", "thread", "container"),
 )
 
 _SETTINGS: Final = (
     *("model", "stream", "stream_format", "stream_options", "n", "previous_response_id", "store"),
     *OUTPUT_CAP_FIELDS,
+    *("thread", "container", "conversation"),
 )
 """The fields that are decoded in the event loop, however large the body."""
 _LONGEST_NAME: Final = 1000

@@ -13,7 +13,7 @@ from fastproxy.dialects.answer.events import (
     parse_object,
     tokens_in_output,
 )
-from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.answer.usage import MAX_SIGNATURES, Usage
 from fastproxy.dialects.request.prompt import string_at, tokens_in
 from fastproxy.dialects.signatures import signatures_among
 
@@ -49,7 +49,10 @@ class ResponsesGrammar(Grammar):
         # Only ASCII ids can be fetched later, and half a surrogate pair can't be stored.
         if (name := string_at(response, "id")) and name.isascii():
             usage.response_id = name
-        usage.add_signatures(signatures_among(response.get("output")))
+        if type(output := response.get("output")) is list:
+            usage.add_signatures(signatures_among(output))
+            items = output[:MAX_SIGNATURES]
+            usage.stored_ids = tuple(string_at(i, "id") for i in items if type(i) is dict)
         status = response.get("status")
         if status not in ("in_progress", "queued"):
             reason = object_at(response, "incomplete_details").get("reason")

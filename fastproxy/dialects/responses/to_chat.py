@@ -1,4 +1,4 @@
-"""A Responses request as a chat completion request. The bridge keeps no state."""
+"""A Responses request as a chat completion request. Stored turns are already written out."""
 
 from dataclasses import dataclass, field
 
@@ -18,6 +18,10 @@ from fastproxy.dialects.request.fields import (
 from fastproxy.dialects.signatures import thought_in
 from fastproxy.dialects.stepwise import encode_json
 
+CURES = (
+    "the bridge keeps no state; send the whole conversation in `input` with `store: false`, "
+    "or set `responses.store: true` in the gateway's configuration"
+)
 _NEED_STATE = ("previous_response_id", "store", "conversation", "background", "prompt")
 _SAME = ("temperature", "top_p", "user")
 _KNOWN = frozenset(
@@ -50,7 +54,7 @@ def responses_to_chat(request: Json, notes: Notes, tools: dict[str, Tool], signe
     """Fills `tools`, by function name. With `signed`, thinking blocks go along."""
     for name in _NEED_STATE:
         if request.get(name):
-            raise inexpressible(f"`{name}`, since the bridge keeps no state", name)
+            raise inexpressible(f"`{name}`, since {CURES}" if name == "store" else f"`{name}`", name)
     if request.get("top_logprobs") or "message.output_text.logprobs" in optional(
         request, "include", list
     ):
@@ -104,7 +108,7 @@ class _Items:
         return self._transcript.messages()
 
     def _add(self, item: Json) -> None:
-        kind, turn = kind_of(item, "message"), self._turn
+        kind, turn = kind_of(item, "message" if "role" in item or "id" not in item else "item_reference"), self._turn
         if kind == "message":
             self._add_message(required(item, "role", str), item)
         elif kind in ("function_call", "custom_tool_call"):
@@ -125,6 +129,8 @@ class _Items:
                 turn.reasoning.append(text)
             elif self._signed and (thought := thought_in(encrypted, text)):
                 turn.thoughts.append(thought)
+        elif kind == "item_reference":
+            raise inexpressible(f"an `item_reference`, since {CURES}", "input")
         else:
             raise inexpressible(f"a `{kind}` item", "input")
 

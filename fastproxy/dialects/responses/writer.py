@@ -84,6 +84,10 @@ class ResponsesWriter(Writer):
         self._pieces: list[str] = []
         self._signature: list[str] = []
 
+    def repeat(self, fields: Json) -> None:
+        """Adds request fields that the gateway dealt with before the translation."""
+        self._response |= fields
+
     def whole(self, turn: Turn, usage: Usage) -> bytes:
         self.begin(turn)
         for part in turn.parts:

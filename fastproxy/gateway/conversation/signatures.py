@@ -12,17 +12,16 @@ from fastproxy.gateway.call import Call, ConversationContext
 from fastproxy.gateway.conversation.store import SessionStore
 from fastproxy.gateway.peers import Peer
 from fastproxy.routing.balancing.origins import share_a_provider
-from fastproxy.services.inference.large import read_off_loop
 from fastproxy.services.inference.signatures import NOBODY, UNKNOWN, signature_key
 
+Signatures = tuple[dict[str, int], dict[str, int], str | None]
+"""All signatures as of unknown origin, the keys of the newest, and that of an open loop."""
 
-async def find_origins(call: Call, context: ConversationContext, sessions: SessionStore) -> None:
-    body, view = call.body, call.runtime.view
-    assert isinstance(body, JsonBody)
-    if body.is_large:
-        origins, keys, in_loop = await read_off_loop(body, _read, body, call.endpoint.dialect)
-    else:
-        origins, keys, in_loop = _read(body, call.endpoint.dialect)
+
+async def find_origins(
+    call: Call, context: ConversationContext, sessions: SessionStore, signatures: Signatures
+) -> None:
+    (origins, keys, in_loop), view = signatures, call.runtime.view
     if origins:
         await sessions.fetch([key for s, key in keys.items() if s and not view.choice(key)], view)
         known = {signature: view.choice(key) for signature, key in keys.items()}
@@ -33,8 +32,7 @@ async def find_origins(call: Call, context: ConversationContext, sessions: Sessi
         call.facts.signed_by = context.origins[in_loop]
 
 
-def _read(body: JsonBody, dialect: Dialect) -> tuple[dict[str, int], dict[str, int], str | None]:
-    """All signatures as of unknown origin, the keys of the newest, and that of an open loop."""
+def read_signatures(body: JsonBody, dialect: Dialect) -> Signatures:
     signatures, in_loop = find_signatures(body, dialect)
     origins = dict.fromkeys(signatures, UNKNOWN)
     keys = {signature: signature_key(signature) for signature in list(origins)[-MAX_SIGNATURES:]}

@@ -1,8 +1,9 @@
 """What is remembered from one turn to the next: on the board, and in a cluster in Redis as well."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from fastproxy.services.conversations import Conversations
 from fastproxy.services.snapshot.live import LiveView
 from fastproxy.state.responses import (
     KEPT_SECONDS,
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
 
 
 class SessionStore:
-    """Sessions' choices, signatures' origins and stored responses' locations."""
+    """Sessions' choices, signatures' origins, and stored responses or their locations."""
 
-    def __init__(self, locations: ResponseLocations, cluster: "RedisSessionStore | None") -> None:
+    def __init__(self, locations: ResponseLocations, conversations: Conversations, cluster: "RedisSessionStore | None") -> None:
+        self.conversations = conversations
         self._locations = locations
         self._cluster = cluster
         self.is_shared = cluster is not None
@@ -41,16 +43,20 @@ class SessionStore:
             await self._cluster.put(values, view.session_seconds)
 
     async def find_location(self, name: str) -> ResponseLocation | None:
-        location = await self._locations.find(name)
-        if location is None and self._cluster is not None:
-            [found] = await self._cluster.get([f"home:{name}"])
-            return decode_location(found) if found else None
-        return location
+        return (await self.find_locations([name])).get(name)
 
-    async def add_location(self, name: str, location: ResponseLocation) -> None:
+    async def find_locations(self, names: Sequence[str]) -> dict[str, ResponseLocation]:
+        found = await self._locations.find_all(names)
+        if self._cluster is not None and (missing := [n for n in names if n not in found]):
+            values = await self._cluster.get([f"home:{name}" for name in missing])
+            found |= {n: decode_location(v) for n, v in zip(missing, values, strict=True) if v}
+        return found
+
+    async def add_locations(self, locations: Mapping[str, ResponseLocation]) -> None:
         if self._cluster is not None:
-            await self._cluster.put({f"home:{name}": encode_location(location)}, KEPT_SECONDS)
-        await self._locations.add(name, location)
+            values = {f"home:{name}": encode_location(each) for name, each in locations.items()}
+            await self._cluster.put(values, KEPT_SECONDS)
+        await self._locations.add_all(locations)
 
     async def remove_location(self, name: str) -> None:
         if self._cluster is not None:

@@ -11,7 +11,7 @@ from fastproxy.gateway.admission.budgets import BudgetReservations
 from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.cache.lookup import ResponseCache
 from fastproxy.gateway.call import Call
-from fastproxy.gateway.conversation.responses import remember_location, remember_location_later
+from fastproxy.gateway.conversation.responses import remember_answer, remember_location_later
 from fastproxy.gateway.conversation.sessions import session_choices
 from fastproxy.gateway.conversation.signatures import disown_signatures, remember_origins
 from fastproxy.gateway.conversation.store import SessionStore
@@ -128,7 +128,7 @@ class Dispatcher:
         if usage is not None and usage.signatures:
             await remember_origins(call, attempt.peer, usage.signatures, self._sessions)
         if failure is None:
-            await remember_location(call, attempt.peer, attempt.key, usage, self._sessions)
+            await remember_answer(call, attempt.peer, attempt.key, usage, self._sessions)
         return failure
 
     async def _keep_session(self, call: Call, decision: Decision, peer: Peer) -> None:

@@ -11,6 +11,8 @@ from fastproxy.dialects.stepwise import encode_json
 from fastproxy.dialects.translation import Translation, translate
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
+from fastproxy.gateway.conversation.permissions import names_an_account, permitted_edits
+from fastproxy.gateway.conversation.stored import take_state, with_state
 from fastproxy.gateway.conversation.signatures import foreign_signatures
 from fastproxy.gateway.peers import Key, Peer
 from fastproxy.services.inference.large import read_off_loop
@@ -46,6 +48,8 @@ class Outgoing:
             query = conversation.query
         if conversation is not None and endpoint.dialect.header_prefix:
             offered = conversation.dialect_headers
+            if conversation.offered:
+                offered = [h for h in offered if h[0] in peer.allowed or not names_an_account(h[0])]
         for name, value in endpoint.dialect.required_headers.items():
             if name not in dict(offered):
                 offered = [*offered, (name, value)]
@@ -64,17 +68,25 @@ def needs_preparing(call: Call, peer: Peer) -> bool:
     return not is_native or call.conversation is not None or call.facts.wildcard_match != ""
 
 
+def may_be_refused(call: Call, peer: Peer) -> bool:
+    """Whether `prepare` might find that this backend can't take the request."""
+    context = call.conversation
+    return call.endpoint not in peer.natives or (context is not None and bool(context.required))
+
+
 def prepare(call: Call, peer: Peer) -> Outgoing:
     """Raises `Refusal` if the backend's dialect can't express the request."""
     if call.facts.wildcard_match:
         peer = peer.for_wildcard(call.facts.wildcard_match)
-    body, endpoint, translation = call.body, call.endpoint, None
+    body, endpoint, edits, translation = call.body, call.endpoint, peer.edits, None
     if endpoint not in peer.natives:
         other = stand_in(endpoint, peer.natives)
         if other is None:
             message = f"the provider `{peer.backend.provider}` does not serve /v1{endpoint.path}"
             raise Refusal(400, "untranslatable", message)
         endpoint = other
+    elif (context := call.conversation) is not None and (context.required or context.offered):
+        edits = permitted_edits(call, context, peer)
     if (rewrite := _rewrite_for(call, peer)) is not None:
         result = _kept(call, rewrite) or _rewritten(call, rewrite)
         if isinstance(result, Refusal):
@@ -84,7 +96,7 @@ def prepare(call: Call, peer: Peer) -> Outgoing:
                 message = f"`{model}` speaks {dialect}, which can't express {message}"
             raise Refusal(result.status, result.code, message, param=result.param)
         body, translation = result
-    content = body.encode(peer.edits) if endpoint.method == "POST" else b""
+    content = body.encode(edits) if endpoint.method == "POST" else b""
     return Outgoing(peer, endpoint, content, translation)
 
 
@@ -129,12 +141,13 @@ def _rewritten(call: Call, rewrite: _Rewrite) -> _Rewritten:
         if rewrite.endpoint is None:
             return body, None
         request = {name: body.get(name) for name in body.names() if name not in rewrite.stripped}
+        state = take_state(call, request)
         translation = translate(
             request, dialect, rewrite.endpoint.dialect, rewrite.target, not call.hides_usage
         )
         body = JsonBody(encode_json(translation.request), is_rewritten=True)
         translation.request.clear()  # It would hold a decoded copy for as long as the answer takes.
-        return body, translation
+        return body, with_state(translation, state) if state else translation
     except RecursionError:
         return Refusal(400, "invalid_json", "the body is nested too deeply")
     except Refusal as refusal:

@@ -13,7 +13,7 @@ from fastproxy.gateway.admission.slots import SlotResult, Slots
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.dispatch.failures import Failure, Fault
-from fastproxy.gateway.dispatch.outgoing import Outgoing, is_slow_to_prepare, prepare
+from fastproxy.gateway.dispatch.outgoing import Outgoing, is_slow_to_prepare, may_be_refused, prepare
 from fastproxy.gateway.dispatch.placing import TimedPlacer
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
 from fastproxy.gateway.dispatch.steps import LookInCache, Pause, Prepare, Step, WaitForSlot
@@ -134,7 +134,7 @@ class Plan:
                 continue
             if call.body.is_large and is_slow_to_prepare(call, peer):
                 continue
-            if call.endpoint not in peer.natives and not self._translate_for(peer):
+            if may_be_refused(call, peer) and not self._translate_for(peer):
                 continue
             ceiling, now = self._decision.ceiling, monotonic()
             if self._slots.take(call, peer, ceiling, goes_last=True) is SlotResult.TAKEN:
@@ -193,7 +193,7 @@ class Plan:
                     break
                 if self._call.body.is_large and is_slow_to_prepare(self._call, peer):
                     yield Prepare(peer)
-                if self._call.endpoint not in peer.natives and not self._translate_for(peer):
+                if may_be_refused(self._call, peer) and not self._translate_for(peer):
                     continue
                 fault = None
                 for key in peer.keys if len(peer.keys) == 1 else self._keys_of(peer):

@@ -28,6 +28,8 @@ class ResponseWriter:
         self._downstream = downstream
         self._dialect = dialect
         self.headers: ResponseHeaders = [("x-request-id", request_id)]
+        if (name := dialect.request_id_header) is not None:
+            self.headers.append((name, request_id))
         self.status = 200
         """For the ledger. A stream that fails has already sent 200 to its client."""
         self.error: str | None = None

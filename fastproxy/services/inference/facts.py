@@ -30,7 +30,8 @@ from fastproxy.routing.catalog import identity_of
 from fastproxy.routing.facts import Facts, Headers, Pending, lazy
 from fastproxy.services.budgets.payers import Payer
 
-OPTION_HEADERS = {"x-claude-code-session-id": "session"} | {
+# Later names win. `session-id` is Codex's.
+OPTION_HEADERS = dict.fromkeys(("session-id", "x-claude-code-session-id"), "session") | {
     f"{prefix}-{option}": option
     for prefix in ("x-llmux", "x-fastproxy")
     for option in (

@@ -24,12 +24,13 @@ _CONNECTIONS = 16
 
 
 class RedisSessionStore:
-    def __init__(self, url: str, membership: Membership) -> None:
+    def __init__(self, url: str, membership: Membership, wait: float = _WAIT_SECONDS) -> None:
         pool = redis.asyncio.BlockingConnectionPool.from_url(
             url, max_connections=_CONNECTIONS, retry=Retry(NoBackoff(), 1), protocol=2
         )
         self._redis: Any = redis.asyncio.Redis(connection_pool=pool)
         self._membership = membership
+        self._wait = wait
         self._paused_until = 0.0
 
     async def get(self, names: Sequence[str]) -> list[bytes | None]:
@@ -46,11 +47,16 @@ class RedisSessionStore:
     async def delete(self, name: str) -> None:
         await self._run(lambda batch: batch.delete(PREFIX + name))
 
+    async def evaluate(self, script: str, arguments: Sequence[object]) -> Any:
+        """A Lua script's answer, or None if Redis gave none."""
+        answers = await self._run(lambda batch: batch.eval(script, 0, *arguments))
+        return answers[0] if answers else None
+
     async def _run(self, fill: Callable[[Any], object]) -> list[Any]:
         if monotonic() < self._paused_until or not self._membership.is_reachable():
             return []
         try:
-            async with asyncio.timeout(_WAIT_SECONDS), self._redis.pipeline(False) as batch:
+            async with asyncio.timeout(self._wait), self._redis.pipeline(False) as batch:
                 fill(batch)
                 return list(await batch.execute())
         except (redis.RedisError, OSError) as error:
