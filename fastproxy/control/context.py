@@ -15,6 +15,7 @@ from fastproxy.errors import Refusal
 from fastproxy.services.admin.publishing import wait_for_workers
 from fastproxy.services.budgets.calendar import Calendar
 from fastproxy.services.cluster.node import NodeSettings
+from fastproxy.services.conversations import Conversations
 from fastproxy.services.inference.classifier import ModelClassifier
 from fastproxy.services.inference.embeddings import EmbedderClient
 from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
@@ -41,6 +42,7 @@ class Control(PlainWatcher):
         self.counter_rows: dict[tuple[str, str], int] = {}
         """The board row of every backend ever seen, so that a publish makes no counter vanish."""
         self.classifier = ModelClassifier(EmbedderClient(data_dir))
+        self.conversations = Conversations(data_dir, board, node_settings)
         self.member: Member | None = None
         self.traces: Exporter | None = None
         self._node_settings = node_settings

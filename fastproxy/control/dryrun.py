@@ -16,6 +16,7 @@ from fastproxy.control.context import Control, CurrentControl
 from fastproxy.dialects.endpoints import DIALECTS
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prompt import turns_of
+from fastproxy.dialects.request.references import find_references
 from fastproxy.dialects.signatures import find_signatures
 from fastproxy.errors import Refusal
 from fastproxy.routing.balancing.affinity import held_depth, is_engine
@@ -25,10 +26,11 @@ from fastproxy.routing.callers import Caller
 from fastproxy.routing.catalog import Backend
 from fastproxy.routing.compiler import anonymous_caller, grants_of
 from fastproxy.routing.decide import apply_budget, decide
-from fastproxy.routing.eligibility import restrict
+from fastproxy.routing.eligibility import keep_local, restrict
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
+from fastproxy.services.conversations import Expansion
 from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
 from fastproxy.services.inference.signatures import signature_key
 from fastproxy.services.snapshot.live import IdleView
@@ -63,7 +65,10 @@ class Question(BaseModel):
 async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]:
     """Runs the workers' own routing code."""
     compiled = control.compiled
-    facts = _facts(question, compiled)
+    expansion = await _expand(question, control, compiled)
+    facts = _facts(question, compiled, expansion.body if expansion else None)
+    if expansion and expansion.is_private:
+        keep_local(facts, compiled.table.content_policy)
     view = compiled.view if question.live else IdleView(compiled.view)
     while (decision := decide(facts, view, trace := Trace())).awaits:
         assert isinstance(facts, RequestFacts)
@@ -136,12 +141,30 @@ async def _describe_content(
     }
 
 
-def _facts(question: Question, compiled: Compiled) -> Facts:
+async def _expand(question: Question, control: Control, compiled: Compiled) -> Expansion | None:
+    config = compiled.config
+    if question.request is None or not config.responses.store:
+        return None
+    body, previous = (
+        JsonBody(orjson.dumps(question.request)),
+        question.request.get("previous_response_id"),
+    )
+    return await control.conversations.expand(
+        question.principal,
+        body,
+        previous if isinstance(previous, str) else None,
+        find_references(body, "input").items,
+        config.responses,
+        config.limits.max_request_bytes,
+    )
+
+
+def _facts(question: Question, compiled: Compiled, expanded: bytes | None) -> Facts:
     caller = _caller(question, compiled)
     payer = compiled.payers[caller.name]
     headers = {name.lower(): value for name, value in question.headers.items()}
     if question.request is not None:
-        body = JsonBody(orjson.dumps(question.request))
+        body = JsonBody(expanded or orjson.dumps(question.request))
         is_generation = turns_of(body) is not None or body.has_any(_GENERATION_FIELDS)
         facts: Facts = RequestFacts(caller, body, headers, is_generation, payer)
         for dialect in DIALECTS.values():

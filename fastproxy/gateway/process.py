@@ -10,6 +10,7 @@ from functools import partial
 from fastproxy.gateway.admission.shedding import TICK_SECONDS
 from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.conversation.store import SessionStore
+from fastproxy.gateway.conversation.stored import SWEEP_SECONDS, Sweeper
 from fastproxy.gateway.dispatch.reporting import Reporter
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
 from fastproxy.gateway.server.clients import Clients, most_connections
@@ -18,13 +19,11 @@ from fastproxy.gateway.server.timers import every
 from fastproxy.gateway.watcher import WorkerWatcher
 from fastproxy.gateway.worker import Worker
 from fastproxy.services.cluster.node import NodeSettings
+from fastproxy.services.conversations import Conversations
 from fastproxy.services.placement.placer import Placer
 from fastproxy.services.telemetry.logs import log_from_a_thread
 from fastproxy.state.board import Board
 from fastproxy.state.cache import AnswerCache
-from fastproxy.gateway.conversation.stored import SWEEP_SECONDS, Sweeper
-from fastproxy.services.conversations import Conversations
-from fastproxy.state.conversations import LocalEntries
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.responses import ResponseLocations
 from fastproxy.state.spool import SpoolWriter
@@ -68,16 +67,14 @@ async def _start(
     slots = Slots(index, watcher, wakeups)
     log_from_a_thread()
     cache = AnswerCache(data_dir.cache, board)
-    cluster = outbox = shared = None
+    cluster = outbox = None
     if node is not None:
-        from fastproxy.state.cluster.conversations import WAIT_SECONDS, SharedEntries
         from fastproxy.state.cluster.placements import PlacementChannel
         from fastproxy.state.cluster.sessions import RedisSessionStore
 
         cluster = RedisSessionStore(node.url, board.membership)
-        shared = SharedEntries(RedisSessionStore(node.url, board.membership, WAIT_SECONDS))
         outbox = Reporter(node.node, index, PlacementChannel(node.url).publish).outbox
-    conversations = Conversations(LocalEntries(data_dir.responses), shared)
+    conversations = Conversations(data_dir, board, node)
     sessions = SessionStore(ResponseLocations(data_dir.responses), conversations, cluster)
     spool, placer = SpoolWriter(data_dir.spool), Placer(index, outbox)
     worker = Worker(index, watcher, slots, spool, cache, sessions, placer, Clients(port))
@@ -90,6 +87,12 @@ async def _start(
         for pool in watcher.current.pools.values() if watcher.current else ():
             pool.follow_name_soon()
 
+    sweeper = Sweeper(conversations)
+
+    def sweep_conversations() -> None:
+        if watcher.current is not None:
+            sweeper.start(watcher.current.config.responses)
+
     every(FOLLOW_NAME_SECONDS, follow_names)
     every(TICK_SECONDS, worker.tick)
     every(_QUEUE_SECONDS, slots.serve_waiters)
@@ -97,6 +100,5 @@ async def _start(
     every(_POOL_SWEEP_SECONDS, cache.close_discarded)
     every(RetryBudget.HALF_LIFE_SECONDS, worker.dispatcher.retry_budget.halve)
     if index == 0:
-        sweeper = Sweeper(conversations)
-        every(SWEEP_SECONDS, lambda: watcher.current and sweeper.start(watcher.current.config.responses))
+        every(SWEEP_SECONDS, sweep_conversations)
     return worker

@@ -8,7 +8,7 @@ therefore takes linear space, also if its client sends the earlier items again.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -19,10 +19,10 @@ from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.stepwise import encode_json
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.offload import LARGE_BYTES, give_way, off_loop
+from fastproxy.services.cluster.node import NodeSettings
+from fastproxy.state.board import Board
 from fastproxy.state.conversations import ENTRY_BYTES, Entry, EntryStore, LocalEntries, TooMuch
-
-if TYPE_CHECKING:
-    from fastproxy.state.cluster.conversations import SharedEntries
+from fastproxy.state.datadir import DataDir
 
 Result = TypeVar("Result")
 
@@ -62,10 +62,15 @@ class Conversations:
     Calls raise `OperatorError`.
     """
 
-    def __init__(self, local: LocalEntries, shared: "SharedEntries | None") -> None:
-        self._local = local
-        self._shared = shared
-        self._stores: list[EntryStore] = [local] if shared is None else [local, shared]
+    def __init__(self, data_dir: DataDir, board: Board, node: NodeSettings | None) -> None:
+        self._local = LocalEntries(data_dir.responses)
+        self._shared = None
+        self._stores: list[EntryStore] = [self._local]
+        if node is not None:
+            from fastproxy.state.cluster.conversations import SharedEntries
+
+            self._shared = SharedEntries(node.url, board.membership)
+            self._stores.append(self._shared)
 
     async def find(self, owner: str | None, response_id: str, settings: Responses) -> bytes | None:
         [values] = await self._read([_name(owner, "response", response_id)], False, settings)

@@ -92,7 +92,9 @@ class LocalEntries(ResponsesFile):
             if new[0].parent and not _has(db, new[0].parent):
                 return False
             now = clock.observe(db, time.time(), _CLOCK)[1]
-            rows = [(each.name, each.parent, now if each.is_dated else None, each.value) for each in new]
+            rows = [
+                (each.name, each.parent, now if each.is_dated else None, each.value) for each in new
+            ]
             db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
             added = sum(len(each.value) + ENTRY_BYTES for each in new)
             write_note(db, _BYTES, read_note(db, _BYTES, 0) + added)

@@ -101,7 +101,8 @@ def _guarded_kind(tool: Any) -> str | None:
     """A tool's type without its version, if it names a model or stored state."""
     if type(tool) is not dict or tool.get("type") in _CLIENTS_TOOLS:
         return None
-    pending, is_guarded = [tool], type(tool.get("container")) is str
+    pending: list[Any] = [tool]
+    is_guarded = type(tool.get("container")) is str
     while pending and not is_guarded:
         value = pending.pop()
         if type(value) is list:

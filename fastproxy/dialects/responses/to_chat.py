@@ -54,7 +54,9 @@ def responses_to_chat(request: Json, notes: Notes, tools: dict[str, Tool], signe
     """Fills `tools`, by function name. With `signed`, thinking blocks go along."""
     for name in _NEED_STATE:
         if request.get(name):
-            raise inexpressible(f"`{name}`, since {CURES}" if name == "store" else f"`{name}`", name)
+            raise inexpressible(
+                f"`{name}`, since {CURES}" if name == "store" else f"`{name}`", name
+            )
     if request.get("top_logprobs") or "message.output_text.logprobs" in optional(
         request, "include", list
     ):
@@ -108,7 +110,10 @@ class _Items:
         return self._transcript.messages()
 
     def _add(self, item: Json) -> None:
-        kind, turn = kind_of(item, "message" if "role" in item or "id" not in item else "item_reference"), self._turn
+        kind, turn = (
+            kind_of(item, "message" if "role" in item or "id" not in item else "item_reference"),
+            self._turn,
+        )
         if kind == "message":
             self._add_message(required(item, "role", str), item)
         elif kind in ("function_call", "custom_tool_call"):

@@ -62,7 +62,9 @@ async def read_context(call: Call, sessions: SessionStore) -> Outcome:
 async def _read_turns(call: Call) -> tuple[Signatures, References]:
     body, dialect = call.body, call.endpoint.dialect
     assert isinstance(body, JsonBody)
-    return await read_off_loop(body, _read, body, dialect) if body.is_large else _read(body, dialect)
+    return (
+        await read_off_loop(body, _read, body, dialect) if body.is_large else _read(body, dialect)
+    )
 
 
 def _read(body: JsonBody, dialect: Dialect) -> tuple[Signatures, References]:
@@ -119,7 +121,9 @@ async def _bind_messages(call: Call, context: ConversationContext, sessions: Ses
     container = call.body.get("container")
     container = {"id": container} if isinstance(container, str) else _object(call, "container")
     skills = container.get("skills") or []
-    is_own = not container.get("id") or await find_container(call, context, sessions, container["id"])
+    is_own = not container.get("id") or await find_container(
+        call, context, sessions, container["id"]
+    )
     if not (is_own and isinstance(skills, list) and all(map(_is_anthropics, skills))):
         context.required.append("container")
 

@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 class SessionStore:
     """Sessions' choices, signatures' origins, and stored responses or their locations."""
 
-    def __init__(self, locations: ResponseLocations, conversations: Conversations, cluster: "RedisSessionStore | None") -> None:
+    def __init__(
+        self,
+        locations: ResponseLocations,
+        conversations: Conversations,
+        cluster: "RedisSessionStore | None",
+    ) -> None:
         self.conversations = conversations
         self._locations = locations
         self._cluster = cluster

@@ -8,10 +8,10 @@ import msgspec
 
 from fastproxy.config.schema import Responses
 from fastproxy.dialects.answer.sse import read_event
-from fastproxy.dialects.request.jsonbody import JsonBody
-from fastproxy.dialects.request.references import References
 from fastproxy.dialects.answer.turn import Writer
 from fastproxy.dialects.request.fields import Json
+from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.references import References
 from fastproxy.dialects.responses.writer import ResponsesWriter
 from fastproxy.dialects.translation import Translation
 from fastproxy.errors import OperatorError, Refusal

@@ -12,8 +12,8 @@ from fastproxy.dialects.translation import Translation, translate
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.conversation.permissions import names_an_account, permitted_edits
-from fastproxy.gateway.conversation.stored import take_state, with_state
 from fastproxy.gateway.conversation.signatures import foreign_signatures
+from fastproxy.gateway.conversation.stored import take_state, with_state
 from fastproxy.gateway.peers import Key, Peer
 from fastproxy.services.inference.large import read_off_loop
 

@@ -13,7 +13,12 @@ from fastproxy.gateway.admission.slots import SlotResult, Slots
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.dispatch.failures import Failure, Fault
-from fastproxy.gateway.dispatch.outgoing import Outgoing, is_slow_to_prepare, may_be_refused, prepare
+from fastproxy.gateway.dispatch.outgoing import (
+    Outgoing,
+    is_slow_to_prepare,
+    may_be_refused,
+    prepare,
+)
 from fastproxy.gateway.dispatch.placing import TimedPlacer
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
 from fastproxy.gateway.dispatch.steps import LookInCache, Pause, Prepare, Step, WaitForSlot

@@ -6,9 +6,10 @@ from fastproxy.config.schema import Responses
 from fastproxy.state.cluster.client import LUA_PRELUDE
 from fastproxy.state.cluster.sessions import RedisSessionStore
 from fastproxy.state.conversations import ENTRY_BYTES, SWEPT_AT_ONCE, Entry, TooMuch
+from fastproxy.state.leases import Membership
 
 FORMAT = 1
-WAIT_SECONDS = 2.0
+_WAIT_SECONDS = 2.0
 """Longer than a session's, since a conversation may be megabytes."""
 
 # An entry is a hash of its value, its parent and its number of children.
@@ -84,8 +85,8 @@ return redis.call('ZCARD', dates)
 class SharedEntries:
     """The cluster's `EntryStore`. While Redis is down it holds nothing and takes nothing."""
 
-    def __init__(self, redis: RedisSessionStore) -> None:
-        self._redis = redis
+    def __init__(self, url: str, membership: Membership) -> None:
+        self._redis = RedisSessionStore(url, membership, _WAIT_SECONDS)
 
     async def read(
         self, names: Sequence[str], with_parents: bool, room: int, settings: Responses
@@ -101,7 +102,10 @@ class SharedEntries:
 
     async def add(self, entries: Sequence[Entry], settings: Responses) -> bool:
         fields = [field for each in entries for field in (*each[:3], int(each.is_dated))]
-        return await self._redis.evaluate(_PRELUDE + _ADD, [settings.max_bytes, *fields]) != 0
+        added: int | None = await self._redis.evaluate(
+            _PRELUDE + _ADD, [settings.max_bytes, *fields]
+        )
+        return added != 0
 
     async def blank(self, names: Sequence[str]) -> bool:
         """Leaves empty values, which outrank each node's own copy. False if Redis is down."""

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from fastproxy.state.backup import back_up, restore
+from fastproxy.state.conversations import ENTRY_BYTES
 from fastproxy.state.datadir import DataDir
 from tests.harness.client import refusal
 from tests.harness.cluster import needs_redis
@@ -152,6 +153,8 @@ def test_routing_and_limits_see_the_whole_conversation(serve, upstream):
     gateway = serve(chain(small, large, responses=STORE, frontend_models=chat, limits=limits))
     first = turn(gateway, "word " * 40_000)
     assert said("responses", go_on(gateway, first)) == "large"
+    question = {"previous_response_id": first["id"], "input": "And?"}
+    assert gateway.dry_run(request=question)["chain"] == [large.name]
     too_large = (413, "request_too_large")
     assert code_of(go_on(gateway, first, input="word " * 30_000)) == too_large
     assert code_of(ask(gateway, "responses", input=references(first) * 3000)) == too_large
@@ -165,7 +168,9 @@ def test_a_long_chain_takes_linear_space(serve, upstream, resends):
     before, last, items = stored_bytes(gateway), None, []
     for _ in range(30):
         items.append({"role": "user", "content": fresh("x" * 10_000)})
-        last = turn(gateway, input=items) if resends else turn(gateway, after=last, input=items[-1:])
+        last = (
+            turn(gateway, input=items) if resends else turn(gateway, after=last, input=items[-1:])
+        )
         items += references(last)
     assert len(heard(engine)) == 59
     assert 30 * 10_000 < stored_bytes(gateway) - before < 30 * 12_000
@@ -214,8 +219,9 @@ def test_a_cluster_shares_conversations_and_their_deletion(cluster, upstream):
     made = [turn(a, fresh("x" * 20_000)) for _ in range(3)]
     assert [b.get(path_of(each)).status_code for each in made] == [404, 200, 200]
     redis = cluster.redis.client
-    # Two responses, each with its input, its output and one item; and two keys of accounts.
-    assert len(redis.keys("fastproxy:conversations:*")) == 2 * 4 + 2
+    entries = redis.keys("fastproxy:conversations:1:" + "?" * 32)
+    size = sum(redis.hstrlen(name, "value") + ENTRY_BYTES for name in entries)
+    assert int(redis.get("fastproxy:conversations:1:bytes")) == size <= 50_000
 
     cluster.redis.kill()
     assert said("responses", go_on(a, made[-1])) == "ok"

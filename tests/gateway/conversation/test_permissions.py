@@ -8,9 +8,10 @@ import pytest
 
 from tests.answers import EVENTS, WHOLE
 from tests.harness.configs import callers, chain, replicas
-from tests.harness.dialects import PROVIDERS, anthropic_sdk, ask, fresh, whole_of
-from tests.harness.money import as_, code_of
+from tests.harness.dialects import PATHS, PROVIDERS, anthropic_sdk, ask, body_of, fresh, whole_of
+from tests.harness.money import as_, code_of, rows_of
 from tests.harness.replies import error, respond, stream
+from tests.harness.waiting import wait_until
 
 NOT_FOUND = (404, "response_not_found")
 ADVISOR = {"type": "advisor_20260301", "name": "advisor", "model": "dear"}
@@ -99,10 +100,11 @@ def test_what_it_cannot_do_without_skips_the_provider(serve, upstream, dialect):
     allowed = sorted(dict(NEEDED[dialect]))
     gateway, strict, lenient = strict_and_lenient(serve, upstream, dialect, allowed)
     for name, fields in NEEDED[dialect]:
-        refused = ask(gateway, dialect, model=strict.name, **fields)
+        body = body_of(dialect) | fields
+        refused = gateway.post(PATHS[dialect], json=body | {"model": strict.name})
         assert code_of(refused) == (403, "param_not_allowed")
         assert refused.json()["error"]["param"] == name
-        assert ask(gateway, dialect, **fields).status_code == 200
+        assert gateway.post(PATHS[dialect], json=body).status_code == 200
         assert fields.items() <= lenient.calls[-1].json.items()
     assert not strict.calls
 
@@ -166,10 +168,9 @@ def test_anthropics_sdk_finds_the_request_id_and_the_window(serve, upstream):
         assert {m.id: m.max_input_tokens for m in sdk.models.list()}["chat"] == 4096
 
 
-def test_codexs_session_header_keeps_a_session_on_its_backend(serve, upstream):
-    mocks = upstream(), upstream()
-    gateway = serve(replicas(*mocks, model={"policy": "round-robin"}))
-    headers = {"session-id": fresh("session")}
-    for number in range(4):
-        ask(gateway, "responses", f"Question {number}", headers=headers)
-    assert sorted(len(mock.calls) for mock in mocks) == [0, 4]
+def test_codexs_session_header_names_a_session(serve, upstream):
+    mock, session = upstream(), fresh("session")
+    gateway = serve(chain(mock))
+    ask(gateway, "responses", headers={"session-id": session})
+    [row] = wait_until(lambda: rows_of(gateway, model=mock.name), "its row")
+    assert row["session"] == session
