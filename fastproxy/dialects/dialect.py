@@ -33,6 +33,8 @@ class Dialect:
     """The field of a turn that holds its reasoning. None if reasoning is a turn of its own."""
     signs_thinking = False
     """Whether its servers take earlier thinking back, if it bears their signature."""
+    needs_safe_ids = False
+    """Whether a tool call's id must be unique, and of letters, digits, `_` and `-` alone."""
     header_prefix: str | None = None
     """Request headers that begin with this belong to the dialect, and are passed upstream."""
     required_headers: Mapping[str, str] = {}

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from fastproxy.dialects.chat.reasoning import DETAILS_PREFIX
 from fastproxy.dialects.dialect import Dialect
 from fastproxy.dialects.request.body import wrong_type
 from fastproxy.dialects.request.jsonbody import JsonBody
@@ -41,7 +42,8 @@ def signature_of(block: Any) -> str | None:
         thought, name = thought_in(encrypted, ""), string_at(block, "id") or encrypted or UNSIGNED
         return signature_of(thought) if thought else UNSIGNED if "_bridged_" in name else name
     field = _SIGNATURE_FIELDS.get(kind) if type(kind) is str else None
-    return field and (string_at(block, field) or UNSIGNED)
+    signature = field and string_at(block, field)
+    return UNSIGNED if signature and signature.startswith(DETAILS_PREFIX) else signature
 
 
 def thought_in(encrypted_content: str, text: str) -> dict[str, Any] | None:

@@ -6,15 +6,17 @@ Requests go by way of chat completions. Answers go from a reader straight to a w
 import re
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 from fastproxy.dialects.answer.events import Grammar, Meaning
 from fastproxy.dialects.answer.outline import is_too_big_to_decode
 from fastproxy.dialects.answer.reported import UNREADABLE
 from fastproxy.dialects.answer.sse import read_event, split_events
-from fastproxy.dialects.answer.turn import Reader, Untranslatable
+from fastproxy.dialects.answer.turn import Reader, Untranslatable, Writer
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.dialect import Dialect, NewWriter
 from fastproxy.dialects.request.fields import Json, Notes, Target, inexpressible
+from fastproxy.dialects.tools import ToolMapping
 from fastproxy.offload import LARGE_BYTES
 
 MAX_KEPT_CHARACTERS = 2**22
@@ -35,7 +37,9 @@ class Translation:
         if is_too_big_to_decode(body):
             raise Untranslatable
         try:
-            return self.new_writer().whole(self.reader.whole(body), usage)
+            writer, turn = self.new_writer(), self.reader.whole(body)
+            turn.parts = list(map(writer.for_client, turn.parts))
+            return writer.whole(turn, usage)
         except UNREADABLE:
             raise Untranslatable from None
 
@@ -45,12 +49,21 @@ def translate(
 ) -> Translation:
     """Raises `Refusal` for what `destination` can't express. `with_usage` is for a chat stream."""
     notes = Notes(target, with_usage)
+    tools = ToolMapping(target.habits, destination.needs_safe_ids)
     try:
         chat, new_writer = source.to_chat(request, notes, destination)
+        chat = tools.for_upstream(chat)
         translated = destination.from_chat(chat, notes, bool(request.get("stream")))
     except RecursionError:
         raise inexpressible("what is nested so deeply", "messages") from None
-    return Translation(translated, notes.dropped, destination.reader, new_writer)
+    mapping_writer = partial(_mapping_writer, new_writer, tools, source, target)
+    return Translation(translated, notes.dropped, destination.reader, mapping_writer)
+
+
+def _mapping_writer(new: NewWriter, tools: ToolMapping, source: Dialect, target: Target) -> Writer:
+    writer = new()
+    writer.restore, writer.provider = tools.way_back(source.needs_safe_ids), target.provider
+    return writer
 
 
 class StreamTranslator:

@@ -10,7 +10,10 @@ from urllib.parse import quote
 from mypy_extensions import mypyc_attr
 
 from fastproxy.config.schema import Timeouts
-from fastproxy.dialects.endpoints import Endpoint, native_endpoints
+from fastproxy.config.vendors.table import ENGINE, UNKNOWN
+from fastproxy.dialects.chat.adapting import may_need_adapting
+from fastproxy.dialects.endpoints import CHAT, MESSAGES, Endpoint, native_endpoints
+from fastproxy.dialects.messages.adapting import thinking_budget_in
 from fastproxy.dialects.request.body import OUT_OF_SIGHT_FIELDS, OUTPUT_CAP_FIELDS, Edits
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import raw_json
@@ -62,6 +65,7 @@ class Peer:
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
         *("allowed", "max_inflight", "model_header", "timeouts", "pool", "tier"),
         *("checks_signatures", "edits_cap", "hedge", "natives", "stripped", "target", "vendor"),
+        *("adapted", "adds_markers", "thinking_budget", "unchanged"),
     )
 
     def __init__(
@@ -88,13 +92,28 @@ class Peer:
         self.model_header = served_model_header(backend.model)
         self.vendor = vendor = provider.quirks
         self.natives = native_endpoints(provider.spoken_dialects, address.api.has_other_endpoints)
-        self.target = Target(provider.local, vendor.habits.needs_closed_schemas)
+        is_engine = provider.local or vendor.is_engine
+        habits = ENGINE if provider.local and vendor is UNKNOWN else vendor.habits
+        self.target = Target(is_engine, habits, backend.provider)
+        self.adds_markers = (
+            model.prompt_caching == "auto" and "cache_control" not in model.set_params
+        )
+        self.thinking_budget = thinking_budget_in(model.set_params)
+        needs = {
+            CHAT: may_need_adapting(self.target),
+            MESSAGES: self.adds_markers or self.thinking_budget > 0,
+        }
+        self.adapted = frozenset([each for each in needs if needs[each] and each in self.natives])
+        self.unchanged = self.natives - self.adapted
+        """The endpoints whose requests pass through with nothing but `edits`."""
         self.checks_signatures = vendor.checks_signatures or provider.kind != "openai"
         self.stripped = frozenset(provider.strip_params + model.strip_params)
         self.allowed = frozenset(name.lower() for name in provider.allow_params)
         removed = OUT_OF_SIGHT_FIELDS.difference(provider.allow_params).union(
             provider.strip_params, model.strip_params, model.set_params
         )
+        if not habits.takes_stream_options:
+            removed |= {"stream_options"}
         self.edits = Edits(
             backend.upstream_model,
             raw_json(backend.upstream_model),

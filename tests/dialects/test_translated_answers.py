@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from fastproxy.config.vendors.table import UNKNOWN, VENDORS
 from fastproxy.dialects.answer.sse import EventSplitter
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.chat.events import TEXT_EVENTS
@@ -14,6 +15,7 @@ from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.translation import StreamTranslator, translate
 from tests.answers import EVENTS, WHOLE, assemble, chat_chunk, chat_events, chat_whole
 
+ANY_PROVIDER = Target(habits=UNKNOWN.habits)
 GRAMMARS = {"chat": TEXT_EVENTS, "messages": MESSAGES_EVENTS}
 USAGE = Usage(prompt=100, completion=7, cached=60, cache_write=10)
 WORDS = ["a", " ", "你好", "\u2028", "\n\n", '"', "\\", "data: {", "[DONE]", "🙂", '"usage":{']
@@ -22,7 +24,7 @@ LENGTH = {"chat": "length", "messages": "max_tokens"}
 
 def translation(caller, upstream, **fields):
     request = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi", **fields}
-    return translate(request, DIALECTS[caller], DIALECTS[upstream], Target(), with_usage=True)
+    return translate(request, DIALECTS[caller], DIALECTS[upstream], ANY_PROVIDER, with_usage=True)
 
 
 def streamed(caller, upstream, pieces, **fields):
@@ -176,6 +178,6 @@ def test_geminis_thought_signature_comes_back_with_its_call(caller, streams):
     asked, answered = translation(caller, "chat", **turns).request["messages"]
     assert (asked["tool_calls"], answered["tool_call_id"]) == ([call], "call_1")
     elsewhere = translate(
-        turns, DIALECTS[caller], DIALECTS["chat"], Target(is_openai=True), False
+        turns, DIALECTS[caller], DIALECTS["chat"], Target(habits=VENDORS["openai"].habits), False
     ).request
     assert elsewhere["messages"][0]["tool_calls"][0].keys() == {"id", "type", "function"}

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from fastproxy.config.vendors.table import VENDORS
 from fastproxy.dialects.endpoints import DIALECTS
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import JsonBody
@@ -15,9 +16,10 @@ from fastproxy.dialects.signatures import find_signatures, without_signatures
 from fastproxy.dialects.translation import translate
 from fastproxy.errors import Refusal
 
+OPENAI = VENDORS["openai"].habits
 PNG = "data:image/png;base64,AAAA"
 SOURCE = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
-SCHEMA = {"type": "object", "properties": {"z": {}, "a": {}}}
+SCHEMA = {"type": "object", "properties": {"z": {}, "a": {}}, "additionalProperties": False}
 THOUGHT = {"type": "thinking", "thinking": "hm", "signature": "sig"}
 CALL = {"id": "t1", "type": "function", "function": {"name": "f", "arguments": '{"a":1}'}}
 USE = {"type": "tool_use", "id": "t1", "name": "f", "input": {"a": 1}}
@@ -118,7 +120,7 @@ def test_images_tools_thinking_and_schemas_reach_messages():
 
 @pytest.mark.parametrize("source", ["messages", "responses"])
 def test_images_tools_and_schemas_reach_chat(source):
-    chat = translated(REQUESTS[source], source, "chat", is_openai=True)
+    chat = translated(REQUESTS[source], source, "chat", habits=OPENAI)
     assert chat["messages"] == [
         {"role": "system", "content": "Be brief"},
         turn("user", text("Look"), IMAGE_URL),
@@ -151,7 +153,7 @@ def test_nothing_stands_between_calls_and_their_results():
         ("chat", "messages", {"temperature": 1.5}),
         ("chat", "messages", {"stop": ["\n"]}),
         ("chat", "messages", {"messages": [{"role": "system", "content": "Alone"}]}),
-        ("messages", "chat", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+        ("messages", "chat", {"tools": [{"type": "web_search_20250305", "name": "f"}]}),
         ("messages", "chat", {"stop_sequences": list("abcde")}),
         ("messages", "chat", {"messages": [HI, turn("assistant", text("Well,"))]}),
         ("responses", "chat", {"store": True}),
@@ -160,7 +162,7 @@ def test_nothing_stands_between_calls_and_their_results():
 )
 def test_what_would_change_its_meaning_is_refused_by_name(source, destination, fields):
     with pytest.raises(Refusal) as raised:
-        translated(REQUESTS[source] | fields, source, destination, is_openai=True)
+        translated(REQUESTS[source] | fields, source, destination, habits=OPENAI)
     assert (raised.value.code, raised.value.param) == ("untranslatable", *fields)
 
 

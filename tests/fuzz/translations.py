@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
+from fastproxy.config.vendors.table import VENDORS
 from fastproxy.dialects.answer.sse import EventSplitter
 from fastproxy.dialects.answer.turn import Untranslatable
 from fastproxy.dialects.answer.usage import Usage
@@ -25,6 +26,7 @@ WAYS = [
     ("responses", "messages"),
 ]
 _GRAMMARS = {"chat": TEXT_EVENTS, "messages": MESSAGES_EVENTS}
+_HABITS = [vendor.habits for vendor in VENDORS.values()]
 _USAGE = Usage(9, 4, 3, 1)
 
 
@@ -41,7 +43,7 @@ def requests(data):
         with suppress(Refusal):
             body = JsonBody(data)
             request = {name: body.get(name) for name in body.names()}
-            target = Target(is_local=len(data) % 3 == 0, is_openai=len(data) % 3 == 1)
+            target = Target(len(data) % 3 == 0, _HABITS[len(data) % len(_HABITS)])
             translation = translate(
                 request, DIALECTS[caller], DIALECTS[upstream], target, with_usage=True
             )

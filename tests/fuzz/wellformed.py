@@ -7,7 +7,12 @@ from tests.fuzz.reference import parsed
 
 _MADE_UP = re.compile(rb'(?<=[_-])[0-9a-f]{24}|"created(?:_at)?":\d+')
 _EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: ([^\r\n]+)")
-_BLOCK_OF = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "tool_use"}
+_BLOCK_OF = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "input_json_delta": "tool_use",
+    "signature_delta": "thinking",
+}
 
 
 def steady(told):

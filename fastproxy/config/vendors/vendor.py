@@ -24,6 +24,12 @@ class Habits:
     longest_tool_id: int = 40
     has_nine_character_ids: bool = False
     """Whether a tool call's id must be exactly nine letters and digits."""
+    needs_thought_signatures: bool = False
+    """Whether a call that another model made needs Gemini's placeholder for a signature."""
+    refuses_unknown_fields: bool = False
+    """Whether another provider's reasoning in a chat turn is refused, and not ignored."""
+    is_strict_about_roles: bool = False
+    """Whether a system turn must come first, and only an answer may follow tool results."""
     most_stops: int | None = None
     needs_closed_schemas: bool = False
     """Whether `strict` is refused unless every object is closed and every property required."""

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.chat.reasoning import details_as_signature
+from fastproxy.dialects.request.fields import Json
+from fastproxy.dialects.tools import Restore
 
 Stop = Literal["end", "length", "tools", "refusal"]
 
@@ -26,6 +29,8 @@ class Text:
 class Thinking:
     text: str
     signature: str = ""
+    details: list[Json] | None = None
+    """OpenRouter's `reasoning_details`, which travel on as the signature."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +71,20 @@ class Writer:
         """The events that were written, and not yet taken."""
         self.room = sys.maxsize
         """How many more characters may be kept for later."""
+        self.restore: Restore = lambda call_id, name: (call_id, name)
+        self.provider = ""
+
+    def reasoning_details(self, details: list[Json]) -> None:
+        self.signature(details_as_signature(details, self.provider))
+        self.close_part()
+
+    def for_client(self, part: Part) -> Part:
+        """A whole answer's part, with its names and ids as the client knows them."""
+        if isinstance(part, ToolCall):
+            return ToolCall(*self.restore(part.id, part.name), part.arguments)
+        if isinstance(part, Thinking) and part.details:
+            return Thinking(part.text, details_as_signature(part.details, self.provider))
+        return part
 
     def keep(self, characters: int) -> None:
         """Counts what is kept to be written later, since all of that is written in one step."""

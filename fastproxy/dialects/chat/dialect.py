@@ -24,9 +24,9 @@ class _Chat(Dialect):
         return request, partial(ChatWriter, notes.with_usage)
 
     def from_chat(self, chat: Json, notes: Notes, streams: bool) -> Json:
-        if streams:
-            return chat | {"stream": True, "stream_options": {"include_usage": True}}
-        return chat
+        if streams and notes.target.habits.takes_stream_options:
+            chat = chat | {"stream_options": {"include_usage": True}}
+        return chat | {"stream": True} if streams else chat
 
     def error_event(self, body: bytes, sent_last: bytes) -> bytes:
         return data_event(orjson.dumps(nested_error(body)))

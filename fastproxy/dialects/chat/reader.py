@@ -17,10 +17,16 @@ from fastproxy.dialects.answer.turn import (
     Writer,
     new_id,
 )
-from fastproxy.dialects.chat.transcript import signed_id
+from fastproxy.dialects.tools import signed_id
 from fastproxy.dialects.values import Tally
 
-_STOPS: dict[str | None, Stop] = {"length": "length", "content_filter": "refusal"}
+_NORMAL_ENDINGS = frozenset(
+    ("", "stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn")
+)
+_REFUSALS = (
+    *("content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii"),
+    *("sensitive", "refusal"),
+)
 _FAILURES = ("error", "abort")
 _LONGEST_NAME = 1024
 _MOST_PIECES_IN_A_CHUNK = 4096
@@ -46,12 +52,33 @@ class _Call(msgspec.Struct, gc=False):
         return call_id
 
 
+class _Words(msgspec.Struct, gc=False):
+    text: str = ""
+
+
+class _Chunk(_Words, gc=False):
+    """Mistral's content is a list of these."""
+
+    thinking: str | list[_Words] = ""
+
+    def thought(self) -> str:
+        given = self.thinking
+        return given if isinstance(given, str) else "".join(each.text for each in given)
+
+
 class _Message(msgspec.Struct, gc=False):
-    content: str | None = None
+    content: str | list[_Chunk] | None = None
+    reasoning_details: list[dict[str, Any]] | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     tool_calls: list[_Call] | None = None
+
+    def thought_and_text(self) -> tuple[str, str]:
+        thought, content = self.reasoning_content or self.reasoning or "", self.content
+        if not isinstance(content, list):
+            return thought, content or ""
+        return thought + "".join(map(_Chunk.thought, content)), "".join(c.text for c in content)
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -135,6 +162,7 @@ class ChatReader:
         """How many of the calls have been opened."""
         self._open: _StreamedCall | None = None
         self._late: list[tuple[Callable[[str], None], list[str]]] = []
+        self._details: list[dict[str, Any]] = []
         self._finish = _Choice()
 
     def read(self, data: bytes) -> bool:
@@ -146,11 +174,17 @@ class ChatReader:
             self._begin(chunk)
         choice = chunk.choices[0]
         if (delta := choice.delta) is not None:
-            if thought := delta.reasoning_content or delta.reasoning:
+            thought, text = delta.thought_and_text()
+            if thought:
                 self._say(self._writer.thinking, thought)
-            if text := delta.content or delta.refusal:
-                self._has_refused |= not delta.content
-                self._say(self._writer.text, text)
+            if delta.reasoning_details:
+                self._writer.keep(len(data))
+                self._details += delta.reasoning_details
+            if self._details and (text or delta.tool_calls) and not self._calls:
+                self._write_details()
+            if text or delta.refusal:
+                self._has_refused |= not text
+                self._say(self._writer.text, text or delta.refusal or "")
             if pieces := delta.tool_calls:
                 if len(pieces) > _MOST_PIECES_IN_A_CHUNK:
                     raise Untranslatable
@@ -169,12 +203,18 @@ class ChatReader:
             self._open_next()
         for write, texts in self._late:
             write("".join(texts))
+        if self._details:
+            self._write_details()
         _set_stop(self.turn, self._finish, bool(self._calls), self._has_refused)
 
     def _begin(self, chunk: _Completion) -> None:
         self._has_begun = True
         self.turn.id, self.turn.model = chunk.id or "", chunk.model or ""
         self._writer.begin(self.turn)
+
+    def _write_details(self) -> None:
+        self._writer.reasoning_details(self._details)
+        self._details = []
 
     def _say(self, write: Callable[[str], None], text: str) -> None:
         if not self._late and self._leave_call():
@@ -216,7 +256,7 @@ class ChatReader:
     def _open_next(self) -> None:
         call = self._open = self._calls[self._written]
         self._written += 1
-        self._writer.call(call.id, call.name)
+        self._writer.call(*self._writer.restore(call.id, call.name))
         self._writer.arguments("".join(call.arguments) or "{}")
 
     @staticmethod
@@ -226,14 +266,15 @@ class ChatReader:
         if (message := choice.message) is None or choice.finish_reason in _FAILURES:
             raise Untranslatable
         turn = Turn(completion.id or "", completion.model or "")
-        if thought := message.reasoning_content or message.reasoning:
-            turn.parts.append(Thinking(thought))
-        if text := message.content or message.refusal:
-            turn.parts.append(Text(text))
+        thought, text = message.thought_and_text()
+        if thought or message.reasoning_details:
+            turn.parts.append(Thinking(thought, details=message.reasoning_details))
+        if said := text or message.refusal:
+            turn.parts.append(Text(said))
         for call in message.tool_calls or ():
             function, call_id = call.function or _Function(), call.client_call_id()
             turn.parts.append(ToolCall(call_id, function.name or "", _arguments(function) or "{}"))
-        _set_stop(turn, choice, bool(message.tool_calls), bool(text and not message.content))
+        _set_stop(turn, choice, bool(message.tool_calls), bool(said and not text))
         return turn
 
 
@@ -245,6 +286,9 @@ def _arguments(function: _Function) -> str:
 def _set_stop(turn: Turn, choice: _Choice, has_calls: bool, has_refused: bool) -> None:
     # Some servers finish a tool call with `stop`.
     usual: Stop = "tools" if has_calls else "refusal" if has_refused else "end"
-    turn.stop = _STOPS.get(choice.finish_reason, usual)
+    ending = (choice.finish_reason or "")[:64].lower()
+    # An ending that is not known to be normal must not look it.
+    unusual: Stop = "refusal" if ending.startswith(_REFUSALS) else "length"
+    turn.stop = usual if ending in _NORMAL_ENDINGS else unusual
     sequence = choice.stop_reason or choice.matched_stop
     turn.stop_sequence = sequence if turn.stop == "end" and isinstance(sequence, str) else None

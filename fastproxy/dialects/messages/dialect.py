@@ -33,6 +33,7 @@ class _Messages(Dialect):
     overflow_prefix = "prompt is too long: "
     reader = MessagesReader
     signs_thinking = True
+    needs_safe_ids = True
 
     def to_chat(self, request: Json, notes: Notes, upstream: Dialect) -> tuple[Json, NewWriter]:
         return messages_to_chat(request, notes), MessagesWriter

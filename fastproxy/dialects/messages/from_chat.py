@@ -1,9 +1,9 @@
 """A chat completion request as a Messages request."""
 
 import re
+from hashlib import sha256
 
 import msgspec
-from xxhash import xxh32_hexdigest
 
 from fastproxy.dialects.request.fields import (
     Json,
@@ -16,7 +16,10 @@ from fastproxy.dialects.request.fields import (
     parts,
     required,
 )
-from fastproxy.dialects.stepwise import raw_object
+from fastproxy.dialects.request.files import PDF, InlineFile, in_data_url, in_file_part
+from fastproxy.dialects.schemas import can_be_closed, closed
+from fastproxy.dialects.stepwise import encode_json, raw_object
+from fastproxy.dialects.tools import UNREADABLE_ARGUMENTS
 from fastproxy.offload import LARGE_BYTES
 
 DEFAULT_MAX_TOKENS = 8192
@@ -44,9 +47,11 @@ _TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _EFFORTS = {"none": "low", "minimal": "low"}
 _JSON_ONLY = "Answer with one JSON object, and nothing else."
 
-_is_tool_name = re.compile(r"[\w-]{1,64}", re.ASCII).fullmatch
-_NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
-_LONGEST_ID = 2**16
+_JSON_BY_SCHEMA = "Answer with JSON that fits this schema, and nothing else:\n"
+_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+
+# Anthropic refuses a user id that is long, or looks like an e-mail address or a phone number.
+_is_opaque = re.compile(r"[A-Za-z][\w-]{0,255}", re.ASCII).fullmatch
 
 
 def chat_to_messages(request: Json, notes: Notes) -> Json:
@@ -59,25 +64,32 @@ def chat_to_messages(request: Json, notes: Notes) -> Json:
     system, messages = _conversation(request, notes)
     thinking_tokens = optional(optional(request, "thinking", dict), "budget_tokens", int)
     cap = request.get("max_completion_tokens") or request.get("max_tokens")
+    if type(cap) is int and 0 < cap <= thinking_tokens:
+        cap += thinking_tokens
     fields = {"messages": messages, "max_tokens": cap or DEFAULT_MAX_TOKENS + thinking_tokens}
     if stops := _stops(request):
         fields["stop_sequences"] = stops
     if user := optional(request, "user", str):
-        fields["metadata"] = {"user_id": user}
-    config = {}
+        opaque = user if _is_opaque(user) else sha256(user.encode()).hexdigest()
+        fields["metadata"] = {"user_id": opaque}
+    config: Json = {}
     if effort := optional(request, "reasoning_effort", str):
         config["effort"] = _EFFORTS.get(effort, effort)
     form = optional(request, "response_format", dict)
     if kind_of(form) == "json_schema":
         schema = required(required(form, "json_schema", dict), "schema", dict)
-        fields["output_config"] = config | {"format": {"type": "json_schema", "schema": schema}}
+        if can_be_closed(schema):
+            config["format"] = {"type": "json_schema", "schema": closed(schema)}
+        else:
+            system.append({"type": "text", "text": _JSON_BY_SCHEMA + encode_json(schema).decode()})
+            notes.leave_out("response_format")
     elif kind_of(form) == "json_object":
         system.append({"type": "text", "text": _JSON_ONLY})
     elif kind_of(form, "text") != "text":
         raise inexpressible(f"the response format `{kind_of(form)}`", "response_format")
     sections = {"system": system, "output_config": config}
     given = {name: value for name, value in sections.items() if value}
-    return given | fields | copied(request, *_SAME) | _tools(request)
+    return given | fields | copied(request, *_SAME) | _tools(request, notes)
 
 
 def _stops(request: Json) -> list[object]:
@@ -98,7 +110,7 @@ def _conversation(request: Json, notes: Notes) -> tuple[list[Json], list[Json]]:
             system += blocks
             continue
         if role == "tool":
-            call_id = _tool_id(required(message, "tool_call_id", str))
+            call_id = required(message, "tool_call_id", str)
             result: Json = {"type": "tool_result", "tool_use_id": call_id}
             role, blocks = "user", [result | ({"content": blocks} if blocks else {})]
         elif role == "assistant" and not message.get("function_call"):
@@ -135,21 +147,27 @@ def _block(part: Json) -> Json:
         return {"type": "text", "text": required(part, kind, str)}
     if kind == "image_url":
         url = required(required(part, kind, dict), "url", str)
-        return {"type": "image", "source": _inline(url) or {"type": "url", "url": url}}
-    if kind == "file" and (
-        source := _inline(optional(required(part, kind, dict), "file_data", str))
-    ):
-        return {"type": "document", "source": source}
+        if (file := in_data_url(url)) is not None:
+            return _file_block(file)
+        is_pdf = url[:4096].partition("?")[0].lower().endswith(".pdf")
+        return {"type": "document" if is_pdf else "image", "source": {"type": "url", "url": url}}
+    if kind == "file":
+        given = required(part, kind, dict)
+        data, name = optional(given, "file_data", str), optional(given, "filename", str)
+        if (file := in_file_part(data, name)) is not None:
+            return _file_block(file)
     raise inexpressible(f"this `{kind}` part", "messages")
 
 
-def _inline(url: str) -> Json | None:
-    comma = url.find(",") if url.startswith("data:") else -1
-    if comma < 0 or not url.endswith(";base64", 0, comma):
-        return None
-    media_type = url[len("data:") : url.index(";")]
-    source = {"type": "base64", "media_type": media_type, "data": url[comma + 1 :]}
-    return source if media_type else None
+def _file_block(file: InlineFile) -> Json:
+    if file.is_text:
+        text = file.text("messages")
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+        return {"type": "document", "source": source} if text else {"type": "text", "text": ""}
+    if file.media_type != PDF and file.media_type not in _IMAGES:
+        raise inexpressible(f"a file of the type `{file.media_type}`", "messages")
+    source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+    return {"type": "document" if file.media_type == PDF else "image", "source": source}
 
 
 def _thought(block: Json) -> Json:
@@ -168,36 +186,24 @@ def _tool_use(call: Json, notes: Notes) -> Json:
     try:
         arguments = msgspec.json.decode(text, type=dict) if is_built else raw_object(text)
     except msgspec.DecodeError:
-        raise inexpressible("tool arguments that are not a JSON object", "messages") from None
-    call_id = _tool_id(required(call, "id", str))
-    return {"type": "tool_use", "id": call_id, "name": _tool_name(function), "input": arguments}
+        arguments = {UNREADABLE_ARGUMENTS: text}
+    call_id, name = required(call, "id", str), required(function, "name", str)
+    return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
 
-def _tool_id(call_id: str) -> str:
-    safe = _NOT_IN_AN_ID.sub("_", call_id[:_LONGEST_ID])
-    return safe if safe and safe == call_id else f"{safe}_{xxh32_hexdigest(call_id.encode())}"
-
-
-def _tool_name(function: Json) -> str:
-    name = required(function, "name", str)
-    if not _is_tool_name(name):
-        raise inexpressible(f"the tool name `{name[:80]}`", "tools")
-    return name
-
-
-def _tools(request: Json) -> Json:
+def _tools(request: Json, notes: Notes) -> Json:
     tools = []
     for tool in objects(request, "tools"):
         if (kind := kind_of(tool, "function")) != "function":
             raise inexpressible(f"a `{kind}` tool", "tools")
         function = required(tool, "function", dict)
         schema = {"type": "object"} | optional(function, "parameters", dict)
-        tools.append(
-            {"name": _tool_name(function), "input_schema": schema}
-            | copied(function, "description")
-            | ({"strict": True} if function.get("strict") else {})
-            | copied(tool, "cache_control")
-        )
+        offered: Json = {"name": required(function, "name", str), "input_schema": schema}
+        if function.get("strict") and can_be_closed(schema):
+            offered |= {"input_schema": closed(schema), "strict": True}
+        elif function.get("strict"):
+            notes.leave_out("tools.strict")
+        tools.append(offered | copied(function, "description") | copied(tool, "cache_control"))
     if not tools:
         return {}
     given = request.get("tool_choice") or "auto"
@@ -205,7 +211,7 @@ def _tools(request: Json) -> Json:
     if isinstance(given, str) and given in _TOOL_CHOICES:
         choice = {"type": _TOOL_CHOICES[given]}
     elif isinstance(given, dict) and "function" in given:
-        choice = {"type": "tool", "name": _tool_name(required(given, "function", dict))}
+        choice = {"type": "tool", "name": required(required(given, "function", dict), "name", str)}
     else:
         raise inexpressible("this `tool_choice`", "tool_choice")
     if request.get("parallel_tool_calls") is False and given != "none":

@@ -15,14 +15,13 @@ from fastproxy.dialects.answer.turn import (
 )
 
 _STOPS: dict[str | None, Stop] = {
+    None: "end",
+    "end_turn": "end",
+    "stop_sequence": "end",
     "tool_use": "tools",
     "refusal": "refusal",
-    # These end an answer before it is whole, which is what the other dialects' `length` says.
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "length",
-    "schema_enforcement_failed": "length",
 }
+"""Any other ends an answer before it is whole, which is what the other dialects' `length` says."""
 
 
 class _Block(msgspec.Struct, gc=False):
@@ -112,7 +111,7 @@ class MessagesReader:
     def _open_block(self, block: _Block) -> None:
         if block.type == "tool_use":
             self._call, self._has_arguments = block.as_call(), False
-            self._writer.call(self._call.id, self._call.name)
+            self._writer.call(*self._writer.restore(self._call.id, self._call.name))
         elif block.type == "redacted_thinking":
             self._writer.redacted(block.data)
         elif block.text:
@@ -149,4 +148,5 @@ class MessagesReader:
 
 
 def _set_stop(turn: Turn, ending: _Block | _Message) -> None:
-    turn.stop, turn.stop_sequence = _STOPS.get(ending.stop_reason, "end"), ending.stop_sequence
+    turn.stop = _STOPS.get(ending.stop_reason, "length")
+    turn.stop_sequence = ending.stop_sequence

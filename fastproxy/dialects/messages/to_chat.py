@@ -1,6 +1,7 @@
 """A Messages request as a chat completion request."""
 
-from fastproxy.dialects.chat.transcript import Transcript, cap_field, tool_call
+from fastproxy.dialects.chat.reasoning import DETAILS_PREFIX, details_in
+from fastproxy.dialects.chat.transcript import Transcript
 from fastproxy.dialects.request.fields import (
     Json,
     Notes,
@@ -14,6 +15,7 @@ from fastproxy.dialects.request.fields import (
     text_part,
 )
 from fastproxy.dialects.request.prompt import ATTRIBUTION
+from fastproxy.dialects.schemas import fits_strict_mode
 from fastproxy.dialects.stepwise import encode_json
 
 _KNOWN = frozenset(
@@ -22,25 +24,25 @@ _KNOWN = frozenset(
     tool_choice thinking output_config output_format cache_control
     """.split()  # noqa: SIM905
 )
-_RUN_BY_ANTHROPIC = ("mcp_servers", "container")
-_MOST_STOPS_AT_OPENAI = 4
+_OF_SERVER_TOOLS = ("_tool_use", "_tool_result", "mcp_tool_listing", "fallback")
+"""How the kinds of block end that Anthropic's own tools leave in a conversation."""
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 _EFFORT_BELOW_BUDGET = ((4096, "low"), (16384, "medium"))
 
 
 def messages_to_chat(request: Json, notes: Notes) -> Json:
-    for name in _RUN_BY_ANTHROPIC:
-        if request.get(name):
-            raise inexpressible(f"`{name}`", name)
+    if request.get("container"):
+        raise inexpressible("`container`", "container")
     if optional(request, "thread", dict).get("type") == "continue":
         raise inexpressible("a `thread` that another provider holds", "thread")
     notes.drop(request, _KNOWN)
     target = notes.target
     chat = {"messages": _messages(request, notes)} | copied(request, "temperature", "top_p")
     if request.get("max_tokens") is not None:
-        chat[cap_field(target)] = request["max_tokens"]
+        chat[target.habits.cap_field] = request["max_tokens"]
     if stops := optional(request, "stop_sequences", list):
-        if target.is_openai and len(stops) > _MOST_STOPS_AT_OPENAI:
+        if len(stops) > (target.habits.most_stops or len(stops)):
             raise inexpressible("so many stop sequences", "stop_sequences")
         chat["stop"] = stops
     if request.get("top_k") is not None:
@@ -52,7 +54,7 @@ def messages_to_chat(request: Json, notes: Notes) -> Json:
         if not target.is_local:
             raise inexpressible("an answer that is already begun", "messages")
         chat |= {"continue_final_message": True, "add_generation_prompt": False}
-    return chat | _tools(request) | _output(request)
+    return chat | _tools(request, notes) | _output(request, notes)
 
 
 def _messages(request: Json, notes: Notes) -> list[Json]:
@@ -61,6 +63,7 @@ def _messages(request: Json, notes: Notes) -> list[Json]:
     required(request, "messages", list)
     for message in objects(request, "messages"):
         role, blocks = required(message, "role", str), parts(message, "content")
+        blocks = [block for block in blocks if not _is_left_out(block, notes)]
         if role == "system":
             transcript.add_system(_system_text(blocks))
         elif role == "assistant":
@@ -70,6 +73,13 @@ def _messages(request: Json, notes: Notes) -> list[Json]:
         else:
             raise inexpressible(f"the role `{role[:64]}`", "messages")
     return transcript.messages()
+
+
+def _is_left_out(block: Json, notes: Notes) -> bool:
+    kind = kind_of(block)
+    if is_left_out := kind.endswith(_OF_SERVER_TOOLS) or kind in _TOOL_CHANGES:
+        notes.leave_out(f"messages.{kind}")
+    return is_left_out
 
 
 def _system_text(blocks: list[Json]) -> str:
@@ -84,33 +94,45 @@ def _add_user(blocks: list[Json], transcript: Transcript) -> None:
     content: list[Json] = []
     for block in blocks:
         if kind_of(block) == "tool_result":
-            result = [_part(inner) for inner in parts(block, "content")]
+            result = [part for inner in parts(block, "content") for part in _parts(inner)]
             failure = [text_part("The tool failed.")] if block.get("is_error") else []
             transcript.add_result(required(block, "tool_use_id", str), failure + result)
         else:
-            content.append(_part(block))
+            content += _parts(block)
     if content:
         transcript.add_user(content)
 
 
 def _add_assistant(blocks: list[Json], transcript: Transcript, notes: Notes) -> None:
-    texts, thoughts, calls = [], [], []
+    turn = transcript.assistant()
     for block in blocks:
         kind = kind_of(block)
         if kind == "text":
-            texts.append(required(block, "text", str))
+            turn.texts.append(required(block, "text", str))
         elif kind == "tool_use":
             arguments = encode_json(optional(block, "input", dict)).decode()
-            name = required(block, "name", str)
-            calls.append(tool_call(required(block, "id", str), name, arguments))
+            transcript.add_call(required(block, "id", str), required(block, "name", str), arguments)
         elif kind == "thinking":
-            if not block.get("signature"):  # Signed thinking belongs to another provider.
-                thoughts.append(optional(block, "thinking", str))
+            signature = optional(block, "signature", str)
+            # Signed thinking belongs to another provider.
+            if not signature or signature.startswith(DETAILS_PREFIX):
+                turn.reasoning.append(optional(block, "thinking", str))
+                turn.details += details_in(signature, notes.target)
+        elif kind == "compaction" and (summary := optional(block, "content", str)):
+            turn.texts.append(f"{summary}\n\n")
         elif kind != "redacted_thinking":
             raise inexpressible(f"a `{kind}` block", "messages")
-    text, reasoning = "".join(texts), "".join(thoughts)
-    is_wanted = reasoning and not notes.target.is_openai
-    transcript.add_assistant(text, calls, {"reasoning_content": reasoning} if is_wanted else {})
+
+
+def _parts(block: Json) -> list[Json]:
+    kind = kind_of(block)
+    if kind == "search_result":
+        heading = f"{optional(block, 'title', str)}\n{optional(block, 'source', str)}"
+        return [text_part(heading), *map(_part, parts(block, "content"))]
+    source = required(block, "source", dict) if kind == "document" else {}
+    if kind_of(source) == "content":
+        return list(map(_part, parts(source, "content")))
+    return [_part(block)]
 
 
 def _part(block: Json) -> Json:
@@ -139,18 +161,28 @@ def _part(block: Json) -> Json:
     return {"type": "file", "file": {"filename": name, "file_data": url}}
 
 
-def _tools(request: Json) -> Json:
-    tools = []
+def _tools(request: Json, notes: Notes) -> Json:
+    tools, choice = [], optional(request, "tool_choice", dict)
+    left_out = ""
     for tool in objects(request, "tools"):
         if (kind := kind_of(tool, "custom")) != "custom":
-            raise inexpressible(f"the built-in tool `{kind}`", "tools")
-        function = {"name": required(tool, "name", str)} | copied(tool, "description", "strict")
-        function["parameters"] = required(tool, "input_schema", dict)
+            if kind_of(choice) == "tool" and choice.get("name") == tool.get("name"):
+                raise inexpressible(f"the built-in tool `{kind}`", "tools")
+            notes.leave_out(f"tools.{kind}")
+            left_out = kind
+            continue
+        function = {"name": required(tool, "name", str)} | copied(tool, "description")
+        function["parameters"] = schema = required(tool, "input_schema", dict)
+        if tool.get("strict") and fits_strict_mode(schema):
+            function["strict"] = True
+        elif tool.get("strict"):
+            notes.leave_out("tools.strict")
         tools.append({"type": "function", "function": function})
     if not tools:
+        if left_out and kind_of(choice) in ("any", "tool"):
+            raise inexpressible(f"the built-in tool `{left_out}`", "tools")
         return {}
     fields: Json = {"tools": tools}
-    choice = optional(request, "tool_choice", dict)
     if (kind := kind_of(choice)) == "tool":
         named = {"name": required(choice, "name", str)}
         fields["tool_choice"] = {"type": "function", "function": named}
@@ -163,13 +195,18 @@ def _tools(request: Json) -> Json:
     return fields
 
 
-def _output(request: Json) -> Json:
+def _output(request: Json, notes: Notes) -> Json:
     fields: Json = {}
     config, thinking = optional(request, "output_config", dict), optional(request, "thinking", dict)
     if form := optional(config, "format", dict) or optional(request, "output_format", dict):
-        schema = {"name": "response", "schema": required(form, "schema", dict), "strict": True}
-        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-    if effort := optional(config, "effort", str):
+        schema = required(form, "schema", dict)
+        named = {"name": "response", "schema": schema, "strict": fits_strict_mode(schema)}
+        fields["response_format"] = {"type": "json_schema", "json_schema": named}
+    if kind_of(thinking) == "disabled":
+        fields |= notes.target.habits.no_thinking
+        if not notes.target.habits.no_thinking:
+            notes.leave_out("thinking")
+    elif effort := optional(config, "effort", str):
         fields["reasoning_effort"] = "xhigh" if effort == "max" else effort
     elif kind_of(thinking) == "enabled":
         budget = optional(thinking, "budget_tokens", int)

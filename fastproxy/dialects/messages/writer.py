@@ -1,4 +1,4 @@
-"""Writing a chat completion's answer as a message. Its thinking is never signed."""
+"""Writing a chat completion's answer as a message. Its thinking has no real signature."""
 
 import msgspec
 from msgspec.json import encode
@@ -32,6 +32,7 @@ class MessagesWriter(Writer):
         self._index = -1
         self._open = ""
         self._opening = b""
+        self._signature = ""
 
     def whole(self, turn: Turn, usage: Usage) -> bytes:
         content: list[Json] = []
@@ -39,8 +40,8 @@ class MessagesWriter(Writer):
             match part:
                 case Text(text):
                     content.append({"type": "text", "text": text})
-                case Thinking(text):
-                    content.append({"type": "thinking", "thinking": text, "signature": ""})
+                case Thinking(text, signature):
+                    content.append({"type": "thinking", "thinking": text, "signature": signature})
                 case ToolCall(call_id, name, arguments):
                     given = _input(arguments, is_cut_off=turn.stop == "length")
                     content.append(_tool_use(call_id, name, given))
@@ -62,6 +63,11 @@ class MessagesWriter(Writer):
             self._open_block({"type": "thinking", "thinking": "", "signature": ""})
         self.arguments(text)
 
+    def signature(self, signature: str) -> None:
+        if self._open != "thinking":
+            self._open_block({"type": "thinking", "thinking": "", "signature": ""})
+        self._signature = signature
+
     def call(self, call_id: str, name: str) -> None:
         self._open_block(_tool_use(call_id, name, {}))
 
@@ -69,6 +75,10 @@ class MessagesWriter(Writer):
         self.events.append(b"%b%b}}\n\n" % (self._opening, encode(piece)))
 
     def close_part(self) -> None:
+        if self._open == "thinking":  # The Vercel AI SDK drops thinking that has no such event.
+            delta = {"type": "signature_delta", "signature": self._signature}
+            self._event("content_block_delta", index=self._index, delta=delta)
+            self._signature = ""
         if self._open:
             self._event("content_block_stop", index=self._index)
             self._open = ""

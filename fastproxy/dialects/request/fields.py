@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from fastproxy.config.vendors.vendor import Habits
 from fastproxy.errors import Refusal
 
 Json = dict[str, Any]
 Value = TypeVar("Value")
 
+_MOST_NAMED = 64
 _WORDS: dict[type, str] = {
     str: "a string",
     list: "a list",
@@ -23,8 +25,8 @@ class Target:
     """What is known of the server that a translation is for."""
 
     is_local: bool = False
-    is_openai: bool = False
-    """OpenAI itself or Azure, which refuse what engines have added to chat completions."""
+    habits: Habits = field(default_factory=Habits)
+    provider: str = ""
 
 
 @dataclass(slots=True)
@@ -38,6 +40,10 @@ class Notes:
     """Fields with no counterpart that do not change what is asked. The client is told of them."""
     arguments_size: int = 0
     """The length of the tool calls' arguments so far."""
+
+    def leave_out(self, name: str) -> None:
+        if name not in self.dropped[:_MOST_NAMED] and len(self.dropped) < _MOST_NAMED:
+            self.dropped.append(name)
 
     def drop(self, request: Json, known: Collection[str]) -> None:
         given = (name for name, value in request.items() if value or type(value) in (int, float))

@@ -9,7 +9,8 @@ from fastproxy.dialects.answer.sse import data_event, typed_event
 from fastproxy.dialects.dialect import Dialect, NewWriter
 from fastproxy.dialects.request.fields import Json, Notes
 from fastproxy.dialects.responses.events import RESPONSES_EVENTS
-from fastproxy.dialects.responses.to_chat import Tool, responses_to_chat
+from fastproxy.dialects.responses.to_chat import responses_to_chat
+from fastproxy.dialects.responses.tools import Tools
 from fastproxy.dialects.responses.writer import ResponsesWriter, echo_of
 
 _SEQUENCE_NUMBER = re.compile(rb'"sequence_number"\s*:\s*(\d{1,9})')
@@ -21,9 +22,9 @@ class _Responses(Dialect):
     turns_field = "input"
 
     def to_chat(self, request: Json, notes: Notes, upstream: Dialect) -> tuple[Json, NewWriter]:
-        tools: dict[str, Tool] = {}
+        tools = Tools(notes)
         chat = responses_to_chat(request, notes, tools, signed=upstream.signs_thinking)
-        return chat, partial(ResponsesWriter, echo_of(request), tools)
+        return chat, partial(ResponsesWriter, echo_of(request), tools.by_function)
 
     def error_event(self, body: bytes, sent_last: bytes) -> bytes:
         # An upstream's own `response.failed` is passed on as it is, since clients know it.

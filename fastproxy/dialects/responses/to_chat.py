@@ -1,8 +1,9 @@
 """A Responses request as a chat completion request. Stored turns are already written out."""
 
-from dataclasses import dataclass, field
+import msgspec
 
-from fastproxy.dialects.chat.transcript import Transcript, cap_field, tool_call
+from fastproxy.dialects.chat.reasoning import DETAILS_PREFIX, details_in
+from fastproxy.dialects.chat.transcript import Transcript
 from fastproxy.dialects.request.fields import (
     Json,
     Notes,
@@ -15,8 +16,11 @@ from fastproxy.dialects.request.fields import (
     required,
     text_part,
 )
-from fastproxy.dialects.signatures import thought_in
-from fastproxy.dialects.stepwise import encode_json
+from fastproxy.dialects.request.files import in_file_part
+from fastproxy.dialects.responses.tools import SEARCH, Tools, named_in
+from fastproxy.dialects.signatures import SIGNED_PREFIX, thought_in
+from fastproxy.dialects.stepwise import encode_json, raw_object
+from fastproxy.dialects.tools import UNREADABLE_ARGUMENTS
 
 CURES = (
     "the bridge keeps no state; send the whole conversation in `input` with `store: false`, "
@@ -31,27 +35,18 @@ _KNOWN = frozenset(
     """.split()  # noqa: SIM905
 ).union(_SAME)
 _TEXT_PARTS = ("input_text", "output_text", "text", "summary_text", "reasoning_text")
-_LONGEST_NAMESPACE = 128
-"""Each of its tools repeats it."""
-_ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+_RUN_BY_THE_CLIENT = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
+"""Built-in tools' calls. In a history they read as any function's."""
+_ABOUT_AN_ITEM = ("type", "id", "call_id", "status")
+_WITHOUT_A_COUNTERPART = (
+    *("_call", "_output", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
+    *("configuration_update", "reasoning_deadline", "current_time_reminder", "program"),
+)
+"""How the kinds of item end that OpenAI's own tools and settings leave in a conversation."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tool:
-    """The Responses tool that a chat function stands for."""
-
-    name: str
-    namespace: str = ""
-    is_custom: bool = False
-    """A custom tool takes free text, which travels as the function's one argument."""
-
-    @property
-    def function_name(self) -> str:
-        return f"{self.namespace}__{self.name}" if self.namespace else self.name
-
-
-def responses_to_chat(request: Json, notes: Notes, tools: dict[str, Tool], signed: bool) -> Json:
-    """Fills `tools`, by function name. With `signed`, thinking blocks go along."""
+def responses_to_chat(request: Json, notes: Notes, tools: Tools, signed: bool) -> Json:
+    """Fills `tools`. With `signed`, thinking blocks go along."""
     for name in _NEED_STATE:
         if request.get(name):
             raise inexpressible(
@@ -62,10 +57,14 @@ def responses_to_chat(request: Json, notes: Notes, tools: dict[str, Tool], signe
     ):
         raise inexpressible("log-probabilities", "top_logprobs")
     notes.drop(request, _KNOWN)
-    chat = {"messages": _Items(notes, signed).read(request)} | copied(request, *_SAME)
+    tools.add(request)
+    chat = {"messages": _Items(notes, tools, signed).read(request)} | copied(request, *_SAME)
     if request.get("max_output_tokens") is not None:
-        chat[cap_field(notes.target)] = request["max_output_tokens"]
-    if effort := optional(request, "reasoning", dict).get("effort"):
+        chat[notes.target.habits.cap_field] = request["max_output_tokens"]
+    effort = optional(request, "reasoning", dict).get("effort")
+    if effort == "none" and notes.target.habits.no_thinking and not signed:
+        chat |= notes.target.habits.no_thinking
+    elif effort:
         chat["reasoning_effort"] = effort
     text = optional(request, "text", dict)
     form = optional(text, "format", dict)
@@ -76,27 +75,15 @@ def responses_to_chat(request: Json, notes: Notes, tools: dict[str, Tool], signe
         chat["response_format"] = form
     if text.get("verbosity"):
         notes.dropped.append("text.verbosity")
-    if functions := _functions(request, "", tools):
-        chat |= {"tools": functions} | copied(request, "parallel_tool_calls") | _choice(request)
-    return chat
-
-
-@dataclass(slots=True)
-class _AssistantTurn:
-    """One assistant turn, which Responses spreads over several items."""
-
-    texts: list[str] = field(default_factory=list)
-    reasoning: list[str] = field(default_factory=list)
-    thoughts: list[Json] = field(default_factory=list)
-    calls: list[Json] = field(default_factory=list)
+    return chat | tools.as_fields(request)
 
 
 class _Items:
-    def __init__(self, notes: Notes, signed: bool) -> None:
+    def __init__(self, notes: Notes, tools: Tools, signed: bool) -> None:
         self._transcript = Transcript(notes.target)
-        self._sends_reasoning = not notes.target.is_openai
+        self._notes = notes
+        self._tools = tools
         self._signed = signed
-        self._turn = _AssistantTurn()
 
     def read(self, request: Json) -> list[Json]:
         self._transcript.add_system(optional(request, "instructions", str))
@@ -106,58 +93,83 @@ class _Items:
             required(request, "input", list)
             for item in objects(request, "input"):
                 self._add(item)
-        self._end_turn()
         return self._transcript.messages()
 
     def _add(self, item: Json) -> None:
-        kind, turn = (
-            kind_of(item, "message" if "role" in item or "id" not in item else "item_reference"),
-            self._turn,
-        )
+        kind = kind_of(item, "message" if "role" in item or "id" not in item else "item_reference")
+        transcript = self._transcript
+        is_clients = item.get("execution") == "client"
         if kind == "message":
             self._add_message(required(item, "role", str), item)
-        elif kind in ("function_call", "custom_tool_call"):
-            arguments = optional(item, "arguments", str) or "{}"
-            if kind == "custom_tool_call":
-                arguments = encode_json({"input": optional(item, "input", str)}).decode()
-            tool = Tool(required(item, "name", str), optional(item, "namespace", str))
-            call_id = required(item, "call_id", str)
-            turn.calls.append(tool_call(call_id, tool.function_name, arguments))
-        elif kind in ("function_call_output", "custom_tool_call_output"):
-            self._end_turn()
-            content = [_part(part) for part in parts(item, "output")]
-            self._transcript.add_result(required(item, "call_id", str), content)
         elif kind == "reasoning":
-            text = _text(item, "content") or _text(item, "summary")
-            encrypted = optional(item, "encrypted_content", str)
-            if not encrypted:
-                turn.reasoning.append(text)
-            elif self._signed and (thought := thought_in(encrypted, text)):
-                turn.thoughts.append(thought)
+            self._add_reasoning(item)
+        elif kind == "function_call":
+            self._add_call(item, named_in(item).function_name, _arguments(item))
+        elif kind == "custom_tool_call":
+            arguments = _as_text({"input": optional(item, "input", str)})
+            self._add_call(item, named_in(item).function_name, arguments)
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            content = [_part(part) for part in parts(item, "output")]
+            transcript.add_result(optional(item, "call_id", str), content)
+        elif kind == "tool_search_call" and is_clients:
+            self._add_call(item, SEARCH, _as_text(optional(item, "arguments", dict)))
+        elif kind in ("additional_tools", "tool_search_output"):
+            found = f"These tools are available: {', '.join(self._tools.add(item)) or 'none'}."
+            if kind == "tool_search_output" and is_clients:
+                transcript.add_result(required(item, "call_id", str), [text_part(found)])
+        elif kind in _RUN_BY_THE_CLIENT:
+            self._add_call(item, kind.removesuffix("_call"), _as_text(_particulars(item)))
+        elif kind.removesuffix("_output") in _RUN_BY_THE_CLIENT:
+            output = optional(item, "output", dict) if kind == "computer_call_output" else {}
+            said = _part(output | {"type": "input_image"}) if output else None
+            call_id = optional(item, "call_id", str) or required(item, "id", str)
+            transcript.add_result(call_id, [said or text_part(_as_text(_particulars(item)))])
         elif kind == "item_reference":
             raise inexpressible(f"an `item_reference`, since {CURES}", "input")
+        elif kind.endswith(_WITHOUT_A_COUNTERPART):
+            self._notes.leave_out(f"input.{kind}")
         else:
             raise inexpressible(f"a `{kind}` item", "input")
 
+    def _add_call(self, item: Json, name: str, arguments: str) -> None:
+        self._transcript.add_call(required(item, "call_id", str), name, arguments)
+
+    def _add_reasoning(self, item: Json) -> None:
+        text, turn = _text(item, "content") or _text(item, "summary"), self._transcript.assistant()
+        encrypted = optional(item, "encrypted_content", str)
+        if not encrypted or encrypted.startswith(SIGNED_PREFIX + DETAILS_PREFIX):
+            turn.reasoning.append(text)
+            turn.details += details_in(encrypted.removeprefix(SIGNED_PREFIX), self._notes.target)
+        elif self._signed and (thought := thought_in(encrypted, text)):
+            turn.thoughts.append(thought)
+
     def _add_message(self, role: str, item: Json) -> None:
         if role == "assistant":
-            self._turn.texts.append(_text(item, "content"))
-            return
-        self._end_turn()
-        if role == "user":
+            self._transcript.assistant().texts.append(_text(item, "content"))
+        elif role == "user":
             self._transcript.add_user([_part(part) for part in parts(item, "content")])
         elif role in ("system", "developer"):
             self._transcript.add_system(_text(item, "content", "\n\n"))
         else:
             raise inexpressible(f"the role `{role[:64]}`", "input")
 
-    def _end_turn(self) -> None:
-        turn, self._turn = self._turn, _AssistantTurn()
-        thoughts: Json = {"thinking_blocks": turn.thoughts} if turn.thoughts else {}
-        if self._sends_reasoning and (reasoning := "".join(turn.reasoning)):
-            thoughts["reasoning_content"] = reasoning
-        if (text := "".join(turn.texts)) or turn.calls:
-            self._transcript.add_assistant(text, turn.calls, thoughts)
+
+def _arguments(call: Json) -> str:
+    """Engines parse earlier arguments, and refuse a conversation in which they can't."""
+    text = optional(call, "arguments", str) or "{}"
+    try:
+        raw_object(text)
+    except msgspec.DecodeError:
+        return _as_text({UNREADABLE_ARGUMENTS: text})
+    return text
+
+
+def _particulars(item: Json) -> Json:
+    return {name: value for name, value in item.items() if name not in _ABOUT_AN_ITEM}
+
+
+def _as_text(value: Json) -> str:
+    return encode_json(value).decode()
 
 
 def _text(item: Json, name: str, separator: str = "") -> str:
@@ -174,37 +186,9 @@ def _part(part: Json) -> Json:
         detail = {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
         return {"type": "image_url", "image_url": image | detail}
     if kind == "input_file" and part.get("file_data"):
+        name = optional(part, "filename", str)
+        file = in_file_part(required(part, "file_data", str), name)
+        if file is not None and file.is_text:  # Chat takes no file but a PDF.
+            return text_part(f"{name}\n{file.text('input')}")
         return {"type": "file", "file": copied(part, "filename", "file_data")}
     raise inexpressible(f"this `{kind}` part", "input")
-
-
-def _functions(holder: Json, namespace: str, tools: dict[str, Tool]) -> list[Json]:
-    if len(namespace) > _LONGEST_NAMESPACE:
-        raise inexpressible(f"a namespace of over {_LONGEST_NAMESPACE} characters", "tools")
-    functions = []
-    for given in objects(holder, "tools"):
-        kind = kind_of(given)
-        if kind == "namespace" and not namespace:
-            functions += _functions(given, required(given, "name", str), tools)
-            continue
-        if kind not in ("function", "custom"):
-            raise inexpressible(f"the built-in tool `{kind}`", "tools")
-        tool = Tool(required(given, "name", str), namespace, kind == "custom")
-        tools[tool.function_name] = tool
-        function: Json = {"name": tool.function_name}
-        function |= copied(given, "description", "parameters", "strict")
-        if tool.is_custom:
-            grammar = optional(optional(given, "format", dict), "definition", str)
-            lines = (optional(given, "description", str), grammar and f"Its grammar:\n{grammar}")
-            function |= {"description": "\n\n".join(filter(None, lines)), "parameters": _ONE_STRING}
-        functions.append({"type": "function", "function": function})
-    return functions
-
-
-def _choice(request: Json) -> Json:
-    choice = request.get("tool_choice")
-    if not isinstance(choice, dict):
-        return copied(request, "tool_choice")
-    if kind_of(choice) not in ("function", "custom"):
-        raise inexpressible(f"the tool choice `{kind_of(choice)}`", "tool_choice")
-    return {"tool_choice": {"type": "function", "function": copied(choice, "name")}}

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 import msgspec
 from msgspec.json import encode
 
+from fastproxy.dialects.answer.reported import UNREADABLE
 from fastproxy.dialects.answer.sse import typed_event
 from fastproxy.dialects.answer.turn import (
     PART_SIZE,
@@ -19,9 +21,9 @@ from fastproxy.dialects.answer.turn import (
 )
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.request.fields import Json, copied
-from fastproxy.dialects.responses.to_chat import Tool
+from fastproxy.dialects.responses.tools import Tool
 from fastproxy.dialects.signatures import REDACTED_PREFIX, SIGNED_PREFIX
-from fastproxy.dialects.stepwise import encode_json
+from fastproxy.dialects.stepwise import encode_json, raw_object
 from fastproxy.offload import HUGE_BYTES
 
 BRIDGED_PREFIX = "resp_bridged_"
@@ -40,6 +42,7 @@ _DELTAS = {
     "reasoning": "response.reasoning_summary_text",
     "function_call": "response.function_call_arguments",
     "custom_tool_call": "response.custom_tool_call_input",
+    "tool_search_call": "",
 }
 
 
@@ -141,7 +144,10 @@ class ResponsesWriter(Writer):
         item: Json = {"id": new_id("fc_"), "call_id": call_id, "name": tool.name}
         if tool.namespace:
             item["namespace"] = tool.namespace
-        if tool.is_custom:
+        if tool.call_kind == "tool_search_call":
+            search = {"id": new_id("tsc_"), "call_id": call_id, "execution": "client"}
+            self._open_item(tool.call_kind, search | {"arguments": {}})
+        elif tool.call_kind == "custom_tool_call":
             self._open_item("custom_tool_call", item | {"input": ""})
         else:
             self._open_item("function_call", item | {"arguments": ""})
@@ -165,6 +171,9 @@ class ResponsesWriter(Writer):
         elif kind == "function_call":
             item["arguments"] = text
             self._event(done, **place, name=item["name"], arguments=text)
+        elif kind == "tool_search_call":
+            with suppress(*UNREADABLE):
+                item["arguments"] = raw_object(text)
         elif kind == "custom_tool_call":
             item["input"] = _free_text(text)
             self.room += len(text)  # It is about to be counted again.

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from fastproxy.dialects.endpoints import Endpoint, stand_in
+from fastproxy.dialects.chat import adapting as chat_adapting
+from fastproxy.dialects.endpoints import CHAT, MESSAGES, Endpoint, stand_in
+from fastproxy.dialects.messages import adapting as messages_adapting
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.signatures import without_signatures
@@ -30,6 +32,8 @@ class _Rewrite:
     """What to translate to."""
     target: Target
     stripped: frozenset[str]
+    adds_markers: bool
+    thinking_budget: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +68,8 @@ class Outgoing:
 
 def needs_preparing(call: Call, peer: Peer) -> bool:
     """False for most requests, whose body only needs the backend's own model name."""
-    is_native = call.endpoint in peer.natives
-    return not is_native or call.conversation is not None or call.facts.wildcard_match != ""
+    is_as_sent = call.endpoint in peer.unchanged
+    return not is_as_sent or call.conversation is not None or call.facts.wildcard_match != ""
 
 
 def may_be_refused(call: Call, peer: Peer) -> bool:
@@ -119,9 +123,10 @@ def _rewrite_for(call: Call, peer: Peer) -> _Rewrite | None:
     context = call.conversation
     foreign = foreign_signatures(context, peer) if context is not None and context.origins else None
     other = None if call.endpoint in peer.natives else stand_in(call.endpoint, peer.natives)
-    if other is None and not foreign:
+    if other is None and not foreign and call.endpoint not in peer.adapted:
         return None
-    return _Rewrite(foreign, other, peer.target, peer.stripped)
+    markers, budget = peer.adds_markers, peer.thinking_budget
+    return _Rewrite(foreign, other, peer.target, peer.stripped, markers, budget)
 
 
 def _kept(call: Call, rewrite: _Rewrite) -> _Rewritten | None:
@@ -139,7 +144,7 @@ def _rewritten(call: Call, rewrite: _Rewrite) -> _Rewritten:
         if rewrite.foreign:
             body = without_signatures(body, dialect, rewrite.foreign.__contains__)
         if rewrite.endpoint is None:
-            return body, None
+            return _adapted(body, call.endpoint, rewrite), None
         request = {name: body.get(name) for name in body.names() if name not in rewrite.stripped}
         state = take_state(call, request)
         translation = translate(
@@ -147,8 +152,18 @@ def _rewritten(call: Call, rewrite: _Rewrite) -> _Rewritten:
         )
         body = JsonBody(encode_json(translation.request), is_rewritten=True)
         translation.request.clear()  # It would hold a decoded copy for as long as the answer takes.
+        if rewrite.endpoint is MESSAGES:
+            body = _adapted(body, MESSAGES, rewrite)
         return body, with_state(translation, state) if state else translation
     except RecursionError:
         return Refusal(400, "invalid_json", "the body is nested too deeply")
     except Refusal as refusal:
         return Refusal(refusal.status, refusal.code, refusal.message, param=refusal.param)
+
+
+def _adapted(body: JsonBody, endpoint: Endpoint, rewrite: _Rewrite) -> JsonBody:
+    if endpoint is MESSAGES:
+        return messages_adapting.adapted(body, rewrite.adds_markers, rewrite.thinking_budget)
+    if endpoint is CHAT and chat_adapting.may_need_adapting(rewrite.target):
+        return chat_adapting.adapted(body, rewrite.target)
+    return body
