@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from fastproxy.dialects.chat.reasoning import DETAILS_PREFIX
 from fastproxy.dialects.dialect import Dialect
+from fastproxy.dialects.reasoning import DETAILS_PREFIX
 from fastproxy.dialects.request.body import wrong_type
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prompt import string_at

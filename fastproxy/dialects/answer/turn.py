@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from fastproxy.dialects.answer.usage import Usage
-from fastproxy.dialects.chat.reasoning import details_as_signature
+from fastproxy.dialects.reasoning import details_as_signature
 from fastproxy.dialects.request.fields import Json
 from fastproxy.dialects.tools import Restore
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from fastproxy.dialects.chat.reasoning import with_reasoning
+from fastproxy.dialects.reasoning import with_reasoning
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.stepwise import encode_json

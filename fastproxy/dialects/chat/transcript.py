@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fastproxy.dialects.chat.reasoning import joined, with_reasoning
+from fastproxy.dialects.reasoning import joined, with_reasoning
 from fastproxy.dialects.request.fields import Json, Target, chat_content, text_part
 from fastproxy.dialects.tools import SIGNED
 

@@ -1,7 +1,7 @@
 """A Messages request as a chat completion request."""
 
-from fastproxy.dialects.chat.reasoning import DETAILS_PREFIX, details_in
 from fastproxy.dialects.chat.transcript import Transcript
+from fastproxy.dialects.reasoning import DETAILS_PREFIX, details_in
 from fastproxy.dialects.request.fields import (
     Json,
     Notes,

@@ -20,8 +20,8 @@ def sent_for(serve, upstream, caller, model, **fields):
         agent.say(f'Question {number} about "cache_control"')
         response = gateway.post(PATHS[caller], json=agent.request(model="chat", **fields))
         agent.hear(response.raise_for_status().json())
-    assert not strict.problems("anthropic", sent := claude.calls[-1].json)
-    return sent
+    assert not strict.problems("anthropic", claude.calls[-1].json)
+    return claude.calls[-1].json
 
 
 @each_caller

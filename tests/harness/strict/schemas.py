@@ -5,7 +5,7 @@ def nodes(schema):
     yield schema
     inner = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
     inner += [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
-    for each in inner + [schema["items"]] if "items" in schema else inner:
+    for each in [*inner, schema["items"]] if "items" in schema else inner:
         yield from nodes(each)
 
 
