@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fastproxy.config.vendors.wording import Wording
+
 Dialect = Literal["chat", "messages", "responses"]
 Kind = Literal["openai", "azure", "anthropic"]
+
+ANY_LENGTH = 2**16
 
 
 @dataclass(frozen=True)
@@ -48,3 +52,12 @@ class Vendor:
     checks_signatures: bool = False
     """Whether it refuses earlier reasoning that has no signature."""
     habits: Habits = Habits()
+    refused_fields: tuple[str, ...] = ()
+    """What none of its models takes. What only some refuse is learnt from their errors."""
+    wording: Wording = Wording()
+    endings: tuple[str, ...] = ()
+    """Its finish reasons that mean neither a whole answer nor the output cap."""
+    cached_tokens: str = "prompt_tokens_details.cached_tokens"
+    """Where its `usage` counts the prompt tokens that were read from a cache."""
+    sources: tuple[str, ...] = ()
+    """Where to check the row: a repository's files, its issues, or pages of a manual."""
