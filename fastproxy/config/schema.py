@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from fastproxy.config.providers import Discover as Discover
-from fastproxy.config.providers import Param
+from fastproxy.config.providers import Param as Param
 from fastproxy.config.providers import Provider as Provider
 from fastproxy.config.providers import ProviderKey as ProviderKey
 from fastproxy.config.providers import Timeouts as Timeouts

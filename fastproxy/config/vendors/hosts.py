@@ -51,7 +51,7 @@ BEDROCK = Vendor(
 
 VERTEX = Vendor(
     hosts=("*aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"),
-    habits=Habits(takes_thought_signatures=True),
+    habits=Habits(takes_thought_signatures=True, needs_thought_signatures=True),
     wording=Wording(
         no_credit=(r"this API method requires billing",),
         bad_key=(r"(unauthenticated|access_token_expired)$",),
@@ -93,7 +93,7 @@ GROQ = Vendor(
     ("api.groq.com",),
     key_variable="GROQ_API_KEY",
     # Only its reasoning models take `reasoning` back, and the others refuse the turn.
-    habits=Habits(most_stops=4),
+    habits=Habits(refuses_unknown_fields=True, most_stops=4),
     wording=Wording(
         no_credit=(r"blocked_api_access$",),
         bad_key=(r"organization_restricted$",),
@@ -117,7 +117,7 @@ CEREBRAS = Vendor(
     "https://api.cerebras.ai/v1",
     ("api.cerebras.ai",),
     key_variable="CEREBRAS_API_KEY",
-    habits=Habits(reasoning_field="reasoning", most_stops=4),
+    habits=Habits(reasoning_field="reasoning", refuses_unknown_fields=True, most_stops=4),
     wording=Wording(
         no_credit=(r"payment_required$",),
         bad_key=(r"wrong_api_key$",),

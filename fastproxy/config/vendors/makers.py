@@ -9,7 +9,7 @@ OPENAI = Vendor(
     dialects=("chat", "responses"),
     key_variable="OPENAI_API_KEY",
     checks_signatures=True,
-    habits=Habits(cap_field="max_completion_tokens", most_stops=4, needs_closed_schemas=True),
+    habits=Habits(cap_field="max_completion_tokens", most_stops=4),
     wording=Wording(
         no_credit=(
             r"(insufficient_quota|credit_balance_exhausted|billing_(hard_limit|not_active)\w*)$",
@@ -92,7 +92,7 @@ GEMINI = Vendor(
     "https://generativelanguage.googleapis.com/v1beta/openai",
     ("generativelanguage.googleapis.com",),
     key_variable="GEMINI_API_KEY",
-    habits=Habits(takes_thought_signatures=True, most_stops=5),
+    habits=Habits(takes_thought_signatures=True, needs_thought_signatures=True, most_stops=5),
     refused_fields=("store",),
     wording=Wording(
         no_credit=(r"Gemini API free tier is not available", r"billing_disabled$"),
@@ -120,7 +120,12 @@ MISTRAL = Vendor(
     ("api.mistral.ai", "codestral.mistral.ai"),
     key_variable="MISTRAL_API_KEY",
     # Only its reasoning models take a thinking chunk back, and the others refuse the turn.
-    habits=Habits(takes_stream_options=False, has_nine_character_ids=True),
+    habits=Habits(
+        takes_stream_options=False,
+        has_nine_character_ids=True,
+        refuses_unknown_fields=True,
+        is_strict_about_roles=True,
+    ),
     refused_fields=("max_completion_tokens", "store"),
     wording=Wording(
         no_capacity=(r"service tier capacity exceeded",),

@@ -35,8 +35,6 @@ class Habits:
     is_strict_about_roles: bool = False
     """Whether a system turn must come first, and only an answer may follow tool results."""
     most_stops: int | None = None
-    needs_closed_schemas: bool = False
-    """Whether `strict` is refused unless every object is closed and every property required."""
 
 
 @dataclass(frozen=True)
