@@ -9,7 +9,7 @@ OPENAI = Vendor(
     dialects=("chat", "responses"),
     key_variable="OPENAI_API_KEY",
     checks_signatures=True,
-    habits=Habits(cap_field="max_completion_tokens", most_stops=4),
+    habits=Habits(cap_field="max_completion_tokens", refuses_long_ids=True, most_stops=4),
     wording=Wording(
         no_credit=(
             r"(insufficient_quota|credit_balance_exhausted|billing_(hard_limit|not_active)\w*)$",

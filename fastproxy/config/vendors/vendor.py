@@ -1,6 +1,6 @@
 """A row of the vendor table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fastproxy.config.vendors.wording import Wording
@@ -26,6 +26,8 @@ class Habits:
     """The fields that switch a model's thinking off."""
     longest_tool_name: int = 64
     longest_tool_id: int = 40
+    refuses_long_ids: bool = False
+    """Whether that limit is known to be enforced, so that it binds without a translation too."""
     has_nine_character_ids: bool = False
     """Whether a tool call's id must be exactly nine letters and digits."""
     needs_thought_signatures: bool = False
@@ -52,7 +54,7 @@ class Vendor:
     habits: Habits = Habits()
     refused_fields: tuple[str, ...] = ()
     """What none of its models takes. What only some refuse is learnt from their errors."""
-    wording: Wording = Wording()
+    wording: Wording = field(default_factory=Wording)
     endings: tuple[str, ...] = ()
     """Its finish reasons that mean neither a whole answer nor the output cap."""
     cached_tokens: str = "prompt_tokens_details.cached_tokens"

@@ -1,15 +1,18 @@
 """A chat request that passes through, toward a provider that refuses other providers' turns."""
 
+import re
 from typing import Any
 
 import msgspec
 
+from fastproxy.config.vendors.vendor import Habits
 from fastproxy.dialects.reasoning import with_reasoning
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.stepwise import encode_json
 from fastproxy.dialects.tools import ToolMapping
 
+_LONG_ID = rb'"tool_call_id"\s{0,9}:\s{0,9}"[^"]{%d}'
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FOREIGN_FIELDS = (*_REASONING_FIELDS, "reasoning_details", "thinking_blocks")
 
@@ -18,6 +21,7 @@ def may_need_adapting(target: Target) -> bool:
     habits = target.habits
     return (
         habits.refuses_unknown_fields
+        or habits.refuses_long_ids
         or habits.has_nine_character_ids
         or habits.needs_thought_signatures
     )
@@ -25,7 +29,8 @@ def may_need_adapting(target: Target) -> bool:
 
 def adapted(body: JsonBody, target: Target) -> JsonBody:
     """Turns that need no change stay byte for byte. Tools keep their names, as the answer does."""
-    messages = body.get("messages")
+    is_suspect = _may_hold_foreign_turns(bytes(body.fields.get("messages", b"")), target.habits)
+    messages = body.get("messages") if is_suspect else None
     if type(messages) is not list:
         return body
     mapping = ToolMapping(target.habits, to_messages=False)
@@ -37,6 +42,15 @@ def adapted(body: JsonBody, target: Target) -> JsonBody:
         raw if new == old else new for raw, old, new in zip(sent, messages, fitted, strict=True)
     ]
     return JsonBody(encode_json(body.fields | {"messages": kept}), is_rewritten=True)
+
+
+def _may_hold_foreign_turns(sent: bytes, habits: Habits) -> bool:
+    """A search costs far less than decoding. A quotation mark inside a text is escaped."""
+    if habits.refuses_unknown_fields and (b'"reasoning' in sent or b'"thinking_blocks"' in sent):
+        return True
+    if habits.has_nine_character_ids or habits.needs_thought_signatures:
+        return b'"tool_calls"' in sent
+    return re.search(_LONG_ID % (habits.longest_tool_id + 1), sent) is not None
 
 
 def _with_own_reasoning(message: Any, target: Target) -> Any:

@@ -42,7 +42,9 @@ class Provider:
         if problems := strict.problems(rules, request):
             return refuses(400, f"{self.name}: {'; '.join(problems)}")(call)
         whole = WHOLE[dialect]([self._own(part, at, request) for at, part in enumerate(self.parts)])
-        return stream(*EVENTS[dialect](whole))(call) if request["stream"] else respond(whole)(call)
+        return (
+            stream(*EVENTS[dialect](whole))(call) if request.get("stream") else respond(whole)(call)
+        )
 
     def _own(self, part, at, request):
         serial = next(_numbers)
@@ -57,11 +59,8 @@ class Provider:
 
 
 def provider_fields(name, mock):
-    if name == "responses":
-        return {"base_url": mock.base_url, "vendor": "openai"}
-    return {"base_url": mock.base_url, "vendor": name} | (
-        {} if name == "anthropic" else {"dialects": ["chat"]}
-    )
+    dialects = {} if name in ("anthropic", "responses") else {"dialects": ["chat"]}
+    return mock.provider | {"vendor": "openai" if name == "responses" else name} | dialects
 
 
 def converse(gateway, caller, pair, rng):
