@@ -8,12 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tests.harness.strict import problems
-from tests.harness.strict.anthropic import SIGNATURE
-
 from tests.answers import EVENTS, WHOLE
 from tests.harness.dialects import dialect_of, refuses
 from tests.harness.replies import respond, stream
+from tests.harness.strict import problems
+from tests.harness.strict.anthropic import SIGNATURE
 from tests.harness.upstream import Call
 
 Json = dict[str, Any]
