@@ -14,6 +14,8 @@ from fastproxy.dialects.values import has_too_many_values
 DETAILS_PREFIX = "fastproxy-details:"
 """Begins a thinking block's signature that carries OpenRouter's `reasoning_details`."""
 
+FIELDS = ("reasoning_content", "reasoning")
+_CAME_IN = "fastproxy.field"
 _STREAMED_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _LONGEST_SIGNATURE = 2**23
 _decode_details = msgspec.json.Decoder(list[dict[str, Any]]).decode
@@ -28,6 +30,21 @@ def with_reasoning(message: Json, reasoning: str, target: Target) -> Json:
     said = message.get("content") or []
     said = [text_part(said)] if type(said) is str else said if type(said) is list else []
     return message | {"content": [{"type": "thinking", "thinking": [text_part(reasoning)]}, *said]}
+
+
+def with_details(message: Json, reasoning: str, details: list[Json], target: Target) -> Json:
+    """As `with_reasoning`, for a turn whose signatures carried `details`."""
+    if own := joined(each for each in details if each.get("type") != _CAME_IN):
+        return message | {"reasoning_details": own}
+    field = details[0].get("name") if details and target.habits.gets_own_reasoning else None
+    if reasoning and field in FIELDS:
+        return {str(field): reasoning} | message
+    return with_reasoning(message, reasoning, target)
+
+
+def came_in(field: str) -> Json:
+    """A detail of our own, by which a provider of no known vendor gets its reasoning back."""
+    return {"type": _CAME_IN, "name": field}
 
 
 def details_as_signature(details: list[Json], provider: str) -> str:

@@ -62,7 +62,7 @@ def translate(
 
 def _mapping_writer(new: NewWriter, tools: ToolMapping, source: Dialect, target: Target) -> Writer:
     writer = new()
-    writer.restore, writer.provider = tools.way_back(source.needs_safe_ids), target.provider
+    writer.restore, writer.target = tools.way_back(source.needs_safe_ids), target
     return writer
 
 

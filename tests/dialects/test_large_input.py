@@ -61,13 +61,12 @@ def test_long_arguments_are_checked_and_passed_on_without_being_built():
     arguments = json.dumps({"a": TOO_MANY})
     assert encode_json(sent(f" {arguments}\n")["input"]) == arguments.encode()
     for wrong in (arguments[:-1], f"[{arguments}]"):
-        with pytest.raises(Refusal, match="not a JSON object"):
-            sent(wrong)
+        assert sent(wrong)["input"] == {"invalid_arguments": wrong}
 
 
 def test_a_long_namespace_is_not_repeated_for_each_tool():
-    tools = [{"type": "namespace", "name": "n" * 129, "tools": [{"type": "custom", "name": "f"}]}]
-    with pytest.raises(Refusal, match="namespace of over 128"):
+    tools = [{"type": "namespace", "name": "n" * 257, "tools": [{"type": "custom", "name": "f"}]}]
+    with pytest.raises(Refusal, match="namespace of over 256"):
         translated("responses", "chat", input="Hi", tools=tools)
 
 

@@ -132,7 +132,10 @@ def test_what_anthropics_own_tools_left_in_a_history_is_dropped_and_named():
     search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
     found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
     said = {"role": "assistant", "content": [search, found, {"type": "text", "text": "Rain."}]}
-    tools = [{"type": "web_search_20250305", "name": "web_search"}]
+    tools = [
+        {"type": "web_search_20250305", "name": "web_search"},
+        {"name": "f", "input_schema": OPEN},
+    ]
     translation = toward("openai", "messages", {"messages": [HI, said, HI], "tools": tools})
     assert translation.request["messages"][1] == {"role": "assistant", "content": "Rain."}
     assert translation.dropped == [
@@ -290,3 +293,15 @@ def test_an_ending_that_is_not_known_to_be_normal_never_looks_normal(
     )
     whole = WHOLE[spoken]([("text", "So")], ending)
     assert told(translation, "responses", whole, streams)["status"] == status
+
+
+@each_form
+@pytest.mark.parametrize("caller", ["messages", "responses"])
+def test_an_unknown_provider_gets_back_only_the_reasoning_that_it_made(caller, streams):
+    whole = chat_whole([("thinking", "Hm."), ("call", "c", "look", {})])
+    request = agent_after(caller, whole, "unknown", streams).request()
+    assert toward("unknown", caller, request).request["messages"][2]["reasoning_content"] == "Hm."
+    assert "Hm." not in json.dumps(toward("unknown", caller, request, "other").request)
+    assert (
+        toward("openrouter", caller, request, "other").request["messages"][2]["reasoning"] == "Hm."
+    )

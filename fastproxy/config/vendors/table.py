@@ -7,7 +7,7 @@ from fastproxy.config.vendors import engines, hosts, makers
 from fastproxy.config.vendors.vendor import Habits, Kind, Vendor
 
 ENGINE = engines.ENGINE
-UNKNOWN = Vendor(habits=Habits(takes_thought_signatures=True))
+UNKNOWN = Vendor(habits=Habits(gets_own_reasoning=True, takes_thought_signatures=True))
 
 VENDORS: dict[str, Vendor] = {
     "openai": makers.OPENAI,

@@ -17,6 +17,8 @@ class Habits:
 
     reasoning_field: str | None = None
     """Where an assistant turn's earlier reasoning goes. `content` means as a thinking chunk."""
+    gets_own_reasoning: bool = False
+    """Whether reasoning that it made itself goes back, in the field in which it came."""
     takes_reasoning_details: bool = False
     takes_thought_signatures: bool = False
     """Gemini's, in a tool call's `extra_content`."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from fastproxy.dialects.answer.usage import Usage
-from fastproxy.dialects.reasoning import details_as_signature
-from fastproxy.dialects.request.fields import Json
+from fastproxy.dialects.reasoning import came_in, details_as_signature
+from fastproxy.dialects.request.fields import Json, Target
 from fastproxy.dialects.tools import Restore
 
 Stop = Literal["end", "length", "tools", "refusal"]
@@ -31,6 +31,8 @@ class Thinking:
     signature: str = ""
     details: list[Json] | None = None
     """OpenRouter's `reasoning_details`, which travel on as the signature."""
+    field: str = ""
+    """Of a chat message, in which it came."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,18 +74,22 @@ class Writer:
         self.room = sys.maxsize
         """How many more characters may be kept for later."""
         self.restore: Restore = lambda call_id, name: (call_id, name)
-        self.provider = ""
+        self.target = Target()
+
+    def own_details(self, field: str) -> list[Json]:
+        return [came_in(field)] if field and self.target.habits.gets_own_reasoning else []
 
     def reasoning_details(self, details: list[Json]) -> None:
-        self.signature(details_as_signature(details, self.provider))
-        self.close_part()
+        self.signature(details_as_signature(details, self.target.provider))
 
     def for_client(self, part: Part) -> Part:
         """A whole answer's part, with its names and ids as the client knows them."""
         if isinstance(part, ToolCall):
             return ToolCall(*self.restore(part.id, part.name), part.arguments)
-        if isinstance(part, Thinking) and part.details:
-            return Thinking(part.text, details_as_signature(part.details, self.provider))
+        if isinstance(part, Thinking) and (
+            details := self.own_details(part.field) + (part.details or [])
+        ):
+            return Thinking(part.text, details_as_signature(details, self.target.provider))
         return part
 
     def keep(self, characters: int) -> None:

@@ -6,15 +6,14 @@ from typing import Any
 import msgspec
 
 from fastproxy.config.vendors.vendor import Habits
-from fastproxy.dialects.reasoning import with_reasoning
+from fastproxy.dialects.reasoning import FIELDS, with_reasoning
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.stepwise import encode_json
 from fastproxy.dialects.tools import ToolMapping
 
 _LONG_ID = rb'"tool_call_id"\s{0,9}:\s{0,9}"[^"]{%d}'
-_REASONING_FIELDS = ("reasoning_content", "reasoning")
-_FOREIGN_FIELDS = (*_REASONING_FIELDS, "reasoning_details", "thinking_blocks")
+_FOREIGN_FIELDS = (*FIELDS, "reasoning_details", "thinking_blocks")
 
 
 def may_need_adapting(target: Target) -> bool:
@@ -56,7 +55,7 @@ def _may_hold_foreign_turns(sent: bytes, habits: Habits) -> bool:
 def _with_own_reasoning(message: Any, target: Target) -> Any:
     if type(message) is not dict or not target.habits.refuses_unknown_fields:
         return message
-    texts = (message.get(name) for name in _REASONING_FIELDS)
+    texts = (message.get(name) for name in FIELDS)
     reasoning = next((text for text in texts if text and type(text) is str), "")
     own = {name: value for name, value in message.items() if name not in _FOREIGN_FIELDS}
     return with_reasoning(own, reasoning, target)

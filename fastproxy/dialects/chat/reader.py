@@ -74,6 +74,11 @@ class _Message(msgspec.Struct, gc=False):
     reasoning_content: str | None = None
     tool_calls: list[_Call] | None = None
 
+    def thought_field(self) -> str:
+        return (
+            "reasoning_content" if self.reasoning_content else "reasoning" if self.reasoning else ""
+        )
+
     def thought_and_text(self) -> tuple[str, str]:
         thought, content = self.reasoning_content or self.reasoning or "", self.content
         if not isinstance(content, list):
@@ -155,7 +160,7 @@ class ChatReader:
     def __init__(self, writer: Writer) -> None:
         self.turn = Turn()
         self._writer = writer
-        self._has_begun = self._has_refused = False
+        self._has_begun = self._has_refused = self._has_thought = False
         self._calls: list[_StreamedCall] = []
         self._by_index: dict[int | None, _StreamedCall] = {}
         self._written = 0
@@ -177,6 +182,9 @@ class ChatReader:
             thought, text = delta.thought_and_text()
             if thought:
                 self._say(self._writer.thinking, thought)
+                if not (self._has_thought or self._calls):
+                    self._has_thought = True
+                    self._details += self._writer.own_details(delta.thought_field())
             if delta.reasoning_details:
                 self._writer.keep(len(data))
                 self._details += delta.reasoning_details
@@ -268,7 +276,9 @@ class ChatReader:
         turn = Turn(completion.id or "", completion.model or "")
         thought, text = message.thought_and_text()
         if thought or message.reasoning_details:
-            turn.parts.append(Thinking(thought, details=message.reasoning_details))
+            turn.parts.append(
+                Thinking(thought, "", message.reasoning_details, message.thought_field())
+            )
         if said := text or message.refusal:
             turn.parts.append(Text(said))
         for call in message.tool_calls or ():

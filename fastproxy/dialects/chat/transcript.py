@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fastproxy.dialects.reasoning import joined, with_reasoning
+from fastproxy.dialects.reasoning import with_details
 from fastproxy.dialects.request.fields import Json, Target, chat_content, text_part
 from fastproxy.dialects.tools import SIGNED
 
@@ -106,14 +106,9 @@ class Transcript:
 
     def _assistant_message(self, turn: AssistantTurn, text: str) -> Json:
         message: Json = {"role": "assistant", "content": text or None}
-        extras = {
-            "thinking_blocks": turn.thoughts,
-            "reasoning_details": joined(turn.details),
-            "tool_calls": turn.calls,
-        }
+        extras = {"thinking_blocks": turn.thoughts, "tool_calls": turn.calls}
         message |= {name: value for name, value in extras.items() if value}
-        reasoning = "" if turn.details else "".join(turn.reasoning)
-        return with_reasoning(message, reasoning, self._target)
+        return with_details(message, "".join(turn.reasoning), turn.details, self._target)
 
 
 def tool_call(call_id: str, name: str, arguments: str) -> Json:

@@ -179,7 +179,9 @@ def _tools(request: Json, notes: Notes) -> Json:
             notes.leave_out("tools.strict")
         tools.append({"type": "function", "function": function})
     if not tools:
-        if left_out and kind_of(choice) in ("any", "tool"):
+        if (
+            left_out and kind_of(choice) != "none"
+        ):  # As Claude Code's search, which is for it alone.
             raise inexpressible(f"the built-in tool `{left_out}`", "tools")
         return {}
     fields: Json = {"tools": tools}

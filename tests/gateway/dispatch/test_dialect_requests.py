@@ -158,7 +158,8 @@ def test_one_chain_mixes_dialects(serve, upstream, caller):
 
 @each_translation
 def test_an_image_and_a_schema_arrive_in_the_upstreams_dialect(serve, upstream, caller, spoken):
-    url, schema = "data:image/png;base64,AAAA", {"schema": {"type": "object"}}
+    url = "data:image/png;base64,AAAA"
+    schema = {"schema": {"type": "object", "additionalProperties": False}}
     source = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
     images = {
         "chat": {"type": "image_url", "image_url": {"url": url}},
