@@ -13,6 +13,7 @@ from fastproxy.config.loading import load_file
 from fastproxy.config.problems import InvalidConfig, Problem
 from fastproxy.errors import OperatorError
 from fastproxy.services.admin import publishing
+from fastproxy.services.credentials.checking import missing_credentials
 
 
 def init(file: ConfigArgument = Path("fastproxy.yaml")) -> None:
@@ -36,10 +37,11 @@ def check(file: ConfigArgument, data_dir: DataDirOption = None, json: JsonOption
             raise
         print_json({"valid": False, "errors": _records(invalid.problems), "warnings": []})
         raise typer.Exit(1) from None
+    warnings = [*loaded.warnings, *missing_credentials(loaded.config)]
     if json:
-        print_json({"valid": True, "errors": [], "warnings": _records(loaded.warnings)})
+        print_json({"valid": True, "errors": [], "warnings": _records(warnings)})
         return
-    for warning in loaded.warnings:
+    for warning in warnings:
         warn(warning.describe(str(file)))
     config = loaded.config
     typer.echo(

@@ -8,6 +8,7 @@ import typer
 
 from fastproxy.cli.options import ConfigArgument
 from fastproxy.cli.output import warn
+from fastproxy.config.importers.draft import LOST_SAFEGUARDS
 from fastproxy.config.importers.litellm import import_litellm
 from fastproxy.config.importers.llmux import import_llmux
 from fastproxy.config.loading import read_text
@@ -32,6 +33,11 @@ def import_(
             imported = import_litellm(text, os.environ, lambda path: read_text(file.parent / path))
     except InvalidConfig as invalid:
         raise InvalidConfig(invalid.problems, str(file)) from None
-    for note in imported.notes:
-        warn(str(note))
     typer.echo(imported.as_text().encode(), nl=False)
+    for note in imported.other_notes:
+        warn(str(note))
+    if imported.lost_safeguards:
+        typer.echo(f"\n{LOST_SAFEGUARDS}", err=True)
+    for note in imported.lost_safeguards:
+        warn(str(note))
+    typer.echo(f"\n{imported.summary}", err=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
+from fastproxy.config.auth import CLOUDS
 from fastproxy.config.patterns import matching
 from fastproxy.config.prices import prices_of
 from fastproxy.config.problems import Problem
@@ -17,6 +18,7 @@ from fastproxy.config.shadowing import shadows
 def find_warnings(config: Config) -> list[Problem]:
     reach = {name: reachable_models(config, name) for name in config.frontend_models}
     return [
+        *_nothing_served(config),
         *_missing_extra(config),
         *_providers(config),
         *_hedges(config),
@@ -29,7 +31,19 @@ def find_warnings(config: Config) -> list[Problem]:
     ]
 
 
+def _nothing_served(config: Config) -> Iterator[Problem]:
+    backends = (backend for model in config.models.values() for backend in model.backends)
+    if not any(config.providers[backend.provider].enabled for backend in backends):
+        cause = "every model's providers are disabled" if config.models else "there are no models"
+        yield Problem((), f"nothing can be served: {cause}")
+
+
 def _missing_extra(config: Config) -> Iterator[Problem]:
+    for name, provider in config.providers.items():
+        cloud = CLOUDS[provider.auth.cloud] if provider.enabled and provider.auth else None
+        if cloud and not cloud.is_installed:
+            message = f"needs the `{cloud.extra}` extra: {cloud.how_to_install}"
+            yield Problem(("providers", name, "auth"), message)
     if config.needs_embedder and config.embedder.model is None:
         hub = () if config.embedder.folder else ("huggingface_hub",)
         if not all(map(find_spec, ("onnxruntime", "tokenizers", *hub))):
@@ -44,6 +58,9 @@ def _providers(config: Config) -> Iterator[Problem]:
             yield Problem(("providers", name), "no model uses this provider")
         if provider.kind == "openai" and not urlsplit(provider.base_url).path:
             yield Problem(("providers", name, "base_url"), "has no path; most servers need /v1")
+        if provider.kind == "vertex-anthropic" and "/locations/" not in provider.base_url:
+            message = "Vertex AI needs it to end in /v1/projects/PROJECT/locations/REGION"
+            yield Problem(("providers", name, "base_url"), message)
 
 
 def _hedges(config: Config) -> Iterator[Problem]:

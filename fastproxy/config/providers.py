@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from fastproxy.config.auth import Auth
 from fastproxy.config.values import (
     BaseUrl,
     FilePath,
@@ -97,6 +98,7 @@ class Provider(Section):
     api_key_env: Variable | None = None
     api_key_file: FilePath | None = None
     keys: list[ProviderKey] = Field(default=[], max_length=64)
+    auth: Auth | None = None
     headers: dict[Name, TextOrSecret] = {}
     query: dict[Name, TextOrSecret] = {}
     ca_file: FilePath | None = None
@@ -160,6 +162,14 @@ class Provider(Section):
     def _one_key_source(self) -> Self:
         if sum(map(bool, (self.api_key_env, self.api_key_file, self.keys))) > 1:
             raise ValueError("takes only one of `api_key_env`, `api_key_file` and `keys`")
+        if self.auth and (self.weighted_keys or "authorization" in map(str.lower, self.headers)):
+            raise ValueError("takes either `auth` or a key, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _vertex_speaks_messages(self) -> Self:
+        if self.kind == "vertex-anthropic" and self.spoken_dialects != ["messages"]:
+            raise ValueError("a provider of `kind: vertex-anthropic` speaks only `messages`")
         return self
 
     @model_validator(mode="after")
@@ -173,7 +183,7 @@ class Provider(Section):
         """An address alone implies no dialect, since a configuration may rely on translation."""
         if not self.dialects and self.vendor and self.kind == VENDORS[self.vendor].kind:
             return list(VENDORS[self.vendor].dialects)
-        return self.dialects or ["messages" if self.kind == "anthropic" else "chat"]
+        return self.dialects or ["messages" if self.kind.endswith("anthropic") else "chat"]
 
     @property
     def quirks(self) -> Vendor:

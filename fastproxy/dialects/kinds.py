@@ -19,11 +19,16 @@ def _azure_root(base: str, query: Mapping[str, str], path: str, model: str) -> s
     if base.endswith("/v1"):
         return base
     base = base.removesuffix("/openai") + "/openai"
-    if query.get("api-version", "preview") in ("preview", "v1"):
+    if query.get("api-version", "preview") in ("latest", "preview", "v1"):
         return f"{base}/v1"
     if model and not path.startswith("/responses"):
         return f"{base}/deployments/{quote(model, safe='')}"
     return base
+
+
+def _vertex_root(base: str, query: Mapping[str, str], path: str, model: str) -> str:
+    publisher = "/publishers/anthropic"
+    return base.removesuffix("/models").removesuffix(publisher) + publisher
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Api:
     """The headers, besides the key, that are needed to list its models."""
     has_other_endpoints: bool = True
     """Whether it may serve completions, embeddings, images and audio."""
+    is_vertex: bool = False
+    """Whether its requests are changed as `vertex.py` says."""
 
 
 _BY_KIND = {
@@ -45,6 +52,7 @@ _BY_KIND = {
     "anthropic": Api(
         "x-api-key", "", probe_headers=MESSAGES_DIALECT.required_headers, has_other_endpoints=False
     ),
+    "vertex-anthropic": Api(api_root=_vertex_root, has_other_endpoints=False, is_vertex=True),
 }
 
 

@@ -63,7 +63,7 @@ class HedgePolicy:
 class Peer:
     __slots__ = (
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
-        *("allowed", "max_inflight", "model_header", "timeouts", "pool", "tier"),
+        *("allowed", "max_inflight", "model_header", "timeouts", "pool", "signer", "tier"),
         *("checks_signatures", "edits_cap", "hedge", "natives", "stripped", "target", "vendor"),
         *("adapted", "adds_markers", "thinking_budget", "unchanged"),
     )
@@ -80,6 +80,7 @@ class Peer:
         model, provider = config.models[backend.model], address.provider
         self.backend = backend
         self.address = address
+        self.signer = address.signer
         self.cells = compiled.view.servers[backend.server]
         self.backend_cells = compiled.view.backends[backend.index]
         self.max_inflight = provider.max_inflight

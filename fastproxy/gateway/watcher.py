@@ -52,6 +52,9 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
             runtime = Runtime(
                 self._index, snapshot, self.board, self.drained, self.endpoints, old_pools
             )
+        for address in runtime.addresses.values():
+            if address.signer is not None:
+                address.signer.credentials.start()  # So that the first request need not wait.
         if self._index == 0:  # All workers find the same, so one speaks for them.
             for problem in runtime.secrets.problems:
                 log.warning("%s", problem)

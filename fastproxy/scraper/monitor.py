@@ -16,7 +16,7 @@ from fastproxy.scraper.windows import read_tgi_window, read_windows, window_of
 from fastproxy.services.snapshot.providers import Address
 from fastproxy.state.cells import BackendCells, EngineState
 from fastproxy.state.engines import EngineCells
-from fastproxy.upstream.errors import NoRoom, Unreachable, UpstreamError
+from fastproxy.upstream.errors import NoCredentials, NoRoom, Unreachable, UpstreamError
 from fastproxy.upstream.pool import ConnectionPool
 
 log = logging.getLogger(__name__)
@@ -160,7 +160,7 @@ class Monitor:
         if not has_health_page or (status < 500 and monotonic() >= self._windows_due):
             listing_status = await self._list_models()
             status = status if has_health_page else listing_status
-        if status == _NOT_ASKED:  # The scraper's own lack of descriptors says nothing of it.
+        if status == _NOT_ASKED:  # A lack of descriptors or credentials says nothing of it.
             return passed_before
         # Any answer short of a 5xx shows a server that is up. A refused key is not its health.
         passed, now = status < 500 or status == 501, monotonic()
@@ -205,11 +205,12 @@ class Monitor:
         headers = {**address.api.probe_headers, **address.headers_with(address.keys[0][0])}
         head = self._pool.head("GET", target, headers) + b"\r\n"
         try:
+            head = await address.signed(head)
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 status, _, body = await self._pool.fetch(
                     head, b"", _MAX_PAGE_BYTES, _TIMEOUT_SECONDS
                 )
-        except NoRoom:
+        except (NoRoom, NoCredentials):
             return _NOT_ASKED, b""
         except (UpstreamError, TimeoutError) as error:
             self._was_unreachable |= isinstance(error, Unreachable) and bool(self.has_passed)

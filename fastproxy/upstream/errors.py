@@ -26,6 +26,12 @@ class ConnectTimedOut(TimedOut):
     """Nothing was sent."""
 
 
+class NoCredentials(UpstreamError):
+    """Its cloud's library gave none, so nothing was sent."""
+
+    code = "upstream_credentials"
+
+
 class TooLarge(UpstreamError):
     code = "response_too_large"
 

@@ -45,7 +45,7 @@ def test_a_group_becomes_a_model_with_weighted_backends(measure):
             "policy": "weighted",
         }
     }
-    assert config["providers"]["a"] == {"base_url": "http://a/v1", "local": True}
+    assert config["providers"]["a"] == {"base_url": "http://a/v1", "vendor": "vllm", "local": True}
     assert (f"model_list[0].litellm_params.{measure}" in notes) == (measure != "weight")
 
 
@@ -109,7 +109,7 @@ def test_a_group_called_auto_is_what_auto_picks():
         ("openrouter/meta/llama", None, "https://openrouter.ai/api/v1", "meta/llama"),
         ("ollama_chat/qwen", "http://box:11434/", "http://box:11434/v1", "qwen"),
         ("anthropic/claude", "https://relay/v1/messages", "https://relay/v1", "claude"),
-        ("gemini/pro", "https://relay/v1beta", "https://relay/v1beta/openai", "pro"),
+        ("gemini/pro", "https://relay/v1beta/openai", "https://relay/v1beta/openai", "pro"),
         ("azure/prod", "https://r.test/openai/deployments/prod", "https://r.test", "prod"),
     ],
 )
@@ -223,6 +223,7 @@ def test_includes_anchors_nulls_and_credentials():
     assert config["providers"] == {
         "eu": {
             "base_url": "https://eu",
+            "vendor": "azure",
             "kind": "azure",
             "api_key_env": "EU",
             "query": {"api-version": "2024-10-21"},

@@ -24,6 +24,20 @@ FASTPROXY = (os.environ.get("TEST_GATEWAY_PYTHON", sys.executable), "-m", "fastp
 # Each new connection lands on either of two workers: this many miss one twice in a million runs.
 ENOUGH_FOR_BOTH_WORKERS = 20
 
+# No cloud's library may ask a metadata server, run a cloud's command or read the user's own files.
+NO_AMBIENT_CREDENTIALS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
+    "NO_GCE_CHECK": "true",
+    "CLOUDSDK_CONFIG": os.devnull,
+    # Older versions ignore NO_GCE_CHECK, and end their search at a named file.
+    "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+}
+_CLOUD_VARIABLES = ("AWS_", "AZURE_", "CLOUDSDK_", "GCE_", "GOOGLE_", "IDENTITY_", "MSI_", "MSAL_")
+
 
 def environment(extra=None):
     """This process's environment, less what would steer the gateway or set a proxy for it."""
@@ -31,7 +45,7 @@ def environment(extra=None):
         name: value
         for name, value in os.environ.items()
         if name != "PYTHONDONTWRITEBYTECODE"  # Or each of hundreds of starts compiles it all again.
-        and not name.startswith(("FASTPROXY_", "OTEL_"))
+        and not name.startswith(("FASTPROXY_", "OTEL_", *_CLOUD_VARIABLES))
         and not name.upper().endswith("_PROXY")
     }
     return inherited | {
@@ -39,6 +53,7 @@ def environment(extra=None):
         "PYTHONPATH": str(REPOSITORY),
         "FASTPROXY_ADMIN_PORT": "0",
         "NO_COLOR": "1",
+        **NO_AMBIENT_CREDENTIALS,
         **(extra or {}),
     }
 

@@ -13,17 +13,31 @@ from fastproxy.config.schema import Config, Document
 from fastproxy.config.validation import validate
 from fastproxy.config.writing import as_yaml
 
+LOST_SAFEGUARDS = "These guardrails, budgets and limits are NOT enforced any more:"
+
 
 @dataclass(frozen=True)
 class Imported:
     document: Document
     notes: list[Note]
+    summary: str
+
+    @property
+    def lost_safeguards(self) -> list[Note]:
+        return [note for note in self.notes if note.is_lost_safeguard]
+
+    @property
+    def other_notes(self) -> list[Note]:
+        return [note for note in self.notes if not note.is_lost_safeguard]
 
     def as_text(self) -> str:
-        if not self.notes:
-            return as_yaml(self.document)
-        comments = "".join(f"# - {note}\n" for note in self.notes)
-        return f"# What did not carry over as it was:\n{comments}\n{as_yaml(self.document)}"
+        lines = [self.summary]
+        for heading, notes in (
+            (LOST_SAFEGUARDS, self.lost_safeguards),
+            ("What did not carry over as it was:", self.other_notes),
+        ):
+            lines += [heading, *(f"- {note}" for note in notes)] if notes else []
+        return "".join(f"# {line}\n" for line in lines) + f"\n{as_yaml(self.document)}"
 
 
 class Draft:
@@ -33,6 +47,9 @@ class Draft:
         self.models: dict[str, Document] = {}
         self.frontend_models: dict[str, Document] = {}
         self.aliases: dict[str, str] = {}
+        self.deployments = 0
+        self.served_deployments = 0
+        """Those that were carried over, with a provider that is enabled."""
         self._variables: dict[str, str] = {}
 
     def add_provider(self, wanted_name: str, provider: Document) -> str:
@@ -81,7 +98,8 @@ class Draft:
                 Problem((), f"would give an invalid configuration: {problem.describe()}")
                 for problem in invalid.problems
             ) from None
-        return Imported(document, list(dict.fromkeys(state.notes)))
+        summary = f"Imported {self.served_deployments} of {self.deployments} deployments"
+        return Imported(document, list(dict.fromkeys(state.notes)), summary)
 
 
 def unused_name(wanted: str, taken: Container[str], separator: str = "-") -> str:

@@ -95,10 +95,12 @@ def _catalog(root: Setting, draft: Draft) -> None:
     qualified: dict[str, str] = {}
     aliases = root["aliases"].entries()
     for entry in root["models"].items():
+        draft.deployments += 1
         provider, upstream = entry["provider"].take(Name), entry["model"].take(Name)
         if provider not in draft.providers or not upstream or "*" in upstream:
             entry.drop("needs a `model` without `*`, and a `provider` that is in `providers`")
             continue
+        draft.served_deployments += draft.providers[provider].get("enabled", True)
         taken = {AUTO, *draft.models, *aliases}
         name = unused_name(f"{provider}/{upstream}", taken) if upstream in taken else upstream
         draft.models[name] = present(

@@ -17,6 +17,13 @@ from fastproxy.config.yamltree import Tree
 REFERENCE = "os.environ/"
 T = TypeVar("T")
 
+_SAFEGUARD = re.compile(
+    r"guardrail|llm_?guard|llamaguard|moderation|presidio|lakera|aporia|hide_secrets"
+    r"|prompt_injection|banned_keywords|blocked_user|(?<!thinking_)budget(?!_tokens|_duration)"
+    r"|[rt]pm_limit|max_parallel_requests|allowed_(ips|routes)|jwt_?auth|custom_auth"
+    r"|database_url"  # Which holds the budgets of LiteLLM's keys and teams.
+)
+
 
 @dataclass(frozen=True)
 class Note:
@@ -24,6 +31,8 @@ class Note:
 
     path: str
     message: str
+    is_lost_safeguard: bool = False
+    """Whether it is a guardrail, a budget or a limit on access, and was left out."""
 
     def __str__(self) -> str:
         line = f"{self.path}: {self.message}"
@@ -102,7 +111,10 @@ class Setting:
     def drop(self, reason: str) -> None:
         self.settle()
         if self:
-            self.note(f"left out: {reason}")
+            # Guardrails may be among the callbacks, and budgets within a team's settings.
+            inside = self.value if isinstance(self.value, dict | list) else ""
+            is_safeguard = bool(_SAFEGUARD.search(f"{self.location[-1:]} {inside}"))
+            self.state.notes.append(Note(self.path, f"left out: {reason}", is_safeguard))
 
     def drop_unread(self, reasons: Mapping[str, str]) -> None:
         """Notes each unread setting. `reasons` is keyed by space-separated globs of key names."""

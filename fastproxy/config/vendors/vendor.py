@@ -6,7 +6,7 @@ from typing import Literal
 from fastproxy.config.vendors.wording import Wording
 
 Dialect = Literal["chat", "messages", "responses"]
-Kind = Literal["openai", "azure", "anthropic"]
+Kind = Literal["openai", "azure", "anthropic", "vertex-anthropic"]
 
 ANY_LENGTH = 2**16
 

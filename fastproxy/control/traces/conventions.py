@@ -15,7 +15,7 @@ _OPERATIONS = {
     "/responses/{id}": "responses.stored",
     "/completions": "text_completion",
 }
-_PROVIDER_NAMES = {"azure": "azure.ai.openai"}
+_PROVIDER_NAMES = {"azure": "azure.ai.openai", "vertex-anthropic": "gcp.vertex_ai"}
 _OWN_FIELDS = """
     endpoint principal project provider route tag task_type result status cache attempts
 """

@@ -31,7 +31,7 @@ from fastproxy.offload import HUGE_BYTES, LARGE_BYTES, off_loop
 from fastproxy.services.placement.placer import Placement
 from fastproxy.state.counters import PREDICTED_CACHED_TOKENS
 from fastproxy.upstream.connection import Answer, Connection
-from fastproxy.upstream.errors import ClosedOnReuse, NoRoom, TimedOut, TooLarge, UpstreamError
+from fastproxy.upstream.errors import ClosedOnReuse, NoCredentials, NoRoom, TimedOut, TooLarge, UpstreamError
 
 
 class Attempt(RelayOwner):
@@ -107,6 +107,11 @@ class Attempt(RelayOwner):
         self._dropped = None if translation is None else translation.dropped
         call.peer, call.dropped = peer, self._dropped
         self.started = monotonic()
+        if peer.signer is not None:
+            try:
+                head = await peer.signer.sign(head, body)
+            except NoCredentials as lack:
+                return Failure(Fault.SETUP, peer, lack.with_traceback(None))
         relay = self.relay = self._new_relay(endpoint, translation)
         error = None
         idle = peer.pool.idle

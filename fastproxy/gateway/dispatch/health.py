@@ -26,6 +26,8 @@ class HealthTracker:
         now, peer = monotonic(), failure.peer
         provider = server_label(peer.backend.server)
         peer.counters[FAILED_ATTEMPTS] += 1
+        if failure.fault is Fault.KEY and peer.signer is not None:
+            peer.signer.credentials.note_refusal()
         if failure.cooldown_seconds:
             until = self._board.cooldown_until
             # A backend that lacks its model lacks it under every key.

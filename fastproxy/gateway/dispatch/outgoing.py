@@ -11,6 +11,7 @@ from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.signatures import without_signatures
 from fastproxy.dialects.stepwise import encode_json
 from fastproxy.dialects.translation import Translation, translate
+from fastproxy.dialects.vertex import vertex_edits, vertex_path
 from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.conversation.permissions import names_an_account, permitted_edits
@@ -57,7 +58,9 @@ class Outgoing:
         for name, value in endpoint.dialect.required_headers.items():
             if name not in dict(offered):
                 offered = [*offered, (name, value)]
-        if call.facts.wildcard_match or query or endpoint.method != "POST":
+        if peer.address.api.is_vertex:
+            head = peer.head(key, "POST", vertex_path(endpoint, peer.edits.model, call.streams))
+        elif call.facts.wildcard_match or query or endpoint.method != "POST":
             head = peer.head(key, endpoint.method, path, query)
         else:
             head = key.heads.get(endpoint) or peer.make_head(key, endpoint)
@@ -100,6 +103,9 @@ def prepare(call: Call, peer: Peer) -> Outgoing:
                 message = f"`{model}` speaks {dialect}, which can't express {message}"
             raise Refusal(result.status, result.code, message, param=result.param)
         body, translation = result
+    if peer.address.api.is_vertex:
+        offered = dict(call.conversation.dialect_headers) if call.conversation else {}
+        edits = vertex_edits(edits, endpoint, offered | peer.address.headers)
     content = body.encode(edits) if endpoint.method == "POST" else b""
     return Outgoing(peer, endpoint, content, translation)
 

@@ -8,6 +8,7 @@ from fastproxy import __version__
 from fastproxy.config.schema import Config, Provider
 from fastproxy.config.values import checked_url
 from fastproxy.dialects.kinds import Api, api_of
+from fastproxy.services.credentials.signers import Signer, signer_for
 from fastproxy.services.snapshot.secrets import SecretReader
 from fastproxy.upstream.pool import Route, tls_context
 
@@ -21,7 +22,17 @@ class Address:
     query: dict[str, str]
     keys: list[tuple[str, float]]
     """With their weights. A provider that takes no key has the empty one."""
-    secrets: list[str]
+    configured_secrets: list[str]
+    signer: Signer | None
+    """Set if it has `auth`. Every request's finished head then goes through it."""
+
+    @property
+    def secrets(self) -> list[str]:
+        renewed = self.signer.credentials.secrets if self.signer else ()
+        return [*self.configured_secrets, *renewed]
+
+    async def signed(self, head: bytes, body: bytes = b"") -> bytes:
+        return await self.signer.sign(head, body) if self.signer else head
 
     def target(self, path: str, upstream_model: str = "") -> str:
         """The path and query at which the provider serves an endpoint."""
@@ -81,7 +92,8 @@ def _resolve(provider: Provider, owner: str, reader: SecretReader) -> Address | 
     secrets = [key for key, _ in keys]
     secrets += [headers[n.lower()] for n, v in provider.headers.items() if not isinstance(v, str)]
     secrets += [query[n] for n, v in provider.query.items() if not isinstance(v, str)]
-    return Address(provider, api_of(provider), route, headers, query, keys or [("", 1)], secrets)
+    api, signer = api_of(provider), signer_for(provider)
+    return Address(provider, api, route, headers, query, keys or [("", 1)], secrets, signer)
 
 
 def _route(provider: Provider, owner: str, reader: SecretReader) -> Route:

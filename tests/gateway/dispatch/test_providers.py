@@ -158,8 +158,9 @@ def test_a_provider_at_an_ipv6_address(serve, upstream):
             "/openai/deployments/my-gpt/chat/completions?api-version=2024-10-21",
         ),
         ({}, "/openai/v1/chat/completions"),
+        ({"api-version": "latest"}, "/openai/v1/chat/completions?api-version=latest"),
     ],
-    ids=["deployments", "v1"],
+    ids=["deployments", "v1", "latest"],
 )
 def test_azure_has_its_own_addresses_and_key_header(serve, upstream, secret, query, target):
     filter_results = event({"choices": [], "prompt_filter_results": []})

@@ -8,10 +8,13 @@ import orjson
 from pydantic import Field
 
 from fastproxy.config.importers.draft import Draft
+from fastproxy.config.importers.litellm.clouds import CLAUDE_STARTS, vertex_name
 from fastproxy.config.importers.litellm.files import Files
+from fastproxy.config.importers.litellm.params import Params
 from fastproxy.config.importers.litellm.providers import Connection
 from fastproxy.config.importers.litellm.vendors import split_model
 from fastproxy.config.importers.source import REFERENCE, Setting, first_of, present
+from fastproxy.config.patterns import matching
 from fastproxy.config.schema import Document, Param
 from fastproxy.config.values import Count, JsonValue, Name, Positive, Usd, Weight, Whole
 
@@ -57,36 +60,64 @@ def read_groups(files: Files, draft: Draft) -> Groups:
         entry["credential_name"].take(Name): entry["credential_values"]
         for entry in files.listed("credential_list")
     }
+    uses_entra = files.litellm["enable_azure_ad_token_refresh"].take(bool, False)
     groups: Groups = {}
+    for_claude: list[tuple[str, str, Deployment]] = []
     for entry in files.listed("model_list"):
+        draft.deployments += 1
         name = entry["model_name"].take(Name)
         if not name or name.count("*") > 1:
             entry.drop("needs a `model_name` with at most one `*`")
-        elif deployment := _deployment(name, entry, credentials, draft):
-            groups.setdefault(name, []).append(deployment)
+            continue
+        params = _params(entry["litellm_params"], credentials)
+        prefix, upstream = _model(name, params)
+        if not upstream or upstream.count("*") > name.count("*") or "*" in prefix:
+            entry.drop("needs a `litellm_params.model`, with a `*` only if `model_name` has one")
+            continue
+        connection = Connection(params, prefix, draft, uses_entra)
+        provider = connection.add_provider(upstream)
+        draft.served_deployments += draft.providers[provider].get("enabled", True)
+        deployment = _deployment(
+            entry, provider, vertex_name(upstream) if prefix == "vertex_ai" else upstream
+        )
+        groups.setdefault(name, []).append(deployment)
+        for start in CLAUDE_STARTS.get(prefix, ()) if upstream == "*" else ():
+            model = f"{start}*"
+            twin = replace(deployment, provider=connection.add_provider(model), upstream=model)
+            for_claude.append((name, name.replace("*", model), twin))
+    _add_narrower_wildcards(groups, for_claude)
     return groups
 
 
-def _deployment(
-    name: str, entry: Setting, credentials: dict[str, Setting], draft: Draft
-) -> Deployment | None:
-    params, info = entry["litellm_params"], entry["model_info"]
-    credential = params["litellm_credential_name"].take(Name)
+def _add_narrower_wildcards(groups: Groups, wanted: list[tuple[str, str, Deployment]]) -> None:
+    """Each has the pattern that it narrows, and its own. It takes no names from other groups."""
+    patterns = [name for name in groups if "*" in name]
+    for wide, narrow, deployment in wanted:
+        if max((p for p in patterns if matching([p], [narrow])), key=len) == wide:
+            groups.setdefault(narrow, []).append(deployment)
+
+
+def _params(own: Setting, credentials: dict[str, Setting]) -> Params:
+    credential = own["litellm_credential_name"].take(Name)
     if credential and credential not in credentials:
-        params["litellm_credential_name"].drop("is not in `credential_list`")
-    connection = Connection(params, credentials.get(credential) if credential else None, draft)
+        own["litellm_credential_name"].drop("is not in `credential_list`")
+    return Params(own, credentials.get(credential) if credential else None)
+
+
+def _model(name: str, params: Params) -> tuple[str, str]:
     model = params["model"].take(Name)
     if not model and params["model"].variable:
         params["model"].note("for now, an OpenAI-compatible server is asked for `model_name`")
         model = f"openai/{name}"
-    declared = connection["custom_llm_provider"].take(Name)
-    prefix, upstream = split_model(model or "", declared, bool(connection["api_base"]))
-    if not upstream or upstream.count("*") > name.count("*") or "*" in prefix:
-        entry.drop("needs a `litellm_params.model`, with a `*` only if `model_name` has one")
-        return None
+    declared = params["custom_llm_provider"].take(Name)
+    return split_model(model or "", declared, bool(params["api_base"]))
+
+
+def _deployment(entry: Setting, provider: str, upstream: str) -> Deployment:
+    params, info = entry["litellm_params"], entry["model_info"]
     return Deployment(
         entry=entry,
-        provider=connection.add_provider(prefix),
+        provider=provider,
         upstream=upstream,
         order=params["order"].take(Whole),
         weights=_weights(entry),

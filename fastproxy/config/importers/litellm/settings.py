@@ -22,8 +22,11 @@ REASONS = {
     "temperature top_p max_tokens max_completion_tokens seed stop reasoning_effort thinking": (
         "there are no request defaults; a model's `set_params` would override the client"
     ),
-    "aws_* s3_* vertex_* azure_ad_token tenant_id client_id client_secret": (
-        "providers are called with API keys, not with cloud credentials"
+    "aws_role_name aws_session_name aws_external_id aws_web_identity_token aws_sts_endpoint": (
+        "a gateway has one identity in each cloud; name the role in the profile of $AWS_PROFILE"
+    ),
+    "aws_* vertex_* azure_ad_token tenant_id client_id client_secret": (
+        "its provider has a key or is disabled, or `auth` has no such setting"
     ),
     "guardrails": "there are no guardrail services; see `privacy`",
     "*team* *user_budget*": "give `principals` and `projects` their own budgets and limits",

@@ -3,9 +3,13 @@
 import re
 from dataclasses import dataclass
 
+from fastproxy.config.vendors.table import VENDORS
+
 
 @dataclass(frozen=True)
-class Vendor:
+class Prefix:
+    vendor: str | None = None
+    """Its row of the vendor table."""
     base_url: str | None = None
     key_variable: str | None = None
     kind: str | None = None
@@ -15,66 +19,66 @@ class Vendor:
     caveat: str = ""
 
 
-VENDORS = {
-    "ai21": Vendor("https://api.ai21.com/studio/v1", "AI21_API_KEY"),
-    "anthropic": Vendor(
-        "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "anthropic", api_path="/v1"
-    ),
-    "azure": Vendor(None, "AZURE_API_KEY", "azure"),
-    "azure_ai": Vendor(
-        None,
-        "AZURE_AI_API_KEY",
+def _row(name: str, key: str = "", api_path: str = "", base_url: str = "", caveat: str = "") -> Prefix:
+    """A vendor of the table. `key` and `base_url` are LiteLLM's defaults, where they differ."""
+    row = VENDORS[name]
+    kind = None if row.kind == "openai" else row.kind
+    address, variable = base_url or row.base_url or None, key or row.key_variable
+    return Prefix(name, address, variable, kind, row.is_engine or None, api_path, caveat)
+
+
+PREFIXES = {
+    "ai21": Prefix(None, "https://api.ai21.com/studio/v1", "AI21_API_KEY"),
+    "anthropic": _row("anthropic", api_path="/v1"),
+    "azure": _row("azure"),
+    "azure_ai": _row(
         "azure",
+        "AZURE_AI_API_KEY",
         caveat="is called through Azure's OpenAI API, which not every Foundry model has",
     ),
-    "bedrock": Vendor(
+    "bedrock": _row("bedrock", "AWS_BEARER_TOKEN_BEDROCK"),
+    "bedrock_mantle": _row("bedrock", "BEDROCK_MANTLE_API_KEY"),
+    "cerebras": _row("cerebras"),
+    "codestral": _row("mistral", "CODESTRAL_API_KEY", base_url="https://codestral.mistral.ai/v1"),
+    "cohere": Prefix(None, "https://api.cohere.ai/compatibility/v1", "COHERE_API_KEY"),
+    "deepinfra": Prefix(None, "https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY"),
+    "deepseek": _row("deepseek"),
+    "fireworks_ai": _row("fireworks", "FIREWORKS_AI_API_KEY"),
+    "gemini": _row("gemini"),
+    "github": Prefix(
         None,
-        "AWS_BEARER_TOKEN_BEDROCK",
-        api_path="/openai/v1",
-        caveat="is called through Bedrock's OpenAI API, which only some models have, "
-        "with a Bedrock API key instead of AWS credentials",
-    ),
-    "cerebras": Vendor("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
-    "codestral": Vendor("https://codestral.mistral.ai/v1", "CODESTRAL_API_KEY"),
-    "cohere": Vendor("https://api.cohere.ai/compatibility/v1", "COHERE_API_KEY"),
-    "deepinfra": Vendor("https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY"),
-    "deepseek": Vendor("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
-    "fireworks_ai": Vendor("https://api.fireworks.ai/inference/v1", "FIREWORKS_AI_API_KEY"),
-    "gemini": Vendor(
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        "GEMINI_API_KEY",
-        api_path="/v1beta/openai",
-    ),
-    "github": Vendor(
         "https://models.github.ai/inference",
         "GITHUB_API_KEY",
         caveat="GitHub has deprecated the address that LiteLLM uses; at models.github.ai, "
         "a model's name starts with its publisher, as in openai/gpt-4o",
     ),
-    "groq": Vendor("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
-    "hosted_vllm": Vendor(local=True),
-    "huggingface": Vendor("https://router.huggingface.co/v1", "HF_TOKEN", api_path="/v1"),
-    "litellm_proxy": Vendor(None, "LITELLM_PROXY_API_KEY"),
-    "llamafile": Vendor("http://127.0.0.1:8080/v1", local=True),
-    "lm_studio": Vendor(local=True),
-    "mistral": Vendor("https://api.mistral.ai/v1", "MISTRAL_API_KEY", api_path="/v1"),
-    "moonshot": Vendor("https://api.moonshot.ai/v1", "MOONSHOT_API_KEY"),
-    "nvidia_nim": Vendor("https://integrate.api.nvidia.com/v1", "NVIDIA_NIM_API_KEY"),
-    "ollama": Vendor("http://localhost:11434/v1", local=True, api_path="/v1"),
-    "openai": Vendor("https://api.openai.com/v1", "OPENAI_API_KEY"),
-    "openai_like": Vendor(),
-    "openrouter": Vendor("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-    "perplexity": Vendor("https://api.perplexity.ai", "PERPLEXITYAI_API_KEY"),
-    "sambanova": Vendor("https://api.sambanova.ai/v1", "SAMBANOVA_API_KEY"),
-    "together_ai": Vendor("https://api.together.xyz/v1", "TOGETHERAI_API_KEY"),
-    "xai": Vendor("https://api.x.ai/v1", "XAI_API_KEY"),
+    "groq": _row("groq"),
+    "hosted_vllm": _row("vllm"),
+    "huggingface": Prefix(None, "https://router.huggingface.co/v1", "HF_TOKEN", api_path="/v1"),
+    "litellm_proxy": Prefix(key_variable="LITELLM_PROXY_API_KEY"),
+    "llamafile": _row("llamacpp", base_url="http://127.0.0.1:8080/v1"),
+    "lm_studio": Prefix(local=True),
+    "mistral": _row("mistral", api_path="/v1"),
+    "moonshot": _row("moonshot"),
+    "nvidia_nim": Prefix(None, "https://integrate.api.nvidia.com/v1", "NVIDIA_NIM_API_KEY"),
+    "ollama": _row("ollama", api_path="/v1", base_url="http://localhost:11434/v1"),
+    "openai": _row("openai"),
+    "openai_like": Prefix(),
+    "openrouter": _row("openrouter"),
+    "perplexity": Prefix(None, "https://api.perplexity.ai", "PERPLEXITYAI_API_KEY"),
+    "sambanova": Prefix(None, "https://api.sambanova.ai/v1", "SAMBANOVA_API_KEY"),
+    "together_ai": _row("together", "TOGETHERAI_API_KEY"),
+    "vertex_ai": _row("vertex"),
+    "xai": _row("xai"),
 }
 _SYNONYMS = {
     "ai21_chat": "ai21",
+    "bedrock_converse": "bedrock",
     "cohere_chat": "cohere",
     "custom_openai": "openai",
     "ollama_chat": "ollama",
     "text-completion-openai": "openai",
+    "vertex_ai_beta": "vertex_ai",
 }
 _BARE_NAMES = {
     "openai": r"gpt-|chatgpt-|ft:|o\d|text-embedding-|dall-e|whisper|tts-|omni-moderation",
