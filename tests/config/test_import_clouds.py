@@ -149,7 +149,10 @@ def test_lost_guardrails_and_budgets_are_told_from_trivia():
     assert {note.path for note in result.lost_safeguards} == {
         "guardrails",
         "model_list[0].litellm_params.max_budget",
-        *(f"litellm_settings.{key}" for key in ("callbacks", "max_budget", "default_team_settings")),
+        *(
+            f"litellm_settings.{key}"
+            for key in ("callbacks", "max_budget", "default_team_settings")
+        ),
     }
 
 

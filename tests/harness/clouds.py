@@ -91,7 +91,11 @@ class Aws(Cloud):
         found = _AUTHORIZATION.fullmatch(call.headers.get("authorization", ""))
         if not found or found[1] not in self._keys:
             return None, "no known access key"
-        keys, names, digest = self._keys[found[1]], found[4].split(";"), sha256(call.body).hexdigest()
+        keys, names, digest = (
+            self._keys[found[1]],
+            found[4].split(";"),
+            sha256(call.body).hexdigest(),
+        )
         if (found[2], found[3]) != (self.auth["aws"]["region"], service):
             return None, "the credential has the wrong scope"
         if any(n not in names for n in call.headers if n == "host" or n.startswith("x-amz-")):

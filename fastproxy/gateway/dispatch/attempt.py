@@ -31,7 +31,14 @@ from fastproxy.offload import HUGE_BYTES, LARGE_BYTES, off_loop
 from fastproxy.services.placement.placer import Placement
 from fastproxy.state.counters import PREDICTED_CACHED_TOKENS
 from fastproxy.upstream.connection import Answer, Connection
-from fastproxy.upstream.errors import ClosedOnReuse, NoCredentials, NoRoom, TimedOut, TooLarge, UpstreamError
+from fastproxy.upstream.errors import (
+    ClosedOnReuse,
+    NoCredentials,
+    NoRoom,
+    TimedOut,
+    TooLarge,
+    UpstreamError,
+)
 
 
 class Attempt(RelayOwner):

@@ -67,7 +67,10 @@ class Subrequests:
         head = pool.head("POST", address.target(path, backend.upstream_model), headers) + b"\r\n"
         connect_ms = config.timeouts.overridden_by(address.provider.timeouts).connect_ms
         status, _, answer = await pool.fetch(
-            await address.signed(head, body), body, config.limits.max_response_bytes, connect_ms / 1000
+            await address.signed(head, body),
+            body,
+            config.limits.max_response_bytes,
+            connect_ms / 1000,
         )
         if status >= 300:
             raise UpstreamError(f"answered {status}")

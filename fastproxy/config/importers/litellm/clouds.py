@@ -15,7 +15,9 @@ Project = Annotated[str, Field(pattern=r"^[\w-][\w.:-]{0,99}$", coerce_numbers_t
 
 CLAUDE_STARTS = {
     "azure_ai": ["claude-"],
-    "bedrock": [f"{area}anthropic." for area in ("", "apac.", "au.", "eu.", "global.", "jp.", "us.")],
+    "bedrock": [
+        f"{area}anthropic." for area in ("", "apac.", "au.", "eu.", "global.", "jp.", "us.")
+    ],
     "bedrock_mantle": ["anthropic."],
     "vertex_ai": ["claude-"],
 }
@@ -88,7 +90,11 @@ def vertex(model: str, params: Params, base_url: str | None) -> Document:
 
 def vertex_name(model: str) -> str:
     """Vertex AI's OpenAI API wants a model's publisher before its name."""
-    return f"google/{model}" if model.startswith(("gemini", "gemma", "*")) and "/" not in model else model
+    return (
+        f"google/{model}"
+        if model.startswith(("gemini", "gemma", "*")) and "/" not in model
+        else model
+    )
 
 
 def azure(prefix: str, model: str, params: Params, base_url: str, uses_entra: bool) -> Document:
@@ -117,5 +123,7 @@ def _auth(cloud: str, params: Params, **fields: str) -> Document:
         params[key].settle()
         if params[key] and params[key].variable != variable:
             value = "a file that holds them" if cloud == "google" else "this value"
-            params[key].note(f"a gateway has one identity in each cloud; set ${variable} to {value}")
+            params[key].note(
+                f"a gateway has one identity in each cloud; set ${variable} to {value}"
+            )
     return {"auth": {cloud: fields}}

@@ -71,7 +71,9 @@ class Connection:
         base = self._params.or_variable("api_base", f"{self._prefix.upper()}_API_BASE")
         if base or self._prefix != "bedrock":
             return base
-        return self._params.or_variable("aws_bedrock_runtime_endpoint", "AWS_BEDROCK_RUNTIME_ENDPOINT")
+        return self._params.or_variable(
+            "aws_bedrock_runtime_endpoint", "AWS_BEDROCK_RUNTIME_ENDPOINT"
+        )
 
     def _address(self, model: str, base: Setting, url: str | None) -> Document:
         """`base_url`, and for a cloud also `kind` and `auth`. `url` is what `base` holds."""

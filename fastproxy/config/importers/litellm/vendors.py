@@ -19,7 +19,9 @@ class Prefix:
     caveat: str = ""
 
 
-def _row(name: str, key: str = "", api_path: str = "", base_url: str = "", caveat: str = "") -> Prefix:
+def _row(
+    name: str, key: str = "", api_path: str = "", base_url: str = "", caveat: str = ""
+) -> Prefix:
     """A vendor of the table. `key` and `base_url` are LiteLLM's defaults, where they differ."""
     row = VENDORS[name]
     kind = None if row.kind == "openai" else row.kind
