@@ -3,7 +3,8 @@
 import anthropic
 import pytest
 
-from tests.harness.configs import replicas
+from tests.harness.client import bearer
+from tests.harness.configs import callers, key_of, replicas
 from tests.harness.dialects import anthropic_sdk, ask, said, says
 from tests.harness.replies import respond
 
@@ -22,7 +23,11 @@ def vertex(call):
         return respond({"error": {"code": 400, "status": "INVALID_ARGUMENT"}}, 400)(call)
     if not call.path.endswith(f":{method}"):
         return respond({"error": {"code": 404, "status": "NOT_FOUND"}}, 404)(call)
-    as_messages = {"path": "/v1/messages", "json": request | {"model": MODEL}}
+    as_messages = {
+        "path": "/v1/messages",
+        "json": request | {"model": MODEL},
+        "headers": call.headers | {"anthropic-version": "2023-06-01"},
+    }
     return says("from vertex")(type("Call", (), vars(call) | as_messages))
 
 
@@ -48,7 +53,7 @@ def test_requests_are_those_of_anthropics_own_client(serve, claude):
         with client.messages.stream(**request, max_tokens=9) as stream:
             assert stream.get_final_text() == "from vertex"
         assert client.messages.count_tokens(**request).input_tokens == 77
-    sent = [(call.target, call.json) for call in claude.calls]
+    sent = [(call.target, call.json, call.headers.get("anthropic-version")) for call in claude.calls]
     assert sent[3:] == sent[:3]
 
 
@@ -60,9 +65,10 @@ def test_every_dialect_reaches_it_under_the_first_version(serve, claude, caller)
     assert {call.json["anthropic_version"] for call in claude.calls} == {"vertex-2023-10-16"}
 
 
-def test_a_wildcards_name_stays_within_its_part_of_the_path(serve, claude):
+def test_a_wildcards_name_stays_within_its_part_of_the_path(serve, claude, tmp_path):
     claude.provider["base_url"] += "/publishers/anthropic/models"
-    config = replicas(claude)
+    config = replicas(claude, **callers(tmp_path, ann={}))
     config["models"]["v/*"] = {"backends": [claude.name], "model": "*"}
-    assert ask(serve(config), "messages", model="v/a/b:c").status_code == 200
+    response = ask(serve(config), "messages", model="v/a/b:c", headers=bearer(key_of("ann")))
+    assert response.status_code == 200
     assert claude.only_call.target == f"{ROOT}/publishers/anthropic/models/a%2Fb%3Ac:rawPredict"

@@ -33,6 +33,7 @@ class Cloud:
         self.failures = 0
         self.expiries = {}
         self.accepted = []
+        self.last_accepted_at = 0
         self.refused = []
 
     def guard(self, reply, **expected):
@@ -44,6 +45,7 @@ class Cloud:
                 self.refused.append(problem)
                 return respond({"message": problem}, 403)(call)
             self.accepted.append(token)
+            self.last_accepted_at = time.time()
             return reply(call)
 
         return guarded

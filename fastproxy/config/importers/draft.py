@@ -20,7 +20,7 @@ LOST_SAFEGUARDS = "These guardrails, budgets and limits are NOT enforced any mor
 class Imported:
     document: Document
     notes: list[Note]
-    summary: str
+    summary: str = ""
 
     @property
     def lost_safeguards(self) -> list[Note]:

@@ -7,6 +7,7 @@ from fastproxy.config.importers.addresses import name_of_host, placeholder, read
 from fastproxy.config.importers.draft import Draft, Imported, is_variable, unused_name
 from fastproxy.config.importers.source import ImportState, Setting, parse, present
 from fastproxy.config.problems import InvalidConfig, Problem
+from fastproxy.config.providers import Param
 from fastproxy.config.schema import Document
 from fastproxy.config.selection import AUTO, Capability
 from fastproxy.config.values import Name, Text
@@ -76,7 +77,7 @@ def _provider(name: str, source: Setting, draft: Draft) -> Document:
         source["api_key_env"].drop("`keys` overrides it")
     elif source["api_key_env"]:
         provider["api_key_env"] = _key_variable(source["api_key_env"], name, draft)
-    stripped = source["strip_params"].take_all(schema.Param)
+    stripped = source["strip_params"].take_all(Param)
     return provider | present({"keys": keys, "strip_params": stripped})
 
 
@@ -126,7 +127,7 @@ def _model(entry: Setting) -> Document:
         **entry.take_fields(schema.Model, "tier", "context"),
         "capabilities": _capabilities(entry["supports_tools"], entry["capabilities"]),
         **entry.take_fields(schema.Model, "input_per_mtok", "output_per_mtok"),
-        "strip_params": entry["strip_params"].take_all(schema.Param),
+        "strip_params": entry["strip_params"].take_all(Param),
     }
 
 

@@ -60,6 +60,7 @@ class Outgoing:
                 offered = [*offered, (name, value)]
         if peer.address.api.is_vertex:
             head = peer.head(key, "POST", vertex_path(endpoint, peer.edits.model, call.streams))
+            offered = [header for header in offered if header[0] != "anthropic-version"]
         elif call.facts.wildcard_match or query or endpoint.method != "POST":
             head = peer.head(key, endpoint.method, path, query)
         else:

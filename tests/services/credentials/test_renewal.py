@@ -47,10 +47,7 @@ def test_credentials_are_renewed_under_load_and_kept_while_that_fails(site):
             assert text_of(gateway.chat(providers[number % 3].name, stream=number < 3)) == "ok"
 
     def has_outlived_its_first_token(cloud):
-        if not cloud.accepted:
-            return False
-        first, last = cloud.accepted[0], cloud.accepted[-1]
-        return cloud.expiries[last] - cloud.expiries[first] > cloud.lifetime
+        return cloud.last_accepted_at > cloud.expiries[cloud.accepted[0]]
 
     def each_has_failed_once():
         for cloud in clouds:

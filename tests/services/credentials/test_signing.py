@@ -93,9 +93,10 @@ def test_azure_gets_a_token_for_the_service_that_is_called(site, upstream):
 @pytest.mark.parametrize("name", ["aws", "google", "azure"])
 def test_probes_and_the_classifier_carry_credentials(site, upstream, name):
     cloud = getattr(site, name)
-    judge, a = upstream(cloud.guard(answer("coding")), auth=cloud.auth), upstream()
+    judge, a = upstream(cloud.guard(answer("summarize")), auth=cloud.auth, local=True), upstream()
     judge.pages["/v1/models"] = cloud.guard(respond({"data": []}))
-    config = chain(judge, a, classifier={"llm": {"model": judge.name, "timeout_ms": 30_000}})
+    llm = {"enabled": True, "model": judge.name, "timeout_ms": 30_000}
+    config = chain(judge, a, classifier={"llm": llm})
     config["models"][a.name]["tier"] = 5
     accepted, refused = len(cloud.accepted), len(cloud.refused)
     gateway = site.serve(config)

@@ -15,7 +15,8 @@ from fastproxy.config.importers.litellm.providers import Connection
 from fastproxy.config.importers.litellm.vendors import split_model
 from fastproxy.config.importers.source import REFERENCE, Setting, first_of, present
 from fastproxy.config.patterns import matching
-from fastproxy.config.schema import Document, Param
+from fastproxy.config.providers import Param
+from fastproxy.config.schema import Document
 from fastproxy.config.values import Count, JsonValue, Name, Positive, Usd, Weight, Whole
 
 TokenPrice = Annotated[Usd, Field(le=1000)]
