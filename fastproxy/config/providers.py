@@ -188,7 +188,11 @@ class Provider(Section):
     @property
     def quirks(self) -> Vendor:
         """Its row of the vendor table: as named, or else by its address or its kind."""
-        return VENDORS[self.vendor] if self.vendor else vendor_at(self.base_url, self.kind)
+        row = VENDORS[self.vendor] if self.vendor else vendor_at(self.base_url, self.kind)
+        # A cloud's row is about its OpenAI API. Claude there takes what it takes at Anthropic.
+        is_cloud = any(row is VENDORS[name] for name in ("azure", "bedrock", "vertex"))
+        is_claude = self.kind == "vertex-anthropic" or (is_cloud and self.kind == "anthropic")
+        return VENDORS["anthropic"] if is_claude else row
 
     @property
     def weighted_keys(self) -> list[tuple[Secret, float]]:

@@ -6,6 +6,7 @@ import pytest
 
 from fastproxy.config.importers.litellm import import_litellm
 from tests.config.test_import_litellm import SECRET, entry, imported, listing
+from tests.harness.client import text_of
 from tests.harness.commands import invoke
 from tests.harness.gateway import replace_file
 
@@ -172,3 +173,13 @@ def test_check_warns_when_nothing_can_be_served(tmp_path, models, warns):
     source = replace_file(tmp_path / "litellm.yaml", listing(*(entry(m, m) for m in models)))
     file = replace_file(tmp_path / "ours.yaml", invoke("import", "litellm", source).stdout)
     assert ("nothing can be served" in invoke("check", file).stderr) == warns
+
+
+def test_an_imported_mistral_model_streams_without_stream_options(serve, upstream):
+    mistral = upstream()
+    config, _ = imported(
+        listing(entry("chat", "mistral/large", api_base=mistral.url, api_key="none"))
+    )
+    gateway = serve({"anonymous": True} | {name: config[name] for name in ("providers", "models")})
+    assert text_of(gateway.chat(stream=True)) == mistral.name
+    assert "stream_options" not in mistral.only_call.json

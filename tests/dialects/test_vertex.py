@@ -53,7 +53,9 @@ def test_requests_are_those_of_anthropics_own_client(serve, claude):
         with client.messages.stream(**request, max_tokens=9) as stream:
             assert stream.get_final_text() == "from vertex"
         assert client.messages.count_tokens(**request).input_tokens == 77
-    sent = [(call.target, call.json, call.headers.get("anthropic-version")) for call in claude.calls]
+    sent = [
+        (call.target, call.json, call.headers.get("anthropic-version")) for call in claude.calls
+    ]
     assert sent[3:] == sent[:3]
 
 
@@ -72,3 +74,14 @@ def test_a_wildcards_name_stays_within_its_part_of_the_path(serve, claude, tmp_p
     response = ask(serve(config), "messages", model="v/a/b:c", headers=bearer(key_of("ann")))
     assert response.status_code == 200
     assert claude.only_call.target == f"{ROOT}/publishers/anthropic/models/a%2Fb%3Ac:rawPredict"
+
+
+def test_a_tool_loop_is_shaped_for_claude_and_not_for_gemini(serve, claude):
+    claude.provider["vendor"] = "vertex"
+    function = {"name": "look_" * 20, "arguments": "{}"}
+    call = {"id": "toolu_" + "x" * 50, "type": "function", "function": function}
+    result = {"role": "tool", "tool_call_id": call["id"], "content": "seen"}
+    turns = [*TURNS, {"role": "assistant", "tool_calls": [call]}, result]
+    assert said("chat", ask(serve(replicas(claude)), "chat", messages=turns)) == "from vertex"
+    [block] = claude.only_call.json["messages"][1]["content"]
+    assert block == {"type": "tool_use", "id": call["id"], "name": function["name"], "input": {}}
