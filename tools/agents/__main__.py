@@ -1,6 +1,6 @@
 """Has real Claude Code, Codex and the Vercel AI SDK finish a job through a gateway.
 
-    python -m tools.agents [claude-code codex vercel vercel-stream] [--keep FOLDER]
+    python -m tools.agents [CLIENT ...] [--latest] [--keep FOLDER]
 
 The clients come from the npm registry. The gateway has the configuration of docs/guides/agents.md,
 and its providers are scripted: a chat engine, and an Anthropic that takes over in the middle.
@@ -35,6 +35,7 @@ PACKAGES = {
 CLIENTS = {
     "claude-code": jobs.claude_code,
     "codex": jobs.codex,
+    "codex-by-name": jobs.codex_by_name,
     "vercel": partial(jobs.vercel, "whole"),
     "vercel-stream": partial(jobs.vercel, "stream"),
 }
@@ -52,7 +53,8 @@ def main() -> int:
         parser.error(f"there is no client {unknown.pop()}")
     packages = install(options.latest)
     failures = 0
-    with tempfile.TemporaryDirectory() as scratch:
+    # Codex does not want its home in the system's temporary directory.
+    with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
         for name in options.clients or CLIENTS:
             folder = (options.keep or Path(scratch)).absolute() / name
             folder.mkdir(parents=True)
@@ -99,7 +101,7 @@ def run_job(name: str, folder: Path, packages: Path) -> list[str]:
         faults.append(f"it ended with status {status}, after: {output[-1500:]}")
     if "Traceback" in gateway.log:
         faults.append(f"the gateway logged: {gateway.log[-1500:]}")
-    return faults
+    return list(dict.fromkeys(faults))
 
 
 def _manuals_configuration(engine: Upstream, anthropic: Upstream) -> str:

@@ -12,6 +12,7 @@ from tools.agents.model import IMAGE, JOB, SUBAGENTS_ANSWER, SUBAGENTS_JOB, Step
 FILES = {"a.txt": "apples", "b.txt": "bananas", "c.txt": "cherries"}
 PICTURE = "picture.png"
 
+_MCP_NAME = f"mcp__{mcp_server.SERVER}__{mcp_server.TOOL}"
 _COUNT_PLUMS = Use(".*Counts crates of fruit.*", {"fruit": "plums"}, mcp_server.ANSWER + "plums")
 
 
@@ -50,7 +51,8 @@ def claude_code(setting: Setting) -> Job:
         },
         [
             Step("chat", [read("a.txt"), read("b.txt"), read(PICTURE)]),
-            Step("chat", [_COUNT_PLUMS], needs=IMAGE),
+            Step("chat", [Use("ToolSearch", {"query": f"select:{_MCP_NAME}"})], needs=IMAGE),
+            Step("chat", [_COUNT_PLUMS]),
             Step("messages", [read("c.txt"), _COUNT_PLUMS]),
             Step("messages", [Use("Agent|Task", subagent, SUBAGENTS_ANSWER)]),
             Step("chat", [_COUNT_PLUMS]),
@@ -60,9 +62,45 @@ def claude_code(setting: Setting) -> Job:
 
 
 def codex(setting: Setting) -> Job:
+    """With its default model, Codex has its tools called from JavaScript."""
+
+    def run(code: str, expected: str = "") -> Use:
+        return Use("functions__exec", {"input": code}, expected)
+
+    def read(name: str) -> Use:
+        return run(f'text(await tools.exec_command({{cmd: "cat {name}"}}))', FILES[name])
+
+    look = run(f'image(await tools.view_image({{path: "{PICTURE}"}}))')
+    count = run(f'text(await tools.{_MCP_NAME}({{fruit: "plums"}}))', _COUNT_PLUMS.expected)
+    subagent = {"task_name": "pears", "message": SUBAGENTS_JOB, "fork_turns": "none"}
+    steps = [
+        Step("chat", [read("a.txt"), read("b.txt"), look]),
+        Step("chat", [count], needs=IMAGE),
+        Step("messages", [read("c.txt"), count]),
+        Step("messages", [Use(".*__spawn_agent", subagent, "pears")]),
+        Step("chat", [Use(".*__wait_agent", {"timeout_ms": 10_000})]),
+        Step("chat", needs=SUBAGENTS_ANSWER),
+    ]
+    return _codex(setting, steps)
+
+
+def codex_by_name(setting: Setting) -> Job:
+    """With a model that it does not know, Codex offers each tool as a function."""
+
     def read(name: str) -> Use:
         return Use("exec_command", {"cmd": f"cat {name}"}, FILES[name])
 
+    steps = [
+        Step("chat", [read("a.txt"), read("b.txt"), Use("view_image", {"path": PICTURE})]),
+        Step("chat", [_COUNT_PLUMS], needs=IMAGE),
+        Step("messages", [read("c.txt"), _COUNT_PLUMS]),
+        Step("chat", [_COUNT_PLUMS]),
+        Step("chat"),
+    ]
+    return _codex(setting, steps, "--model", "coder")
+
+
+def _codex(setting: Setting, steps: Sequence[Step], *flags: str) -> Job:
     (setting.home / ".codex").mkdir()
     (setting.home / ".codex/config.toml").write_text(f"""
         model_provider = "fastproxy"
@@ -83,13 +121,10 @@ def codex(setting: Setting) -> Job:
     return Job(
         [
             *("node", setting.packages / "@openai/codex/bin/codex.js"),
-            *("exec", "--skip-git-repo-check", JOB),
+            *("exec", "--skip-git-repo-check", *flags, JOB),
         ],
         {"FASTPROXY_KEY": setting.key},
-        [
-            Step("chat", [read("a.txt"), read("b.txt")]),
-            Step("chat"),
-        ],
+        steps,
     )
 
 
