@@ -11,6 +11,7 @@ from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.endpoints import DIALECTS
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.translation import StreamTranslator, translate
+from fastproxy.errors import Refusal
 from tests.answers import EVENTS, WHOLE, assemble, chat_chunk, chat_whole, documents
 from tests.harness import strict
 from tests.harness.agent import Agent
@@ -305,3 +306,18 @@ def test_an_unknown_provider_gets_back_only_the_reasoning_that_it_made(caller, s
     assert (
         toward("openrouter", caller, request, "other").request["messages"][2]["reasoning"] == "Hm."
     )
+
+
+@pytest.mark.parametrize("vendor", ["llamacpp", "anthropic"])
+def test_a_codex_subagent_gets_its_task_unless_that_is_really_encrypted(vendor):
+    def request(task):
+        heading = {"type": "input_text", "text": "Message Type: NEW_TASK"}
+        content = [heading, {"type": "encrypted_content", "encrypted_content": task}]
+        names = {"author": "/root", "recipient": "/root/pears"}
+        return {"input": [{"type": "agent_message", "content": content, **names}]}
+
+    [message] = toward(vendor, "responses", request("Name a pear.")).request["messages"]
+    assert message["role"] == "user"
+    assert "NEW_TASK" in str(message["content"]) and "Name a pear." in str(message["content"])
+    with pytest.raises(Refusal, match="encrypted"):
+        toward(vendor, "responses", request("gAAAAABpUgc3"))

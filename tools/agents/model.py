@@ -77,7 +77,6 @@ class Model:
         return (stream(*EVENTS[dialect](whole)) if request.get("stream") else respond(whole))(call)
 
     def _losses(self, number: int, text: str, results: list[str]) -> list[str]:
-        """An engine pairs results with calls by their order."""
         uses = [use for step in self.steps[:number] for use in step.uses]
         if len(results) != len(uses):
             return [f"{len(uses)} calls have {len(results)} results"]
@@ -116,11 +115,12 @@ class Model:
 
 def _read(messages: list[Json]) -> tuple[str, list[str]]:
     """All that was said, and the tools' results, in chat or in Messages."""
-    results = []
-    for message in messages:
-        blocks = message["content"] if isinstance(message.get("content"), list) else []
-        found = [message] if message["role"] == "tool" else blocks
-        results += (_text(each) for each in found if each.keys() & {"tool_call_id", "tool_use_id"})
+    blocks = [b for m in messages if isinstance(m.get("content"), list) for b in m["content"]]
+    by_id = {block["tool_use_id"]: block for block in blocks if block["type"] == "tool_result"}
+    # An engine pairs results with calls by their order, and Anthropic by their ids.
+    found = [message for message in messages if message["role"] == "tool"]
+    found += (by_id.get(block["id"], {}) for block in blocks if block["type"] == "tool_use")
+    results = list(map(_text, found))
     return "\n".join(map(_text, messages)), results
 
 

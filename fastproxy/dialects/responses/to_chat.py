@@ -37,6 +37,8 @@ _KNOWN = frozenset(
 _TEXT_PARTS = ("input_text", "output_text", "text", "summary_text", "reasoning_text")
 _RUN_BY_THE_CLIENT = ("local_shell_call", "shell_call", "apply_patch_call", "computer_call")
 """Built-in tools' calls. In a history they read as any function's."""
+_CIPHERTEXT = "gAAAAA"
+"""How a Fernet token begins."""
 _ABOUT_AN_ITEM = ("type", "id", "call_id", "status")
 _WITHOUT_A_COUNTERPART = (
     *("_call", "_output", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
@@ -101,6 +103,8 @@ class _Items:
         is_clients = item.get("execution") == "client"
         if kind == "message":
             self._add_message(required(item, "role", str), item)
+        elif kind == "agent_message":
+            transcript.add_user([_agents_part(part) for part in parts(item, "content")])
         elif kind == "reasoning":
             self._add_reasoning(item)
         elif kind == "function_call":
@@ -175,6 +179,15 @@ def _as_text(value: Json) -> str:
 def _text(item: Json, name: str, separator: str = "") -> str:
     content = [_part(part) for part in parts(item, name)]
     return separator.join(required(part, "text", str) for part in content)
+
+
+def _agents_part(part: Json) -> Json:
+    """Codex labels what a model tells another agent as encrypted, but only OpenAI encrypts it."""
+    if kind_of(part) != "encrypted_content":
+        return _part(part)
+    if (text := required(part, "encrypted_content", str)).startswith(_CIPHERTEXT):
+        raise inexpressible("an agent's message that OpenAI has encrypted", "input")
+    return text_part(text)
 
 
 def _part(part: Json) -> Json:

@@ -120,10 +120,10 @@ async def _bind_messages(call: Call, context: ConversationContext, sessions: Ses
             await find_location(call, context, sessions, previous, "thread")
     container = call.body.get("container")
     container = {"id": container} if isinstance(container, str) else _object(call, "container")
-    skills = container.get("skills") or []
-    is_own = not container.get("id") or await find_container(
-        call, context, sessions, container["id"]
-    )
+    name, skills = container.get("id") or "", container.get("skills") or []
+    if not isinstance(name, str):
+        raise wrong_type("container", "an id, or an object with one")
+    is_own = not name or await find_container(call, context, sessions, name)
     if not (is_own and isinstance(skills, list) and all(map(_is_anthropics, skills))):
         context.required.append("container")
 

@@ -64,10 +64,10 @@ async def find_items(
 
 
 async def find_container(
-    call: Call, context: ConversationContext, sessions: SessionStore, name: object
+    call: Call, context: ConversationContext, sessions: SessionStore, name: str
 ) -> bool:
     """Whether the container is known to be the caller's."""
-    own = await _find_own(call, sessions, [str(name)], "container", "container")
+    own = await _find_own(call, sessions, [name], "container", "container")
     for location in own.values():
         _lead_with(location, call, context)
     return bool(own)

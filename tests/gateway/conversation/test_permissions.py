@@ -151,6 +151,7 @@ def test_a_thread_never_goes_on_without_its_history(serve, upstream):
     assert ask(gateway, "messages", **fields).status_code == 500
     for junk in ("continue", {"type": "continue"}):
         assert code_of(ask(gateway, "messages", thread=junk)) == (400, "invalid_field")
+    assert code_of(ask(gateway, "messages", container={"id": [1]})) == (400, "invalid_field")
     assert not engine.calls
 
 

@@ -49,7 +49,8 @@ def _conversation(messages):
     for message in messages:
         content = message["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        if message.keys() != {"role", "content"} or not blocks:
+        settings = {"output_config", "clear_at"} if message["role"] == "system" else set()
+        if message.keys() - settings != {"role", "content"} or not blocks:
             yield "a message is a role and some content"
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
         leading = [block.get("tool_use_id") for block in blocks[: len(results)]]
