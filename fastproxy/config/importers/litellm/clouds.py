@@ -85,6 +85,8 @@ def vertex(model: str, params: Params, base_url: str | None) -> Document:
         return {"base_url": root, "kind": "vertex-anthropic"} | _auth("google", params)
     if _is_not_for_chat(model) or "/" not in vertex_name(model):
         raise Unservable("Vertex AI has no OpenAI or Anthropic API for this model")
+    if model == "*":
+        params["model"].note("serves Google's models and Claude; list other publishers' by name")
     return {"base_url": f"{root}/endpoints/openapi"} | _auth("google", params)
 
 
