@@ -222,6 +222,9 @@ def test_a_cluster_shares_conversations_and_their_deletion(cluster, upstream):
     entries = redis.keys("fastproxy:conversations:1:" + "?" * 32)
     size = sum(redis.hstrlen(name, "value") + ENTRY_BYTES for name in entries)
     assert int(redis.get("fastproxy:conversations:1:bytes")) == size <= 50_000
+    dates = "fastproxy:conversations:1:dates"
+    redis.zadd(dates, dict.fromkeys(redis.zrange(dates, 0, -1), 1))
+    wait_until(lambda: not redis.exists(*entries), "what has expired to be erased")
 
     cluster.redis.kill()
     assert said("responses", go_on(a, made[-1])) == "ok"
