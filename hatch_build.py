@@ -25,7 +25,7 @@ MODULES = {
     "gateway": "accounting call outcome peers pipeline worker",
     "gateway/admission": "authentication budgets rate_limits reading receiving shedding slots",
     "gateway/dispatch": (
-        "attempt dispatcher failures outgoing placing plan retry_budget steps timeouts"
+        "amending attempt dispatcher failures outgoing placing plan retry_budget steps timeouts"
     ),
     "gateway/response": "events relay translating writer",
     "gateway/server": "backlog buffers downstream intake",

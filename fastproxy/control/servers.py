@@ -28,6 +28,10 @@ class Servers:
             name: found.get(listing_name(name, providers[name]), Listing([], [], [], None))
             for name in compiled.endpoints
         }
+        self._ejected: dict[str, set[str]] = {}
+        for backend in compiled.table.backends:
+            if compiled.view.backends[backend.index].is_ejected():
+                self._ejected.setdefault(backend.provider, set()).add(backend.model)
         self.engines = dict(compiled.view.engines)
         others = {
             server_name(name, address)
@@ -48,6 +52,7 @@ class Servers:
     def _provider(self, name: str, drained: Set[str], inflight: Mapping[str, int]) -> State:
         usable = name in self._compiled.addresses
         about = {"name": name, "usable": usable, "drained": name in drained}
+        about["ejected_models"] = sorted(self._ejected.get(name, ()))
         state = _state_of(self.engines[name], inflight.get(name, 0))
         if (listing := self._listings.get(name)) is None:
             return about | state | {"endpoints": [], "discovery": None}

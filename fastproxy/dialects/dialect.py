@@ -6,8 +6,9 @@ import orjson
 
 from fastproxy.config.schema import Dialect as DialectName
 from fastproxy.dialects.answer.events import Grammar
-from fastproxy.dialects.answer.failures import nested_error, says_prompt_too_long
+from fastproxy.dialects.answer.failures import nested_error, read_error
 from fastproxy.dialects.answer.turn import Reader, Writer
+from fastproxy.dialects.answer.wording import Words
 from fastproxy.dialects.request.fields import Json, Notes
 from fastproxy.errors import Refusal
 
@@ -73,11 +74,11 @@ class Dialect:
 
     def translated_error(self, status: int, body: bytes) -> bytes:
         """An error from an upstream of another dialect, in this one."""
-        error = nested_error(body)["error"]
-        message = str(error.get("message") or f"the upstream answered {status}")
+        error, text = nested_error(body)["error"], read_error(body)
+        message = text.message or f"the upstream answered {status}"
         code = str(error.get("code") or error.get("type") or "upstream_error")
         # Clients know an overflow by its wording or its code, and then shorten the conversation.
-        if says_prompt_too_long(body):
+        if status != 429 and Words(text).find("too_long"):
             code = "context_length_exceeded"
             message = self.overflow_prefix + message
         return self.refusal_body(Refusal(status, code, message))

@@ -6,6 +6,7 @@ from time import monotonic
 from urllib.parse import quote
 
 from fastproxy.dialects.endpoints import Endpoint
+from fastproxy.dialects.request.amendment import Amendment
 from fastproxy.dialects.request.body import Body
 from fastproxy.gateway.peers import Peer, header_text
 from fastproxy.gateway.response.recorder import Recorder
@@ -13,7 +14,7 @@ from fastproxy.gateway.response.writer import JSON, ResponseWriter
 from fastproxy.gateway.runtime import Runtime
 from fastproxy.gateway.server.downstream import Downstream, ResponseHeaders, Send
 from fastproxy.routing.callers import Caller
-from fastproxy.routing.catalog import Model
+from fastproxy.routing.catalog import Backend, Model
 from fastproxy.routing.decide import Decision
 from fastproxy.services.budgets.payers import Payer
 from fastproxy.services.inference.facts import RequestFacts
@@ -84,6 +85,7 @@ class Call:
     """A request from its arrival to its row. Each try at an upstream is a separate `Attempt`."""
 
     __slots__ = (
+        "amendments",
         *("body", "cache", "cache_key", "cached_model", "caller", "conversation", "counted"),
         *("decision", "downstream", "dropped", "endpoint", "facts", "forwarded_headers"),
         *("has_expired", "hides_usage", "id", "is_ordinary", "is_read", "lease_wait", "payer"),
@@ -137,6 +139,8 @@ class Call:
         self.lease_wait: LeaseWait | None = None
         self.queued_at = 0.0
         self.is_hedged = False
+        self.amendments: dict[Backend, Amendment] | None = None
+        """What each backend's refusals of this request have shown that it needs."""
 
         self.cache_key: CacheKey | None = None
         self.recorder: Recorder | None = None
@@ -145,7 +149,7 @@ class Call:
         self.peer: Peer | None = None
         """The backend that the response's headers and the row name."""
         self.dropped: list[str] | None = None
-        """The fields that were lost in translating the request for `peer`."""
+        """The fields that were left out or changed for `peer`."""
 
     def choices(self) -> int:
         """How many answers the request asks for."""

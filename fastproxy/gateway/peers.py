@@ -62,6 +62,7 @@ class HedgePolicy:
 @mypyc_attr(serializable=True)  # Which lets it be copied.
 class Peer:
     __slots__ = (
+        *("context", "refused_fields"),
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
         *("allowed", "max_inflight", "model_header", "timeouts", "pool", "signer", "tier"),
         *("checks_signatures", "edits_cap", "hedge", "natives", "stripped", "target", "vendor"),
@@ -85,6 +86,8 @@ class Peer:
         self.backend_cells = compiled.view.backends[backend.index]
         self.max_inflight = provider.max_inflight
         self.tier = model.tier
+        self.context = model.context or 0
+        self.refused_fields = frozenset(provider.quirks.refused_fields)
         self.hedge: HedgePolicy | None = None
         self.counters = counters
         self.pool = pool

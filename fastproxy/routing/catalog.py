@@ -109,7 +109,7 @@ class Model:
 class Auto:
     models: tuple[Model, ...]
     """Those that have a tier."""
-    one_backend_per_server: tuple[Backend, ...]
+    backends: tuple[Backend, ...]
     pressure_steps: tuple[tuple[float, int], ...]
     """From what percentage of a budget, which tier is the cap."""
     local_first: bool

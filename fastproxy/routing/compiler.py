@@ -158,7 +158,7 @@ class _Compiler:
         steps = config.budgets.pressure_downgrade
         return Auto(
             models,
-            tuple({b.server: b for model in models for b in model.backends}.values()),
+            tuple(backend for model in models for backend in model.backends),
             tuple((round(step.at * 100, 9), step.max_tier) for step in steps),
             config.privacy.local_first,
             config.routing.default_profile,

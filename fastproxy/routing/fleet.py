@@ -70,7 +70,7 @@ class FleetState:
     def __init__(self, fleet: Fleet) -> None:
         auto = fleet.auto
         windows = list(map(fleet.window, auto.models))
-        self.basis = windows, list(map(fleet.health, auto.one_backend_per_server))
+        self.basis = windows, list(map(fleet.health, auto.backends))
         self.windows = [0, *sorted(set(filter(None, windows)))]
         self.shortlists: dict[tuple[Any, ...], Any] = {}
         """The selector's memo: a shortlist for each kind of request."""

@@ -40,8 +40,22 @@ _FAILING_UNTIL: Final = 2
 _EJECTED_UNTIL: Final = 3
 SERVER_FLOATS: Final = 4
 
-_LATENCY, _LATENCY_UNTIL, _WINDOW, _SAMPLED_AT, _SAMPLE_COUNT, _SAMPLES = range(6)
+_WINDOW: Final = 0
+_BACKEND_FAILURES: Final = 1
+_BACKEND_EJECTIONS: Final = 2
+_BACKEND_EJECTED_UNTIL: Final = 3
+_REFUSED_FIELDS_UNTIL: Final = 4
+_LATENCY, _LATENCY_UNTIL, _SAMPLED_AT, _SAMPLE_COUNT, _SAMPLES = range(5, 10)
 BACKEND_FLOATS = _SAMPLES + MEDIAN_OF
+
+
+def _is_ahead(time: float) -> bool:
+    """Most such cells are never set, and then the clock need not be read."""
+    return time != 0.0 and monotonic() < time
+
+
+def _ejection_seconds(earlier_ejections: int) -> int:
+    return min(FIRST_EJECTION_SECONDS << min(earlier_ejections, 16), LONGEST_EJECTION_SECONDS)
 
 
 class ServerCells:
@@ -85,8 +99,7 @@ class ServerCells:
         return self._counts[_ENGINE_STATE] == _ACTIVE
 
     def is_unhealthy(self) -> bool:
-        now, times = monotonic(), self._times
-        return now < times[_EJECTED_UNTIL] or now < times[_FAILING_UNTIL]
+        return _is_ahead(self._times[_EJECTED_UNTIL]) or _is_ahead(self._times[_FAILING_UNTIL])
 
     def ejection_left(self, now: float) -> float:
         return max(self._times[_EJECTED_UNTIL] - now, 0.0)
@@ -117,13 +130,15 @@ class ServerCells:
             return 0
         if now > times[_EJECTED_UNTIL] + LONGEST_EJECTION_SECONDS:
             counts[_EJECTIONS] = 0  # It has served long enough for this not to be a repeat.
-        seconds = min(
-            FIRST_EJECTION_SECONDS << min(counts[_EJECTIONS], 16), LONGEST_EJECTION_SECONDS
-        )
+        seconds = _ejection_seconds(counts[_EJECTIONS])
         counts[_FAILURES] = 0
         counts[_EJECTIONS] += 1
         times[_EJECTED_UNTIL] = now + seconds
         return seconds
+
+    def eject_until(self, until: float) -> None:
+        """Call it under the board's lock."""
+        self._times[_EJECTED_UNTIL] = max(self._times[_EJECTED_UNTIL], until)
 
     # Written by the scraper.
 
@@ -163,12 +178,44 @@ class ServerCells:
 
 
 class BackendCells:
-    """Any worker writes the latency. A sample lost to a race does an average no harm."""
+    """One model's health and speed on a server. A sample lost to a race does no harm."""
 
     __slots__ = ("_cells",)
 
     def __init__(self, cells: "memoryview[float]") -> None:
         self._cells = cells
+
+    def is_ejected(self) -> bool:
+        return _is_ahead(self._cells[_BACKEND_EJECTED_UNTIL])
+
+    def ejection_left(self, now: float) -> float:
+        return max(self._cells[_BACKEND_EJECTED_UNTIL] - now, 0.0)
+
+    def note_answer(self) -> None:
+        if self._cells[_BACKEND_FAILURES]:
+            self._cells[_BACKEND_FAILURES] = 0.0
+
+    def note_failure(self, now: float) -> float:
+        """As `ServerCells.note_failure`."""
+        cells = self._cells
+        if now < cells[_BACKEND_EJECTED_UNTIL]:
+            return 0
+        cells[_BACKEND_FAILURES] += 1
+        if cells[_BACKEND_FAILURES] < FAILURES_TO_EJECT:
+            return 0
+        is_repeat = now <= cells[_BACKEND_EJECTED_UNTIL] + LONGEST_EJECTION_SECONDS
+        earlier = int(cells[_BACKEND_EJECTIONS]) if is_repeat else 0
+        seconds = _ejection_seconds(earlier)
+        cells[_BACKEND_FAILURES], cells[_BACKEND_EJECTIONS] = 0.0, earlier + 1.0
+        cells[_BACKEND_EJECTED_UNTIL] = now + seconds
+        return seconds
+
+    def has_refused_fields(self) -> bool:
+        """Whether it is worth looking up which."""
+        return _is_ahead(self._cells[_REFUSED_FIELDS_UNTIL])
+
+    def note_refused_fields(self, seconds: float) -> None:
+        self._cells[_REFUSED_FIELDS_UNTIL] = monotonic() + seconds
 
     def latency(self) -> float | None:
         return self._cells[_LATENCY] if monotonic() < self._cells[_LATENCY_UNTIL] else None

@@ -8,7 +8,7 @@ from typing import Final, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from fastproxy.dialects.inflate import INFLATABLE, Inflater
-from fastproxy.upstream.errors import ClosedOnReuse, TooLarge, UpstreamError
+from fastproxy.upstream.errors import BrokenConnection, ClosedOnReuse, TooLarge, UpstreamError
 
 MAX_HEAD_BYTES: Final = 256 * 1024
 _METERED_EVERY_BYTES: Final = 64 * 1024
@@ -143,7 +143,7 @@ class Connection(asyncio.Protocol):
             if not self._complete:
                 cause = error.__context__
                 if not isinstance(cause, UpstreamError):
-                    cause = UpstreamError("sent malformed HTTP")
+                    cause = BrokenConnection("sent malformed HTTP")
                 self.abort(cause)
                 return
         if pieces := self._pieces:
@@ -165,7 +165,7 @@ class Connection(asyncio.Protocol):
         elif not self._status:
             self._head_bytes += len(data)
             if self._head_bytes > MAX_HEAD_BYTES:
-                self.abort(UpstreamError("sent headers without end"))
+                self.abort(BrokenConnection("sent headers without end"))
         if self._complete:
             self._finish()
         elif len(data) > _LONG_READ_BYTES and self._divert is not None:
@@ -183,12 +183,12 @@ class Connection(asyncio.Protocol):
         self._is_paused = False
         ALL_CONNECTIONS.discard(self)
         if not (self._status or self._head_bytes):
-            kind = ClosedOnReuse if self._reused else UpstreamError
+            kind = ClosedOnReuse if self._reused else BrokenConnection
             self.abort(kind("closed the connection without answering"))
         elif self._status and exc is None and not self._is_framed():
             self._finish()
         else:
-            self.abort(UpstreamError("closed the connection in the middle of its answer"))
+            self.abort(BrokenConnection("closed the connection in the middle of its answer"))
         # Break the reference cycles now: the collector runs seldom in a worker.
         self._parser = self._divert = self._meter = None
         self._body.clear()

@@ -17,6 +17,10 @@ class Unreachable(UpstreamError):
     code = "upstream_unreachable"
 
 
+class BrokenConnection(UpstreamError):
+    """The connection was lost, or what came over it was not HTTP."""
+
+
 class TimedOut(UpstreamError):
     status = 504
     code = "upstream_timeout"

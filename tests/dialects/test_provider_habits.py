@@ -284,6 +284,13 @@ def test_a_file_becomes_a_block_that_anthropic_takes(part, kind, media_type):
         *(("chat", each, "completed") for each in ("stop", "eos", "eos_token", "STOP")),
         *(("chat", each, "incomplete") for each in ("model_length", "SAFETY", "something_new")),
         *(("messages", each, "incomplete") for each in ("server_timeout", "something_new")),
+        *sorted(
+            {
+                (vendor.dialects[0], each, "incomplete")
+                for vendor in VENDORS.values()
+                for each in set(vendor.endings) - {"error", "abort"}  # These fail the attempt.
+            }
+        ),
     ],
 )
 def test_an_ending_that_is_not_known_to_be_normal_never_looks_normal(

@@ -4,6 +4,7 @@ fixtures   `upstream`, `gate`, `serve` and `launch`
 gateway    a `fastproxy serve` process, and the other commands
 upstream   a scripted server that records what it receives
 replies    what that server can be told to do
+           (`vendor_errors` has the errors of real vendors)
 configs    configurations over such servers
 client     reading streams and errors, and writing requests by hand
 load       clients that keep a gateway busy

@@ -244,7 +244,8 @@ class Gateway:
         A frontend model is added to it, by which to tell when every worker has it.
         """
         marker = f"reload-{next(self._reloads)}"
-        marked = {**config.get("frontend_models", {}), marker: {"fallback": list(config["models"])}}
+        models = [name for name in config["models"] if "*" not in name]
+        marked = {**config.get("frontend_models", {}), marker: {"fallback": models}}
         replace_file(self.config_file, config | {"frontend_models": marked})
         self.process.send_signal(signal.SIGHUP)
 

@@ -122,7 +122,7 @@ CEREBRAS = Vendor(
         no_credit=(r"payment_required$",),
         bad_key=(r"wrong_api_key$",),
         no_capacity=(r"(queue|token_quota|request_quota)_exceeded$",),
-        too_long=(r"current length is \d+ while limit is <window>",),
+        too_long=(r"current length is <prompt> while limit is <window>",),
         bad_request=(r"^wrong_api_format$",),
     ),
     sources=(

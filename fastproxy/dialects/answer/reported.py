@@ -35,6 +35,10 @@ class Reported(msgspec.Struct, gc=False):
     output_tokens_details: _Details | None = None
     cache_read_input_tokens: Tokens = None
     cache_creation_input_tokens: Tokens = None
+    # Some vendors' own names for `prompt_tokens_details.cached_tokens`.
+    cached_tokens: Tokens = None
+    prompt_cache_hit_tokens: Tokens = None
+    num_cached_tokens: Tokens = None
     cost: msgspec.Raw = msgspec.Raw()
 
 

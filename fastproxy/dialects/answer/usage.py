@@ -75,9 +75,14 @@ class Usage:
             self.prompt = prompt
         if completion is not None:
             self.completion = completion
+        own = (
+            reported.cached_tokens or reported.prompt_cache_hit_tokens or reported.num_cached_tokens
+        )
+        if own:
+            self.cached = own
         if details := reported.prompt_tokens_details or reported.input_tokens_details:
             if details.cached_tokens is not None:
-                self.cached = details.cached_tokens
+                self.cached = details.cached_tokens or own or 0
             if details.cache_write_tokens is not None:
                 self.cache_write = details.cache_write_tokens
         if details := reported.completion_tokens_details or reported.output_tokens_details:

@@ -113,7 +113,9 @@ class Slots:
         if is_drained(peer.backend, self._drained):
             return SlotResult.UNFIT
         with self._board.lock:
-            if ceiling is not None and (cells.load() >= ceiling or cells.is_unhealthy()):
+            if ceiling is not None and (
+                cells.load() >= ceiling or cells.is_unhealthy() or peer.backend_cells.is_ejected()
+            ):
                 return SlotResult.UNFIT
             if cap is not None:
                 if sum(cells.inflight) >= cap:

@@ -5,7 +5,7 @@ from fastproxy.dialects.endpoints import RESPONSES
 from fastproxy.gateway.cache.keys import add_question, key_of
 from fastproxy.gateway.call import CacheKey, Call
 from fastproxy.gateway.peers import served_model_header
-from fastproxy.gateway.response.validation import is_valid_stream
+from fastproxy.gateway.response.validation import is_empty, is_valid_stream
 from fastproxy.gateway.response.writer import EVENT_STREAM
 from fastproxy.routing.catalog import Model
 from fastproxy.routing.content.policy import providers_within
@@ -93,6 +93,8 @@ class ResponseCache:
         ):
             content_type, answer = response.content_type, response.last_bytes
         else:
+            return
+        if call.endpoint.generates_text and is_empty(call.endpoint, answer):
             return
         runtime, allow_list = call.runtime, call.facts.allow_list
         key = cache_key.digest + runtime.fingerprints[call.peer.backend.model]

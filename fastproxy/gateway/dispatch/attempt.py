@@ -8,16 +8,19 @@ from time import monotonic
 from fastproxy.dialects.answer.failures import opens_with_error
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.endpoints import Endpoint
+from fastproxy.dialects.request.amendment import Amendment
 from fastproxy.dialects.translation import Translation
 from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import BudgetReservations
 from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.call import Call
+from fastproxy.gateway.dispatch.amending import amendment_for
 from fastproxy.gateway.dispatch.failures import (
     Failure,
     Fault,
     failure_from_answer,
     failure_from_error,
+    failure_midway,
 )
 from fastproxy.gateway.dispatch.outgoing import Outgoing, needs_preparing, prepare
 from fastproxy.gateway.peers import Key, Peer
@@ -50,7 +53,7 @@ class Attempt(RelayOwner):
     __slots__ = (
         *("_budgets", "_call", "_connection", "_exchange", "_outgoing", "_slots", "expected_cost"),
         *("failure", "has_lost", "has_slot", "hold", "key", "on_output", "peer", "placement"),
-        *("relay", "started", "usage", "_dropped", "_reserved", "is_paused"),
+        *("relay", "started", "usage", "_dropped", "_reserved", "is_paused", "amendment"),
     )
 
     def __init__(
@@ -82,6 +85,7 @@ class Attempt(RelayOwner):
         self.failure: Failure | None = None
         self.placement: Placement | None = None
         self._dropped: list[str] | None = None
+        self.amendment: Amendment | None = None
         self.on_output: Callable[[Attempt], None] | None = None
         """In a hedged request: told of this attempt's first output, before the client is."""
         self._reserved = 0
@@ -94,11 +98,12 @@ class Attempt(RelayOwner):
         """None means that the response holds the whole answer."""
         call, peer, key = self._call, self.peer, self.key
         endpoint, translation = call.endpoint, None
-        if is_prepared := needs_preparing(call, peer):
+        if is_prepared := needs_preparing(call, peer) or amendment_for(call, peer) is not None:
             outgoing = self._outgoing or prepare(call, peer)
             peer, endpoint, translation = outgoing.peer, outgoing.endpoint, outgoing.translation
             body, head = outgoing.body, outgoing.head(call, key)
             self.peer, self._outgoing = peer, None
+            self.amendment, self._dropped = outgoing.amendment, outgoing.dropped
             if call.body.is_large and not call.has_copies:
                 call.has_copies = True
                 call.downstream.count(len(body) * (1 if translation is None else 2))
@@ -111,7 +116,6 @@ class Attempt(RelayOwner):
             call.body.content_type,
             len(body),
         )
-        self._dropped = None if translation is None else translation.dropped
         call.peer, call.dropped = peer, self._dropped
         self.started = monotonic()
         if peer.signer is not None:
@@ -285,14 +289,15 @@ class Attempt(RelayOwner):
             except TooLarge as raised:
                 response.refuse(raised.as_refusal(peer.backend.provider), relay.sent_last())
             return None
+        failure = failure_midway(call, peer, error)
         if isinstance(relay, AudioRelay):
             response.status, response.error = error.status, error.code
             await call.downstream.abort()
         elif isinstance(error, ErrorEvent):
-            call.relay_error(peer, error.status, error.code, "", error.body, relay.sent_last())
+            call.relay_error(peer, failure.status, error.code, "", error.body, relay.sent_last())
         else:
             response.refuse(error.as_refusal(peer.backend.provider), relay.sent_last())
-        return Failure(Fault.MIDWAY, peer, error)
+        return failure
 
     async def _read_large_answer(
         self, answer: Answer, endpoint: Endpoint, translation: Translation | None

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from functools import partial
 from time import monotonic
 from typing import Final
 
@@ -13,13 +14,14 @@ from fastproxy.gateway.cache.lookup import ResponseCache
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.conversation.responses import remember_answer, remember_location_later
 from fastproxy.gateway.conversation.sessions import session_choices
-from fastproxy.gateway.conversation.signatures import disown_signatures, remember_origins
+from fastproxy.gateway.conversation.signatures import remember_origins
 from fastproxy.gateway.conversation.store import SessionStore
 from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.dispatch.counting import answer_with_estimate
-from fastproxy.gateway.dispatch.failures import Failure, Fault
+from fastproxy.gateway.dispatch.failures import FAULTS_OF_A_REQUEST, Failure, Fault
 from fastproxy.gateway.dispatch.health import HealthTracker
 from fastproxy.gateway.dispatch.hedging import Race
+from fastproxy.gateway.dispatch.mending import Mender
 from fastproxy.gateway.dispatch.outgoing import prepare_ahead
 from fastproxy.gateway.dispatch.placing import TimedPlacer
 from fastproxy.gateway.dispatch.plan import Plan
@@ -35,6 +37,7 @@ from fastproxy.state.board import Board
 
 _NO_SUCH_ROUTE: Final = (404, 405, 501)
 _MOST_REDECISIONS: Final = 32
+_MOST_REPEATS: Final = 5
 
 
 class Dispatcher:
@@ -68,19 +71,22 @@ class Dispatcher:
                     if hedge is None or not call.streams or call.is_hedged:
                         failure = await step.run()
                     else:
-                        race = Race(call, plan, attempts, hedge, self._lock, self._note_failure)
-                        failure = await race.run()
+                        note = partial(self._note_failure, call)
+                        failure = await Race(call, plan, attempts, hedge, self._lock, note).run()
+                    if failure is not None and failure.fault in FAULTS_OF_A_REQUEST:
+                        failure = await self._mend(call, plan, attempts, failure)
                     if call.conversation is not None:
-                        failure = await self._follow_up(call, plan, attempts, failure)
+                        failure = await self._follow_up(call, attempts[-1], failure)
                     attempt = attempts[-1]
                     if failure is None:
                         attempt.peer.cells.note_answer()
+                        attempt.peer.backend_cells.note_answer()
                         if call.facts.session is not None:
                             await self._keep_session(call, decision, attempt.peer)
                         if call.cache_key is not None and attempt.usage is not None:
                             self._cache.store(call, call.cache_key, attempt.usage)
                         return Outcome.ANSWERED
-                    self._note_failure(attempt, failure)
+                    self._note_failure(call, attempt, failure)
                     if failure.fault is Fault.MIDWAY:
                         return Outcome.ANSWERED
                     plan.note_failure(attempt, failure)
@@ -109,21 +115,28 @@ class Dispatcher:
                 if usage is not None and usage.is_partial and usage.response_id:
                     remember_location_later(call, attempt.peer, attempt.key, usage, self._sessions)
 
-    async def _follow_up(
+    async def _mend(
         self, call: Call, plan: Plan, attempts: list[Attempt], failure: Failure | None
     ) -> Failure | None:
-        """Mends the two failures that the gateway can, and remembers what the next turn needs."""
-        attempt, context = attempts[-1], call.conversation
-        if failure is not None and context is not None:
-            if call.endpoint is COUNT_TOKENS and failure.status in _NO_SUCH_ROUTE:
-                answer_with_estimate(call, failure.peer)
-                return None
-            if failure.fault is Fault.REQUEST and disown_signatures(call, context, failure.body):
-                self._note_failure(attempt, failure)
-                await prepare_ahead(call, attempt.peer)
-                attempt = plan.repeat(attempt)
-                attempts.append(attempt)
-                failure = await attempt.run()
+        """Repeats a refused request in its slot, for as long as each refusal shows a cure."""
+        mender, repeats = Mender(call), 0
+        while failure is not None and failure.fault in FAULTS_OF_A_REQUEST:
+            if repeats == _MOST_REPEATS or not await mender.mend(attempts[-1], failure):
+                break
+            self._note_failure(call, attempts[-1], failure)
+            attempts.append(plan.repeat(attempts[-1]))
+            failure, repeats = await attempts[-1].run(), repeats + 1
+        if failure is None:
+            mender.remember(attempts[-1].peer)
+        return failure
+
+    async def _follow_up(
+        self, call: Call, attempt: Attempt, failure: Failure | None
+    ) -> Failure | None:
+        """Estimates a count that the backend can't give, and remembers what the next turn needs."""
+        if failure and call.endpoint is COUNT_TOKENS and failure.status in _NO_SUCH_ROUTE:
+            answer_with_estimate(call, failure.peer)
+            return None
         usage = attempt.usage
         if usage is not None and usage.signatures:
             await remember_origins(call, attempt.peer, usage.signatures, self._sessions)
@@ -141,10 +154,10 @@ class Dispatcher:
         seconds = call.queued_at + call.runtime.config.queue.max_wait_ms / 1000 - monotonic()
         return await self._slots.wait(call, peers, ceiling, seconds)
 
-    def _note_failure(self, attempt: Attempt, failure: Failure) -> None:
+    def _note_failure(self, call: Call, attempt: Attempt, failure: Failure) -> None:
         if attempt.failure is None:  # A hedged request's first attempt may have been noted.
             attempt.failure = failure
-            self._health.note_failure(failure, attempt.key)
+            self._health.note_failure(failure, attempt.key, call.runtime.peers)
 
 
 def _decide_again(call: Call) -> Outcome:
@@ -185,7 +198,11 @@ def _give_up(call: Call, decision: Decision, plan: Plan) -> Outcome:
     call.peer = last.peer
     if last.error is not None:
         raise last.error.as_refusal(last.peer.backend.provider)
+    headers = dict(last.headers)
     if last.cooldown_seconds and last.fault is not Fault.SETUP:
-        call.response.headers.append(retry_after_header(min(cooldowns)))
+        headers.update([retry_after_header(min(cooldowns))])
+    # The upstream's quota is the one that ran out, so its figures replace the gateway's own.
+    own = [header for header in call.response.headers if header[0] not in headers]
+    call.response.headers = own + list(headers.items())
     call.relay_error(last.peer, last.status, last.code, last.content_type, last.body, b"")
     return Outcome.ANSWERED

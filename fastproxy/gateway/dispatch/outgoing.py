@@ -6,6 +6,8 @@ from urllib.parse import quote
 from fastproxy.dialects.chat import adapting as chat_adapting
 from fastproxy.dialects.endpoints import CHAT, MESSAGES, Endpoint, stand_in
 from fastproxy.dialects.messages import adapting as messages_adapting
+from fastproxy.dialects.request.amendment import Amendment
+from fastproxy.dialects.request.body import Body
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.signatures import without_signatures
@@ -17,6 +19,7 @@ from fastproxy.gateway.call import Call
 from fastproxy.gateway.conversation.permissions import names_an_account, permitted_edits
 from fastproxy.gateway.conversation.signatures import foreign_signatures
 from fastproxy.gateway.conversation.stored import take_state, with_state
+from fastproxy.gateway.dispatch.amending import amendment_for, as_the_client_knows
 from fastproxy.gateway.peers import Key, Peer
 from fastproxy.services.inference.large import read_off_loop
 
@@ -44,6 +47,9 @@ class Outgoing:
     """The endpoint that is called upstream."""
     body: bytes
     translation: Translation | None
+    amendment: Amendment | None
+    dropped: list[str] | None
+    """The fields that were left out or changed."""
 
     def head(self, call: Call, key: Key) -> bytes:
         peer, endpoint, conversation = self.peer, self.endpoint, call.conversation
@@ -84,17 +90,32 @@ def may_be_refused(call: Call, peer: Peer) -> bool:
 
 def prepare(call: Call, peer: Peer) -> Outgoing:
     """Raises `Refusal` if the backend's dialect can't express the request."""
+    peer, endpoint, body, translation = in_its_dialect(call, peer)
+    edits, dropped = peer.edits, None if translation is None else translation.dropped
+    context = call.conversation
+    if translation is None and context is not None and (context.required or context.offered):
+        edits = permitted_edits(call, context, peer)
+    if (amendment := amendment_for(call, peer)) is not None:
+        edits, changed = amendment.apply(body, edits)
+        dropped = list(dict.fromkeys([*(dropped or ()), *as_the_client_knows(changed, call.body)]))
+    if peer.address.api.is_vertex:
+        offered = dict(context.dialect_headers) if context else {}
+        edits = vertex_edits(edits, endpoint, offered | peer.address.headers)
+    content = body.encode(edits) if endpoint.method == "POST" else b""
+    return Outgoing(peer, endpoint, content, translation, amendment, dropped)
+
+
+def in_its_dialect(call: Call, peer: Peer) -> tuple[Peer, Endpoint, Body, Translation | None]:
+    """The request as the backend speaks it, before its fields are edited."""
     if call.facts.wildcard_match:
         peer = peer.for_wildcard(call.facts.wildcard_match)
-    body, endpoint, edits, translation = call.body, call.endpoint, peer.edits, None
+    body, endpoint, translation = call.body, call.endpoint, None
     if endpoint not in peer.natives:
         other = stand_in(endpoint, peer.natives)
         if other is None:
             message = f"the provider `{peer.backend.provider}` does not serve /v1{endpoint.path}"
             raise Refusal(400, "untranslatable", message)
         endpoint = other
-    elif (context := call.conversation) is not None and (context.required or context.offered):
-        edits = permitted_edits(call, context, peer)
     if (rewrite := _rewrite_for(call, peer)) is not None:
         result = _kept(call, rewrite) or _rewritten(call, rewrite)
         if isinstance(result, Refusal):
@@ -104,11 +125,7 @@ def prepare(call: Call, peer: Peer) -> Outgoing:
                 message = f"`{model}` speaks {dialect}, which can't express {message}"
             raise Refusal(result.status, result.code, message, param=result.param)
         body, translation = result
-    if peer.address.api.is_vertex:
-        offered = dict(call.conversation.dialect_headers) if call.conversation else {}
-        edits = vertex_edits(edits, endpoint, offered | peer.address.headers)
-    content = body.encode(edits) if endpoint.method == "POST" else b""
-    return Outgoing(peer, endpoint, content, translation)
+    return peer, endpoint, body, translation
 
 
 def is_slow_to_prepare(call: Call, peer: Peer) -> bool:

@@ -192,7 +192,8 @@ class Plan:
                     self.was_overtaken = True
                     continue
                 if not retries and option.choice is self.failed_hedge:
-                    worth_retrying.append(option)
+                    if self._may_retry(option.choice):
+                        worth_retrying.append(option)
                     continue
                 if not (self._retry_budget.spend() if retries else self._may_try_another(model)):
                     break
@@ -219,7 +220,8 @@ class Plan:
                 if fault is Fault.WINDOW:
                     self._outgrown = max(self._outgrown, runtime.view.window(model) or 0)
                     return
-                if fault in _FAULTS_THAT_PASS and self.cooldown_left(peer) <= 0:
+                may_pass = fault in _FAULTS_THAT_PASS and self.failures[-1].may_retry
+                if may_pass and self.cooldown_left(peer) <= 0:
                     worth_retrying.append(option)
             options = worth_retrying if retries < runtime.retry.max_retries else []
             if options:
@@ -227,6 +229,10 @@ class Plan:
                 longest = min(longest, runtime.retry.backoff_max_ms)
                 yield Pause(longest * random.uniform(0.5, 1) / 1000)
             retries, leader = retries + 1, None
+
+    def _may_retry(self, backend: Backend) -> bool:
+        own = [failure for failure in self.failures if failure.peer.backend is backend]
+        return own[-1].may_retry and own[-1].fault is not Fault.DECLINED
 
     def _order_after(self, model: Model, leader: Option[Backend]) -> list[Option[Backend]]:
         view = self._call.runtime.view

@@ -6,7 +6,6 @@ from time import monotonic
 from typing import Final
 
 from fastproxy.dialects.answer.events import Grammar, Meaning
-from fastproxy.dialects.answer.failures import nested_error, status_of
 from fastproxy.dialects.answer.sse import (
     JSON_EVENT_ENDINGS,
     MAX_EVENT_BYTES,
@@ -35,7 +34,6 @@ class ErrorEvent(UpstreamError):
             self.body = json.dumps(error).encode()
         except RecursionError:
             self.body = b"an error that is nested too deeply to pass on"
-        self.status = status_of(nested_error(self.body))
 
 
 class EventRelay(Relay):

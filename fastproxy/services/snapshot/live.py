@@ -69,7 +69,9 @@ class LiveView(View):
     def health(self, backend: Backend) -> int:
         if self.drained and is_drained(backend, self.drained):
             return DRAINED
-        return UNHEALTHY if self._engines[backend.index].server.is_unhealthy() else HEALTHY
+        at = backend.index
+        is_out = self._engines[at].server.is_unhealthy() or self.backends[at].is_ejected()
+        return UNHEALTHY if is_out else HEALTHY
 
     def load(self, backend: Backend) -> int:
         return self._engines[backend.index].server.load()
@@ -147,6 +149,9 @@ class LiveView(View):
     def remember(self, choices: Mapping[int, int]) -> None:
         for key, choice in choices.items():
             self._sessions.remember(key, choice, self.session_seconds)
+
+    def remember_for(self, key: int, choice: int, seconds: float) -> None:
+        self._sessions.remember(key, choice, seconds)
 
 
 class IdleView(View):

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastproxy.dialects.answer.failures import names_unknown_model, retry_after_seconds
+from fastproxy.dialects.answer.failures import read_error, retry_after_seconds
+from fastproxy.dialects.answer.wording import Words
 from fastproxy.dialects.inflate import Inflater
 from fastproxy.dialects.request.body import READ_FIELDS, Edits
 from fastproxy.dialects.request.formbody import FormBody
@@ -80,6 +81,10 @@ def test_inflating_stops_just_past_the_limit_and_reads_several_members():
         ({b"retry-after": b"3", b"retry-after-ms": b"250"}, 0.25),
         ({b"retry-after": b"Fri, 01 Jan 2100 00:00:00 GMT"}, 3600),
         ({b"retry-after": b"Sat, 01 Jan 2000 00:00:00 GMT"}, 0),
+        ({b"retry-after": b"Fri Jan  1 00:00:00 2100"}, 3600),
+        ({b"retry-after": b"Thursday, 01-Jan-60 00:00:00 GMT"}, 3600),
+        ({b"retry-after": b"7", b"retry-after-ms": b"soon"}, 7),
+        ({b"retry-after": b"9" * 400}, 3600),
         ({b"retry-after": b"nan"}, 0),
         ({b"retry-after": b"soon, maybe"}, 0),
         ({}, 0),
@@ -90,5 +95,8 @@ def test_retry_after(headers, seconds):
 
 
 def test_a_missing_model_is_told_from_a_missing_path():
+    def names_unknown_model(body):
+        return Words(read_error(body)).mention_a_missing_model()
+
     assert names_unknown_model(b'{"error":{"message":"The model `x` does not exist."}}')
     assert not names_unknown_model(b'{"detail":"Not Found"}')

@@ -5,6 +5,7 @@ import pytest
 
 from tests.harness.client import bearer, chat_body, events_of, text_of
 from tests.harness.configs import callers, chain, key_of, replicas
+from tests.harness.dialects import PROVIDERS, ask, each_route, fresh, says
 from tests.harness.gateway import ENOUGH_FOR_BOTH_WORKERS
 from tests.harness.replies import (
     ROLE,
@@ -31,6 +32,17 @@ def cache_of(response):
 def gauge(gateway, name):
     lines = gateway.admin.get("/metrics").text.splitlines()
     return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@each_route
+def test_an_empty_answer_is_asked_for_again(serve, upstream, caller, spoken, streams):
+    empties = says(), says(" \n"), says(("thinking", "Hm.", fresh("sig")), "")
+    a = upstream(*empties, says(("call", "call_1", "look", {})), **PROVIDERS[spoken])
+    gateway = serve(replicas(a, cache=ON))
+    unstored = {"store": False} if caller == "responses" else {}
+    hits = [cache_of(ask(gateway, caller, stream=streams, **unstored)) for _ in range(5)]
+    assert hits == [None, None, None, None, "hit"]
 
 
 @pytest.mark.parametrize("streams", [False, True])
