@@ -3,11 +3,13 @@
 import asyncio
 import zlib
 from collections.abc import Callable
+from io import BytesIO
 from typing import Final, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from fastproxy.dialects.inflate import INFLATABLE, Inflater
+from fastproxy.offload import HUGE_BYTES
 from fastproxy.upstream.errors import BrokenConnection, ClosedOnReuse, TooLarge, UpstreamError
 
 MAX_HEAD_BYTES: Final = 256 * 1024
@@ -50,7 +52,7 @@ class Connection(asyncio.Protocol):
         *("_body", "_complete", "_divert", "_head_bytes", "_headers", "_idle", "_inflater"),
         *("_keep_alive", "_new_future", "_parser", "_pieces", "_reused", "_sink"),
         *("_is_retired", "_status", "_transport", "_waiter", "on_body"),
-        *("_is_paused", "_max_bytes", "_meter", "_meter_at", "_received"),
+        *("_is_paused", "_max_bytes", "_meter", "_meter_at", "_received", "_long_body"),
     )
 
     _transport: asyncio.Transport
@@ -65,6 +67,7 @@ class Connection(asyncio.Protocol):
         self.on_body = self._pieces.append
         self._parser: HttpResponseParser | None = HttpResponseParser(self)
         self._body: list[bytes] = []
+        self._long_body: BytesIO | None = None
         self._sink: Sink = self._body.append
         self._divert: Divert | None = None
         self._inflater: Inflater | None = None
@@ -159,6 +162,8 @@ class Connection(asyncio.Protocol):
                 if self._received > self._meter_at and self._meter is not None:
                     self._meter_at = self._received + _METERED_EVERY_BYTES
                     self._meter.note_received(self._received)
+                    if self._received > HUGE_BYTES and self._body:
+                        self._gather()
             except Exception as error:
                 self.abort(error)
                 return
@@ -190,7 +195,7 @@ class Connection(asyncio.Protocol):
         else:
             self.abort(BrokenConnection("closed the connection in the middle of its answer"))
         # Break the reference cycles now: the collector runs seldom in a worker.
-        self._parser = self._divert = self._meter = None
+        self._parser = self._divert = self._meter = self._long_body = None
         self._body.clear()
         self._sink = self._body.append
 
@@ -221,6 +226,13 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         self._complete = self._status != 0
 
+    def _gather(self) -> BytesIO:
+        """Copies a long body as it comes, since joining it at its end would hold up the loop."""
+        gathered = self._long_body = self._long_body or BytesIO()
+        gathered.writelines(self._body)
+        self._body.clear()
+        return gathered
+
     def _is_framed(self) -> bool:
         """An answer with neither header ends where its connection does (RFC 9112, 6.3)."""
         return b"content-length" in self._headers or b"transfer-encoding" in self._headers
@@ -241,9 +253,10 @@ class Connection(asyncio.Protocol):
         if waiter is None or waiter.done():
             self.abort()
             return
-        waiter.set_result((self._status, self._headers, b"".join(self._body)))
+        body = b"".join(self._body) if self._long_body is None else self._gather().getvalue()
+        waiter.set_result((self._status, self._headers, body))
         self._body.clear()
-        self._meter = None
+        self._meter = self._long_body = None
         if self._is_paused:
             self._is_paused = False
             self._transport.resume_reading()

@@ -1,5 +1,6 @@
 """The client's side of one request: reading its body, and sending the response."""
 
+from asyncio import get_running_loop
 from collections.abc import Callable
 from io import BytesIO
 from typing import Final
@@ -10,6 +11,7 @@ from granian.rsgi import HTTPProtocol, ProtocolClosed, ProtocolError, Scope
 from fastproxy.errors import Refusal
 from fastproxy.gateway.server.backlog import MOST_UNREAD_BYTES, Backlog
 from fastproxy.gateway.server.clients import Clients
+from fastproxy.offload import HUGE_BYTES
 
 ResponseHeaders = list[tuple[str, str]]
 Send = Callable[[bytes], object]
@@ -108,8 +110,8 @@ class Downstream:
                 size > MOST_UNREAD_BYTES or self.is_multiplexed
             ):
                 # As a stream, since Granian tells only when it has let go of a stream.
-                self.begin_stream(status, [*headers, ("content-length", str(size))])(body)
-                self.end_stream()
+                self.begin_stream(status, [*headers, ("content-length", str(size))])
+                self._hand_over(body, 0)
                 return
             if multiplexed := clients.backlogs.multiplexed:
                 reader = multiplexed.get(self.client)
@@ -144,6 +146,14 @@ class Downstream:
         if self._clients is not None:
             await self._clients.census.next_round()
             self._clients.sockets.cut(self.client)
+
+    def _hand_over(self, body: bytes, start: int) -> None:
+        """A slice for each turn of the loop, since Granian copies it."""
+        self._send(body[start : start + HUGE_BYTES])
+        if start + HUGE_BYTES < len(body):
+            get_running_loop().call_soon(self._hand_over, body, start + HUGE_BYTES)
+        else:
+            self.end_stream()
 
     def _send(self, data: bytes) -> None:
         send = self._send_bytes
