@@ -195,7 +195,7 @@ def of_backup(restored: Restored, live: Holdings, exchanges: Sequence[Exchange])
     yield from _some(f"doubled rows {where}", [name for name, count in ids.items() if count > 1])
     changed = [row for row in held.rows if row != live_rows.get(row["id"])]
     yield from _some(f"rows {where} that the ledger does not have", changed)
-    totals = len(held.rows), sum(round(float(row["cost_usd"] or 0) * 1e9) for row in held.rows)
+    totals = len(held.rows), sum(round(float(row["real_cost_usd"] or 0) * 1e9) for row in held.rows)
     if (billed := (held.billed_requests, held.billed_nanos)) != totals:
         yield f"the bill {where} has {billed} requests and nano-dollars, and its rows {totals}"
 

@@ -100,7 +100,7 @@ def test_floods():
     assert "uploads open" in only(verdicts.of_floods([Flood(0.4, 5)]))
 
 
-PAID = {"id": "r1", "cost_usd": "7e-09"}
+PAID = {"id": "r1", "real_cost_usd": "7e-09"}
 
 
 @pytest.mark.parametrize(
