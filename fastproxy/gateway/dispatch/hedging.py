@@ -7,7 +7,8 @@ from typing import Final
 
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
-from fastproxy.gateway.dispatch.failures import FAULTS_OF_A_REQUEST, Failure
+from fastproxy.gateway.dispatch.failures import Failure
+from fastproxy.gateway.dispatch.mending import may_be_mended
 from fastproxy.gateway.dispatch.plan import Plan
 from fastproxy.gateway.peers import HedgePolicy
 from fastproxy.state.counters import HEDGES, HEDGES_WON
@@ -115,8 +116,8 @@ class Race:
             if attempt is not self._first:
                 self._plan.failures.append(failure)
                 self._plan.failed_hedge = attempt.peer.backend
-            elif failure.fault in FAULTS_OF_A_REQUEST and not self._winner:
-                return  # The request may yet be mended, and repeated in this slot.
+            elif may_be_mended(self._call, failure) and not self._winner:
+                return  # It would be repeated in this slot.
         attempt.release()
 
     async def _finish(self) -> None:

@@ -11,12 +11,18 @@ from fastproxy.gateway.dispatch.amending import (
     shows_a_cure,
 )
 from fastproxy.gateway.dispatch.attempt import Attempt
-from fastproxy.gateway.dispatch.failures import Failure
+from fastproxy.gateway.dispatch.failures import FAULTS_OF_A_REQUEST, Failure
 from fastproxy.gateway.dispatch.outgoing import in_its_dialect, prepare_ahead
 from fastproxy.gateway.peers import Peer
 
 _MOST_LOWERINGS = 2
 """Engines check the cap alone first, and give the prompt's length only in a second refusal."""
+
+
+def may_be_mended(call: Call, failure: Failure) -> bool:
+    if failure.fault not in FAULTS_OF_A_REQUEST or failure.words is None:
+        return False
+    return call.conversation is not None or shows_a_cure(failure.words)
 
 
 class Mender:
