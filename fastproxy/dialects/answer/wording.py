@@ -5,7 +5,6 @@ and an address seldom tells which engine is behind it.
 """
 
 import re
-from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from typing import Literal
@@ -27,25 +26,30 @@ Topic = Literal[
 ]
 
 _BLAMING = ("no_credit", "bad_key", "no_capacity", "no_model")
-_LONGEST_TEXT = 6000
+_LONGEST_TEXT = 3000
 _MOST_MATCHES = 16
 _FIELD = r"""[`'"]?(?<![\w.\]])(?P<field>[\w.]{1,64}+)[`'"]?"""
 _FIGURE = re.compile(r"(?<!P)<(window|prompt|total|cap|most|below)>")
-_UNKNOWN_MODEL = re.compile(
-    r"(unknown|no such) model|\bmodels?\b.{0,300}?(not found|not exist)", re.I
-)
+_CAPITAL = re.compile(r"(?<!\\)(?<!\(\?)[A-Z]")
+_UNKNOWN_MODEL = re.compile(r"(unknown|no such) model|\bmodels?\b.{0,300}?(not found|not exist)")
 
 
 class Words:
-    """An error's codes and reasons, a line each."""
+    """An error's codes and reasons, a line each, in lower case."""
 
     def __init__(self, error: ErrorText) -> None:
         lines = (" ".join(line.split()) for line in (*error.codes, *error.reasons))
-        self.text = "\n".join(lines)[:_LONGEST_TEXT]
+        self.text = "\n".join(lines)[:_LONGEST_TEXT].lower()
+        self._matches: dict[Topic, list[re.Match[str]]] = {}
 
-    def on(self, topic: Topic) -> Iterator[re.Match[str]]:
-        for pattern in _patterns(topic):
-            yield from islice(pattern.finditer(self.text), _MOST_MATCHES)
+    def on(self, topic: Topic) -> list[re.Match[str]]:
+        if topic not in self._matches:
+            self._matches[topic] = [
+                match
+                for pattern in _patterns(topic)
+                for match in islice(pattern.finditer(self.text), _MOST_MATCHES)
+            ]
+        return self._matches[topic]
 
     def find(self, *topics: Topic) -> str:
         """The first words that match, if any."""
@@ -88,4 +92,6 @@ def _patterns(topic: Topic) -> list[re.Pattern[str]]:
     ]
     if topic in _BLAMING:
         sources = [f"^(?:{'|'.join(sources)})"]
-    return [re.compile(source, re.I | re.M | re.A) for source in sources]
+    # Lower case on both sides, since `re.I` would rule out the quick search for a literal start.
+    lowered = (_CAPITAL.sub(lambda letter: letter[0].lower(), source) for source in sources)
+    return [re.compile(source, re.M | re.A) for source in lowered]

@@ -11,11 +11,10 @@ _SHORTEST_QUOTE = 6
 
 
 def may_be_echo(words: str, error: str, body: Body) -> bool:
-    """True if the request holds `words`, or `error` quotes a whole string of the request."""
+    """True if the request holds `words`, or `error` quotes a string of it. Both are lower case."""
     strings = strings_of(body)
     if strings is None:
         return True
-    words, error = words.lower(), error.lower()
     return any(
         words in each or (len(each) >= _SHORTEST_QUOTE and each in error) for each in strings
     )

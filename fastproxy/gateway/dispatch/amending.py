@@ -98,10 +98,10 @@ def refused_for_good(call: Call, peer: Peer, body: Body, words: Words) -> frozen
     """The fields that an error says the model never takes, unless the client put that in it."""
     # Only a request that passes without the named fields is believed. The error then came from
     # their values, so those are all that must be read of a large one.
-    settings, error = Settings(body, peer.edits), words.text.lower()
+    settings, error = Settings(body, peer.edits), words.text
     values = strings_in([settings.get(name.partition(".")[0]) for name in words.refused_fields()])
     strings = values | (strings_of(call.body) or set())
-    said = {match[0].lower() for match in words.on("refused_field")}
+    said = {match[0] for match in words.on("refused_field")}
     if any(each in string for each in said for string in strings):
         return frozenset()
     quoted = letters_of(" ".join([value for value in values if value in error]))
