@@ -47,10 +47,10 @@ import sys
 from mypyc.build import mypycify
 from setuptools import setup
 
-jobs, *paths = sys.argv[1:]
+jobs, level, *paths = sys.argv[1:]
 flags = ["--ignore-missing-imports", "--no-site-packages", "--follow-imports=silent"]
 extensions = mypycify(
-    flags + paths, opt_level="2", debug_level="0", group_name="fastproxy._compiled"
+    flags + paths, opt_level=level, debug_level="0", group_name="fastproxy._compiled"
 )
 setup(packages=[], ext_modules=extensions, script_args=["build_ext", "--inplace", "-j", jobs])
 """
@@ -66,7 +66,8 @@ class CompileRequestPath(BuildHookInterface):
         folder = Path(self._scratch.name)
         shutil.copytree(Path(self.root, "fastproxy"), folder / "fastproxy")
         paths = [f"fastproxy/{at}/{name}.py" for at in MODULES for name in MODULES[at].split()]
-        command = [sys.executable, "-c", _SETUP, str(os.cpu_count() or 1), *paths]
+        level = os.environ.get("FASTPROXY_COMPILE_LEVEL", "2")
+        command = [sys.executable, "-c", _SETUP, str(os.cpu_count() or 1), level, *paths]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if done.returncode:
             cause = (done.stdout + done.stderr)[-4000:]

@@ -16,6 +16,12 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): one of these programs must be on the PATH")
+    config.addinivalue_line("markers", "launches: it starts a gateway of its own, which is slow")
+
+
+def pytest_itemcollected(item):
+    if {"launch", "cluster"}.intersection(item.fixturenames):
+        item.add_marker("launches")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before any fixture starts the program.

@@ -40,7 +40,7 @@ class StoppedHolders:
         """Whether there is any. It looks afresh only every `LOOK_SECONDS`."""
         if time.monotonic() >= self._look_at:
             before, self._looks = self._looks, {}
-            for pid in _pids_with_write_locks() - children:
+            for pid in (_pids_with_write_locks() | before.keys()) - children:
                 if (pid in before or is_stopped(pid)) and (file := self._file_locked_by(pid)):
                     self._looks[pid] = before.get(pid, 0) + 1
                     _escalate(pid, file, self._looks[pid])
@@ -62,7 +62,9 @@ class StoppedHolders:
 
 def _pids_with_write_locks() -> set[int]:
     try:
-        lines = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+        # A reading skips lines if other locks come and go meanwhile.
+        text = "".join(Path("/proc/locks").read_text() for _ in range(3))
+        lines = [line.split() for line in text.splitlines()]
     except OSError:
         return set()
     return {int(fields[4]) for fields in lines if fields[3] == "WRITE"}

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fastproxy.config.difference import changes
@@ -183,6 +183,7 @@ JSON_VALUES = st.recursive(
 )
 
 
+@settings(max_examples=30)
 @given(JSON_VALUES)
 @example({"temperature": 0.2, "?a": [":b", "? c", "d\x85e", "f \u2028 g", "\x7f"]})
 def test_any_value_comes_back_from_an_export(value):

@@ -52,7 +52,7 @@ def findings(name, seed, count, only=""):
 
 
 def findings_in(do, description, grown):
-    do(grown(1))  # Fills caches.
+    do(grown(0)), do(grown(1))  # Fills caches.
     none, small, large = (cost_of(do, grown(scale)) for scale in (0, 1, 10))
     for measure, noise in _NOISE.items():
         base = getattr(none, measure)

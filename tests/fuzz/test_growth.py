@@ -15,6 +15,9 @@ from fastproxy.dialects.messages import from_chat
 from fastproxy.dialects.responses import to_chat
 from tests.fuzz import growth
 
+def backtrack(url):
+    re.match('data:([^;,]+)[^,]*;base64,', url)
+
 def add_message(self, role, item):
     if role == "assistant":
         self.said = getattr(self, "said", "") + to_chat._text(item, "content")
@@ -38,7 +41,7 @@ def test_ten_times_the_input_is_about_ten_times_the_work():
     ("fault", "only", "measure"),
     [
         (
-            "from_chat._inline = re.compile('data:([^;,]+)[^,]*;base64,').match",
+            "from_chat.in_data_url = backtrack",
             "image_url/url as 'data:' and a run of 'A'",
             "steps",
         ),

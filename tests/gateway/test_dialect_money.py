@@ -154,7 +154,7 @@ FLAGGED = [
 
 
 def test_flagged_text_stays_local_in_every_dialect(serve, upstream):
-    every = {"dialects": list(PATHS)}
+    every = {"dialects": list(PATHS), "allow_params": ["prompt"]}
     cloud, local = upstream(respond({}), **every), upstream(respond({}), local=True, **every)
     gateway = serve(chain(cloud, local, privacy=PRIVACY))
 

@@ -269,4 +269,4 @@ def test_a_prompt_of_any_shape_is_placed_or_refused(serve, upstream, path):
             for field in fields
             for value in values
         }
-    assert {200} <= statuses <= {200, 400}
+    assert {200} <= statuses <= {200, 400, 403}

@@ -62,7 +62,11 @@ def test_every_process_tries_again_and_keys_and_drains_do_not_wait(launch, upstr
         with out_of_descriptors(children["worker-0"], children["control"], children["scraper"]):
             del access["principals"]["bob"]
             send_for_reload(gateway, chain(new, **access))
-            wait_until(lambda: gateway.log.count("will try again") == 3, "three failures")
+            # Asking keeps the connection open, and no new one could be accepted.
+            wait_until(
+                lambda: ask(client, as_("ann")) and gateway.log.count("will try again") == 3,
+                "three failures",
+            )
             replace_file(tmp_path / "cat", "sk-another-0123456789abcdef0123")
             with store.writing() as txn:
                 revoke_key(txn, minted["id"])
