@@ -23,6 +23,8 @@ _SMOOTHING: Final = 0.1
 _TRIAL_SMOOTHING: Final = 0.5
 _FIRST_SAMPLES: Final = 3
 _LARGEST_CHANGE: Final = 0.7
+_LARGEST_CHANGE_IF_HOSTED: Final = 2.0
+"""More, since its speed is all that is known of a hosted provider."""
 _NOISE: Final = 0.3
 """Equal engines differ by this much lag through chance alone."""
 _NOISE_OF_THE_FAST: Final = 0.5
@@ -80,7 +82,7 @@ class EngineCells:
         self._values[_TRIAL_AT] = now + TRIAL_AFTER_SECONDS
         self._values[_TRIAL_NUMBER] = float(number + TRIAL_AFTER_TURNS * fleet_size)
 
-    def note_lag(self, lag: float, is_trial: bool) -> None:
+    def note_lag(self, lag: float, is_trial: bool, is_hosted: bool) -> None:
         """`lag` is the logarithm of an answer's time over the usual time for such a request."""
         values = self._values
         before, samples = values[_LAG], values[_SAMPLES] + 1
@@ -90,7 +92,8 @@ class EngineCells:
         # One answer far from the rest is more likely a stall or a wrong prediction than a change.
         change = lag - before
         if not is_trial and (samples > _FIRST_SAMPLES or lag < 0):
-            change = min(max(change, -_LARGEST_CHANGE), _LARGEST_CHANGE)
+            largest = _LARGEST_CHANGE_IF_HOSTED if is_hosted else _LARGEST_CHANGE
+            change = min(max(change, -largest), largest)
         mean = before + change * weight
         if is_trial and lag < before - _NOISE:  # It may have recovered, so try it again at once.
             values[_TRIAL_AT] = values[_TRIAL_NUMBER] = 0.0

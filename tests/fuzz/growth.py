@@ -6,6 +6,7 @@ A growth is a description, and a function from a scale to an input whose size is
 import json
 import random
 import re
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -53,12 +54,26 @@ def findings(name, seed, count, only=""):
 
 def findings_in(do, description, grown):
     do(grown(0)), do(grown(1))  # Fills caches.
-    none, small, large = (cost_of(do, grown(scale)) for scale in (0, 1, 10))
-    for measure, noise in _NOISE.items():
-        base = getattr(none, measure)
-        one, ten = getattr(small, measure) - base, getattr(large, measure) - base
-        if ten > MOST_GROWTH * max(one, noise):
-            yield Finding(description, measure, one, ten)
+    for measure in _NOISE:
+        # The smallest input can take another path, so a finding is checked from a larger start.
+        if _grows(do, grown, measure, 0) and (found := _grows(do, grown, measure, 1)):
+            yield Finding(description, measure, *found)
+
+
+def _grows(do, grown, measure, start):
+    base, one, ten = (
+        getattr(_cost(do, grown, start + step * (1 + start)), measure) for step in (0, 1, 10)
+    )
+    return (
+        (one - base, ten - base)
+        if ten - base > MOST_GROWTH * max(one - base, _NOISE[measure])
+        else None
+    )
+
+
+@lru_cache(maxsize=8)
+def _cost(do, grown, scale):
+    return cost_of(do, grown(scale))
 
 
 def _growths(data):

@@ -55,6 +55,9 @@ def test_stopped_children_are_replaced_and_what_they_held_comes_back(impatient, 
 
     for pid in before.values():
         os.kill(pid, signal.SIGSTOP)
+    threads = list(Path(f"/proc/{before['worker-0']}/task").iterdir())
+    # Until its last thread has stopped, the worker may accept a connection and take it along.
+    wait_until(lambda: all(") T " in (each / "stat").read_text() for each in threads), "the stop")
 
     assert text_of(gateway.chat(headers=as_("ann"))) == "again"
     wait_until(lambda: replaced(gateway, before) == before.keys(), "every child to be replaced")

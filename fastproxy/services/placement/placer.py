@@ -117,7 +117,7 @@ class Placement:
 
     def _learn_speed(self, now: float, output_tokens: int) -> None:
         lag = self._speed.learn(now - self._started, self._to_read, output_tokens)
-        self._engine.note_lag(lag, self._is_trial)
+        self._engine.note_lag(lag, self._is_trial, self._prompt is None)
 
     def _pick_test_block(self, hashes: list[int]) -> None:
         """Blocks that are thought to be evicted count too, or a size could never grow again."""

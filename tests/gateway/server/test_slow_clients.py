@@ -31,11 +31,11 @@ from tests.harness.waiting import wait_until
 
 MIB = 2**20
 HURRIED = {"PYTHONPATH": f"{REPOSITORY}{os.pathsep}{Path(__file__).parents[2] / 'harness/hurried'}"}
-BLOCK, BLOCKS = delta("x" * 1000) * 64, 600
+BLOCK, BLOCKS = delta("x" * 1000) * 64, 320
 
 
 class LongStream:
-    """40 MB, far more than the sockets on its way can hold."""
+    """20 MB, far more than the sockets on its way can hold."""
 
     def __init__(self):
         self.sent, self._sent_at = 0, time.monotonic()

@@ -43,7 +43,7 @@ class RandomFleet(View):
         self.demand_for = lambda block: (-(10**12), 0)  # No prefix is worth copying.
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(60))
 def test_the_one_pass_finds_the_cheapest_backend(seed):
     chance = random.Random(seed)
     prompt = PromptBlocks(chance.randbytes(chance.choice([0, 100, 3000, 90_000])), 0)

@@ -39,7 +39,7 @@ def site(upstream, launch, tmp_path, pki):
 
 
 def test_credentials_are_renewed_under_load_and_kept_while_that_fails(site):
-    clouds, providers, gateway = site(lifetime=8, workers=1)
+    clouds, providers, gateway = site(lifetime=12, workers=1)
     enough = threading.Event()
 
     def keep_calling(number):
@@ -50,9 +50,12 @@ def test_credentials_are_renewed_under_load_and_kept_while_that_fails(site):
         return cloud.last_accepted_at > cloud.expiries[cloud.accepted[0]]
 
     def each_has_failed_once():
-        for cloud in clouds:
-            cloud.is_down = bool(cloud.accepted) and cloud.failures < 2
-        return all(cloud.failures >= 2 for cloud in clouds)
+        """By the log, since another process may have failed to get its first token instead."""
+        log = gateway.log.lower()
+        failed = [f"can't renew the {type(cloud).__name__.lower()}" in log for cloud in clouds]
+        for cloud, has_failed in zip(clouds, failed, strict=True):
+            cloud.is_down = bool(cloud.accepted) and not has_failed
+        return all(failed)
 
     with ThreadPoolExecutor(6) as pool:
         running = [pool.submit(keep_calling, number) for number in range(6)]

@@ -72,7 +72,11 @@ def test_every_process_tries_again_and_keys_and_drains_do_not_wait(launch, upstr
                 revoke_key(txn, minted["id"])
                 txn.set_drained({a.name})
 
-            wait_until(lambda: {ask(client, each).status_code for each in doomed} == {401}, "401s")
+            # With no body, since a refusal that leaves one unread may close the connection.
+            wait_until(
+                lambda: {client.get("/v1/models", headers=h).status_code for h in doomed} == {401},
+                "401s",
+            )
             assert text_of(ask(client, as_("ann"))) == b.name
 
         wait_until(lambda: gateway.log.count("after all") == 3, "all three to catch up")
