@@ -22,10 +22,13 @@ MODULES = {
     "dialects/messages": "events",
     "dialects/request": "body formbody jsonbody prefix prompt texts",
     "dialects/responses": "events",
-    "gateway": "accounting call outcome peers pipeline worker",
-    "gateway/admission": "authentication budgets rate_limits reading receiving shedding slots",
+    "gateway": "accounting call charges outcome peers pipeline worker",
+    "gateway/admission": (
+        "authentication budgets end_users rate_limits reading receiving shedding slots"
+    ),
     "gateway/dispatch": (
-        "amending attempt dispatcher failures outgoing placing plan retry_budget steps timeouts"
+        "amending attempt dispatcher failures outgoing placing plain plan retry_budget "
+        "steps timeouts"
     ),
     "gateway/response": "events relay translating writer",
     "gateway/server": "backlog buffers downstream intake",
@@ -34,10 +37,10 @@ MODULES = {
     "routing/balancing": "affinity backends policies status",
     "routing/content": "keywords policy privacy",
     "routing/rules": "chains conditions",
-    "services/budgets": "calendar payers",
+    "services/budgets": "calendar end_users payers",
     "services/placement": "outbox placer",
     "services/snapshot": "live",
-    "state": "accounts caches cells engines leases locks prefixes speeds spool",
+    "state": "accounts activity caches cells end_users engines leases locks prefixes speeds spool",
     "upstream": "connection",
 }
 

@@ -15,6 +15,7 @@ from fastproxy.errors import OperatorError
 def dry_run(
     model: str,
     principal: Annotated[str | None, option("--principal", "Who is calling.")] = None,
+    end_user: Annotated[str | None, option("--end-user", "For whom.")] = None,
     role: Annotated[list[str] | None, option("--role", "Roles to assume. Repeatable.")] = None,
     prompt: Annotated[str | None, option("--prompt", "The user's message.")] = None,
     request: Annotated[
@@ -46,7 +47,7 @@ def dry_run(
         "at": at,
         "request": _request(prompt, request),
         "live": not idle,
-    }
+    } | ({"end_user": end_user} if end_user else {})
     answer = Admin(data_dir, url).call("POST", "/admin/routing/dry-run", question)
     if json:
         print_json(answer)

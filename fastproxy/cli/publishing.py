@@ -11,6 +11,7 @@ from fastproxy.cli.replay import print_report, with_progress
 from fastproxy.cli.target import Answer, Local, Remote, target
 from fastproxy.config.difference import Change
 from fastproxy.config.loading import load_file
+from fastproxy.config.schema import as_written
 from fastproxy.config.writing import as_yaml
 from fastproxy.state.store import SNAPSHOTS_KEPT
 
@@ -93,7 +94,7 @@ def export(
     json: JsonOption = False,
 ) -> None:
     """Print the live configuration, or an earlier one, as a file that can be published."""
-    document = target(data_dir, url).snapshot(version)["config"]
+    document = as_written(target(data_dir, url).snapshot(version)["config"])
     if json:
         print_json(document)
     else:
@@ -101,6 +102,12 @@ def export(
 
 
 def _print_changes(changes: list[dict[str, Any]], indent: str = "") -> None:
+    # A wildcard model brings in all of its vendor's prices.
+    listed = [c for c in changes if c["kind"] != "changed" and "/* " in c["path"]]
+    if len(listed) > _CHANGES_IN_HISTORY:
+        paths = {change["path"] for change in listed}
+        changes = [change for change in changes if change["path"] not in paths]
+        typer.echo(f"{indent}{len(listed):,} catalog prices for wildcard models come or go")
     for change in changes:
         typer.secho(indent + printable(Change(**change).describe()), fg=_COLOURS[change["kind"]])
 

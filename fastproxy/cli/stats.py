@@ -22,7 +22,10 @@ _COLUMNS = ("requests", "errors", "prompt_tokens", "completion_tokens")
 
 def stats(
     by: Annotated[
-        str, option("--by", "Any of day, principal, project, model, provider and tag.")
+        str,
+        option(
+            "--by", "Any of day, principal, project, end_user, key_id, model, provider and tag."
+        ),
     ] = "model",
     since: Annotated[
         str | None, option("--from", "A date, or an age such as 7d.", show_default="this month")
@@ -68,10 +71,18 @@ def _print_bill(report: dict[str, Any]) -> None:
         return [*(f"{line[name]:,}" for name in _COLUMNS), f"{line['cost_usd']:,.6f}"]
 
     rows = [[*(line[key] or "-" for key in keys), *amounts(line)] for line in lines]
+    if rest := report.get("rest"):
+        rows.append([*[reports.REST] * len(keys), *amounts(rest)])
     if keys:
         rows.append(["total", *[""] * (len(keys) - 1), *amounts(total)])
     typer.echo(f"{report['from']} to {report['to']} ({report['timezone']})")
     print_table([*keys, *_COLUMNS, "cost_usd"], rows, numbers_from=len(keys))
+    if "project" in keys:
+        named = [line for line in lines if line["project"]]
+        if labelled := sum(
+            line["cost_usd"] - line.get("project_cost_usd", line["cost_usd"]) for line in named
+        ):
+            typer.echo(f"${labelled:,.6f} was only labelled with its project, outside that budget.")
     for count, remark in (
         ("unpriced_requests", "had no price"),
         ("estimated_requests", "had estimated usage"),

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from fastproxy.config.auth import CLOUDS
 from fastproxy.config.patterns import matching
-from fastproxy.config.prices import prices_of
+from fastproxy.config.price_advice import price_warnings
+from fastproxy.config.pricelist import prices_of
 from fastproxy.config.problems import Problem
 from fastproxy.config.reach import reachable_models
 from fastproxy.config.rules import Rule
@@ -26,7 +27,7 @@ def find_warnings(config: Config) -> list[Problem]:
         *_cost_conditions(config, reach),
         *_callers(config),
         *_selection(config),
-        *_unpriced_under_budget(config),
+        *price_warnings(config),
         *_shortened_chains(config, reach),
     ]
 
@@ -96,7 +97,7 @@ def _cost_conditions(config: Config, reach: dict[str, list[str]]) -> Iterator[Pr
                 continue
             field = "max_request_cost_micros" if low is None else "min_request_cost_micros"
             location = ("frontend_models", name, "rules", index, field)
-            prices = [(m, price) for m in reach[name] for price in prices_of(config.models[m])]
+            prices = [(m, price) for m in reach[name] for price in prices_of(config, m)]
             if not any(price.is_known for _, price in prices):
                 yield Problem(
                     location, f"never holds: no model that `{name}` can reach has a price"
@@ -139,25 +140,6 @@ def _selection(config: Config) -> Iterator[Problem]:
         yield Problem(location, "has no effect: what the privacy scan flags always stays local")
     if config.cache.semantic.enabled and not config.cache.enabled:
         yield Problem(("cache", "semantic"), "has no effect without `cache.enabled`")
-
-
-def _unpriced_under_budget(config: Config) -> Iterator[Problem]:
-    budgets = [principal.budget for principal in config.principals.values()]
-    budgets += [project.budget for project in config.projects.values()]
-    if not any(budget.is_set for budget in (config.budgets, *budgets)):
-        return
-    for name, model in config.models.items():
-        for index, (backend, price) in enumerate(
-            zip(model.backends, prices_of(model), strict=True)
-        ):
-            if price.cost(1, 1) is None:
-                fate = (
-                    "counts as free" if config.providers[backend.provider].local else "is dropped"
-                )
-                lack = "no price for output" if price.is_known else "no price"
-                scope = " for requests that generate text" if price.is_known else ""
-                message = f"has {lack}, so under a budget it {fate}{scope}"
-                yield Problem(("models", name, "backends", index), message)
 
 
 def _shortened_chains(config: Config, reach: dict[str, list[str]]) -> Iterator[Problem]:

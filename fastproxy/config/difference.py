@@ -34,7 +34,8 @@ def changes(
         old, new = before.get(key, {}), after.get(key, {})
         in_both = key in before and key in after
         # A section that comes or goes is shown entry by entry.
-        if isinstance(old, dict) and isinstance(new, dict) and (in_both or not location):
+        is_section = not location or here == ("prices", "fixed")
+        if isinstance(old, dict) and isinstance(new, dict) and (in_both or is_section):
             yield from changes(old, new, here)
         elif key not in before:
             yield Change("added", dotted(here), after=new)

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from fastproxy.config import catalog
 from fastproxy.config.advice import find_warnings
+from fastproxy.config.fixing import LookUp
 from fastproxy.config.problems import InvalidConfig, Problem
-from fastproxy.config.schema import Config, Document
+from fastproxy.config.schema import Config, Document, as_written
 from fastproxy.config.validation import validate
 from fastproxy.config.yamltree import Tree
 
@@ -19,15 +21,19 @@ class LoadedFile:
     warnings: list[Problem]
 
 
-def load_file(path: Path, stored: Document | None = None) -> LoadedFile:
+def load_file(
+    path: Path, stored: Document | None = None, look_up: LookUp = catalog.look_up
+) -> LoadedFile:
     """Raises `InvalidConfig` with every error that the file has."""
     try:
-        return load_text(read_text(path), path.absolute().parent, stored)
+        return load_text(read_text(path), path.absolute().parent, stored, look_up)
     except InvalidConfig as invalid:
         raise InvalidConfig(invalid.problems, str(path)) from None
 
 
-def load_text(text: str, folder: Path, stored: Document | None = None) -> LoadedFile:
+def load_text(
+    text: str, folder: Path, stored: Document | None = None, look_up: LookUp = catalog.look_up
+) -> LoadedFile:
     """`folder` is where relative paths in the text start from."""
     tree = Tree(text)
 
@@ -35,7 +41,9 @@ def load_text(text: str, folder: Path, stored: Document | None = None) -> Loaded
         return [replace(problem, line=tree.line_of(problem.location)) for problem in problems]
 
     try:
-        config = validate(tree.value, folder, stored)
+        # A file always gets today's catalog.
+        document = as_written(tree.value) if isinstance(tree.value, dict) else tree.value
+        config = validate(document, folder, stored, look_up)
     except InvalidConfig as invalid:
         raise InvalidConfig(tree.problems + with_lines(invalid.problems)) from None
     if tree.problems:

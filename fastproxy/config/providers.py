@@ -186,9 +186,15 @@ class Provider(Section):
         return self.dialects or ["messages" if self.kind.endswith("anthropic") else "chat"]
 
     @property
-    def quirks(self) -> Vendor:
+    def seller(self) -> Vendor:
         """Its row of the vendor table: as named, or else by its address or its kind."""
-        row = VENDORS[self.vendor] if self.vendor else vendor_at(self.base_url, self.kind)
+        if self.vendor:
+            return VENDORS[self.vendor]
+        return vendor_at(self.base_url, "vertex" if self.kind == "vertex-anthropic" else self.kind)
+
+    @property
+    def quirks(self) -> Vendor:
+        row = self.seller
         # A cloud's row is about its OpenAI API. Claude there takes what it takes at Anthropic.
         is_cloud = any(row is VENDORS[name] for name in ("azure", "bedrock", "vertex"))
         is_claude = self.kind == "vertex-anthropic" or (is_cloud and self.kind == "anthropic")

@@ -2,6 +2,7 @@
 
 import re
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -11,10 +12,12 @@ from pydantic import (
     model_validator,
 )
 
+from fastproxy.config.pricing import CatalogName, Priced, Prices
 from fastproxy.config.providers import Discover as Discover
 from fastproxy.config.providers import Param as Param
 from fastproxy.config.providers import Provider as Provider
 from fastproxy.config.providers import ProviderKey as ProviderKey
+from fastproxy.config.providers import TextOrSecret
 from fastproxy.config.providers import Timeouts as Timeouts
 from fastproxy.config.rules import Rule, TimeZone
 from fastproxy.config.selection import (
@@ -42,6 +45,7 @@ from fastproxy.config.values import (
     Variable,
     Weight,
     Whole,
+    checked_url,
     secret_from,
 )
 from fastproxy.config.vendors.vendor import Dialect as Dialect
@@ -60,18 +64,11 @@ PoolPolicy = Literal["cache-affinity", "least-loaded", "lowest-latency", "round-
 Policy = Literal[PoolPolicy, "cheapest"]
 
 
-class Priced(Section):
-    input_per_mtok: Usd | None = None
-    output_per_mtok: Usd | None = None
-    cached_input_per_mtok: Usd | None = None
-    cache_write_per_mtok: Usd | None = None
-    per_request_usd: Usd | None = None
-
-
 class Backend(Priced):
     provider: Name
     model: Name | None = None
     weight: Weight = 1
+    price_from: CatalogName | None = None
 
 
 class Hedge(Section):
@@ -90,6 +87,7 @@ class Model(Priced):
     context: Positive | None = None
     strip_params: list[Param] = []
     set_params: dict[Param, JsonValue] = {}
+    price_from: CatalogName | None = None
 
 
 class Member(Section):
@@ -168,6 +166,23 @@ class Project(Section):
     budget: Budget = Budget()
 
 
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError("is not a valid header name")
+    if name.lower() in ("authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"):
+        raise ValueError("holds a credential, which must not reach the ledger")
+    return name
+
+
+class EndUsers(Section):
+    """What applies to each of the people behind one principal."""
+
+    header: Annotated[Name, AfterValidator(_header_name)] | None = None
+    required: bool = False
+    budget: Budget = Budget()
+    limits: CallerLimits = CallerLimits()
+
+
 class Principal(Section):
     roles: list[Name] = []
     key_env: Variable | None = None
@@ -175,6 +190,7 @@ class Principal(Section):
     project: Name | None = None
     limits: CallerLimits = CallerLimits()
     budget: Budget = Budget()
+    end_users: EndUsers | None = None
 
     @model_validator(mode="after")
     def _one_key_source(self) -> Self:
@@ -236,6 +252,19 @@ class Responses(Section):
     max_bytes: Positive = 2**30
 
 
+class Alerts(Section):
+    webhook: TextOrSecret | None = None
+    budget_at: list[Annotated[Number, Field(gt=0, le=1)]] = Field(default=[0.8, 1], max_length=20)
+
+    @field_validator("webhook")
+    @classmethod
+    def _an_address(cls, webhook: str | Secret | None) -> str | Secret | None:
+        is_literal = isinstance(webhook, str)
+        if is_literal and "@" in urlsplit(checked_url(str(webhook), ("http", "https"))).netloc:
+            raise ValueError("holds a password; write {env: NAME} or {file: PATH}")
+        return webhook
+
+
 class Config(Section):
     anonymous: bool = False
     cors: Cors = Cors()
@@ -262,6 +291,8 @@ class Config(Section):
     queue: Queue = Queue()
     limits: Limits = Limits()
     ledger: Ledger = Ledger()
+    alerts: Alerts | None = None
+    prices: Prices = Prices()
 
     @property
     def needs_embedder(self) -> bool:
@@ -278,3 +309,12 @@ class Config(Section):
     def document(self) -> Document:
         """What was written, as plain values: the form that is stored."""
         return self.model_dump(mode="json", exclude_unset=True)
+
+
+def as_written(document: Document) -> Document:
+    """A stored configuration without the prices that publishing took from the catalog."""
+    if not (isinstance(prices := document.get("prices"), dict) and "fixed" in prices):
+        return document
+    prices = {name: value for name, value in prices.items() if name != "fixed"}
+    others = {name: section for name, section in document.items() if name != "prices"}
+    return others | {"prices": prices} if prices else others

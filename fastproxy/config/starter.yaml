@@ -3,7 +3,10 @@
 # A provider is one upstream address with its credentials.
 providers:
   engine: {base_url: "http://127.0.0.1:8000/v1", local: true}   # vLLM, SGLang, llama.cpp, ...
-  openai: {base_url: "https://api.openai.com/v1", api_key_env: OPENAI_API_KEY}
+  openai: {vendor: openai, api_key_env: OPENAI_API_KEY}
+
+# Known vendors' models get their prices from a bundled catalog. `fastproxy prices` lists them.
+prices: {catalog: true}
 
 # A model is served by one or more providers. `model` is the upstream's name for it.
 models:
@@ -22,4 +25,4 @@ frontend_models:
 roles:
   everything: {models: ["*"]}
 principals:
-  app: {roles: [everything]}
+  app: {roles: [everything]}   # to cap its spend, add budget: {daily_max_usd: 10}

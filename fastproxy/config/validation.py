@@ -8,10 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from fastproxy.config import catalog
+from fastproxy.config.fixing import LookUp, with_fixed_prices
 from fastproxy.config.problems import InvalidConfig, Location, Problem, suggestion
 from fastproxy.config.references import find_broken_references
 from fastproxy.config.schema import Config, Document
 
+_OWN_STEPS = ("[key]", "<text>", "<secret>", "<multiple>", "<prices>")
 _PLAIN_WORDS = {
     "missing": "is required",
     "model_type": "must be a mapping",
@@ -30,7 +33,9 @@ _PLAIN_WORDS = {
 }
 
 
-def validate(document: Any, folder: Path, stored: Document | None = None) -> Config:
+def validate(
+    document: Any, folder: Path, stored: Document | None = None, look_up: LookUp = catalog.look_up
+) -> Config:
     """`stored` is the configuration that this one would replace."""
     if not isinstance(document, dict):
         raise InvalidConfig([Problem((), "must be a mapping of sections, such as `providers:`")])
@@ -44,7 +49,7 @@ def validate(document: Any, folder: Path, stored: Document | None = None) -> Con
     problems += find_broken_references(config, document, stored or {})
     if problems:
         raise InvalidConfig(problems)
-    return config
+    return with_fixed_prices(config, look_up)
 
 
 def explain(error: ErrorDetails) -> Problem:
@@ -71,9 +76,7 @@ def _location(error: ErrorDetails) -> Location:
     steps = error["loc"]
     unknown = len(steps) - 1 if error["type"] == "extra_forbidden" else None
     return tuple(
-        step
-        for at, step in enumerate(steps)
-        if at in (0, 1, unknown) or step not in ("[key]", "<text>", "<secret>")
+        step for at, step in enumerate(steps) if at in (0, 1, unknown) or step not in _OWN_STEPS
     )
 
 

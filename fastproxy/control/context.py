@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from fastapi import Depends, Request
 
 from fastproxy.config.problems import suggestion
-from fastproxy.config.schema import Config
+from fastproxy.config.schema import Alerts, Config
+from fastproxy.control.alerts.conditions import Alert, ProviderAlerts, budget_alerts, ledger_alerts
+from fastproxy.control.alerts.sender import AlertSender
 from fastproxy.control.flusher import LedgerFlusher
 from fastproxy.control.sweeper import Sweeper
 from fastproxy.errors import Refusal
@@ -68,6 +70,21 @@ class Control(PlainWatcher):
 
             self.member = Member(self._node_settings, self, self.data_dir)
             self.member.start()
+        self._provider_alerts = ProviderAlerts(self.board)
+        claims = self.member.alert_claims if self.member else None
+        self.alerts = AlertSender(
+            self.data_dir.alerts,
+            lambda: self.config.alerts if self.current else None,
+            self._alerts,
+            claims,
+        )
+
+    def _alerts(self, settings: Alerts) -> list[Alert]:
+        return [
+            *budget_alerts(self.compiled, settings.budget_at),
+            *self._provider_alerts.now(self.compiled),
+            *ledger_alerts(self.flusher),
+        ]
 
     def finish(self) -> None:
         """Stops the background tasks. Call it at shutdown, after the workers have ended."""

@@ -48,6 +48,7 @@ class Question(BaseModel):
 
     model: Name | None = None
     principal: Name | None = None
+    end_user: Name | None = None
     roles: list[Name] | None = None
     prompt_tokens: Count | None = None
     max_tokens: Count | None = None
@@ -77,7 +78,9 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
         else:
             await control.classifier.supply(decision.awaits, facts, compiled)
     apply_budget(decision, facts, trace)
-    refusal = decision.refusal
+    refusal, end_users = decision.refusal, compiled.payers[facts.caller.name].end_users
+    if end_users is not None and end_users.is_required and facts.end_user is None:
+        refusal, decision.chain = end_users.lacks_a_name(), []
     orders = {
         model.name: [
             option.choice
@@ -105,6 +108,8 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
         },
         "trace": trace.steps,
     }
+    if end_users is not None:
+        answer["end_user"] = facts.end_user
     return answer | await _describe_content(question, facts, control, compiled)
 
 
@@ -163,8 +168,12 @@ def _facts(question: Question, compiled: Compiled, expanded: bytes | None) -> Fa
     caller = _caller(question, compiled)
     payer = compiled.payers[caller.name]
     headers = {name.lower(): value for name, value in question.headers.items()}
-    if question.request is not None:
-        body = JsonBody(expanded or orjson.dumps(question.request))
+    body = (
+        None if question.request is None else JsonBody(expanded or orjson.dumps(question.request))
+    )
+    policy = payer.end_users
+    end_user = None if policy is None else question.end_user or policy.name_in(headers, body)
+    if body is not None:
         is_generation = turns_of(body) is not None or body.has_any(_GENERATION_FIELDS)
         facts: Facts = RequestFacts(caller, body, headers, is_generation, payer)
         for dialect in DIALECTS.values():
@@ -175,10 +184,11 @@ def _facts(question: Question, compiled: Compiled, expanded: bytes | None) -> Fa
     else:
         facts = Facts(caller, None, False, headers).assume(
             project=payer.project,
-            budget_used_percent=payer.used_percent(),
-            budget_pressure=payer.used_percent(with_gateway=True),
-            budget_remaining=payer.remaining(),
+            budget_used_percent=payer.used_percent(False, end_user),
+            budget_pressure=payer.used_percent(True, end_user),
+            budget_remaining=payer.remaining(end_user),
         )
+    facts.end_user = end_user
     facts.content_policy = compiled.table.content_policy
     apply_option_headers(facts, compiled.config.projects)
     if (name := question.class_) is not None:

@@ -43,7 +43,9 @@ class LedgerFlusher:
         trace: Callable[[list[Row]], None] | None,
     ) -> None:
         self.caught_up_at = time.monotonic()
+        self.started = int(time.time())
         self.failures = 0
+        self.is_failing = False
         self._data_dir = data_dir
         self._counters = board.worker_counters
         self._missing = 0
@@ -67,6 +69,11 @@ class LedgerFlusher:
                 while await self._step(self._take_batch):
                     pass
 
+    @property
+    def rows_lost(self) -> int:
+        lost = (counters.ROWS_LOST, counters.ROWS_LOST_IN_SPOOL)
+        return sum(cells[cell] for cells in self._counters for cell in lost)
+
     def finish(self) -> None:
         """Flushes the last rows. Call it at shutdown, after the workers have ended."""
         while self._thread.submit(self._guarded, self._take_batch).result():
@@ -87,18 +94,23 @@ class LedgerFlusher:
     def _guarded(self, work: Callable[[LedgerWriter], bool]) -> bool:
         try:
             self._writer = self._writer or LedgerWriter(self._data_dir.ledger, self._data_dir.spool)
-            return work(self._writer)
+            has_more = work(self._writer)
         except Exception as error:  # Any failure is retried in the next round.
             self.failures += 1
+            self.is_failing = True
             if self._writer is not None:
                 self._writer.connection.close()
                 self._writer = None
             self._limited_log.write("can't write the ledger, so rows wait in the spool", error)
             return False
+        self.is_failing = False
+        return has_more
 
     def _take_batch(self, writer: LedgerWriter) -> bool:
         began = time.monotonic()
         spooled = sum(cells[counters.ROWS_SPOOLED] for cells in self._counters)
+        if (settings := self._settings()) is not None:
+            writer.max_bytes = settings.max_bytes
         rows, has_more = writer.take_batch()
         if not has_more:
             self.caught_up_at = began

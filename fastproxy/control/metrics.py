@@ -69,6 +69,7 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "engine_running": (Gauge, "Requests that an engine says it is running."),
     "engine_waiting": (Gauge, "Requests that an engine says are queued."),
     "budget_used_ratio": (Gauge, "The share spent of the gateway's fullest budget."),
+    "project_budget_used_ratio": (Gauge, "The share spent of a project's fullest budget."),
     "snapshot_version": (Gauge, "The version that a worker serves."),
     "cluster_joined": (Gauge, "0 while Redis is out of reach, or has lost the cluster's state."),
     "cluster_nodes": (Gauge, "Nodes that this one last knew to be up."),
@@ -107,8 +108,7 @@ class _Page:
         self._set("unauthenticated_total", totals[counters.UNAUTHENTICATED])
         self._set("shed_total", totals[counters.SHED])
         self._set("retries_total", totals[counters.RETRIES])
-        lost = totals[counters.ROWS_LOST] + totals[counters.ROWS_LOST_IN_SPOOL]
-        self._set("ledger_rows_lost_total", lost)
+        self._set("ledger_rows_lost_total", control.flusher.rows_lost)
         for outcome, cell in counters.CACHE_CELLS.items():
             self._set("cache_requests_total", totals[cell], outcome=outcome or "miss")
         entries, size = control.sweeper.size
@@ -170,6 +170,13 @@ class _Page:
                 self._set("discovery_failing", int(bool(discovery["error"])), provider=name)
         if (used := compiled.payers[None].used_percent(with_gateway=True)) is not None:
             self._set("budget_used_ratio", used / 100)
+        periods, fullest = compiled.payers.calendar.periods(time.time()), dict[str | None, float]()
+        for kind, project, cap in compiled.payers.caps():
+            if kind == "project":
+                share = min(cap.spent(periods) / cap.nanos, 1) if cap.nanos else 1
+                fullest[project] = max(fullest.get(project, 0), share)
+        for project, share in fullest.items():
+            self._set("project_budget_used_ratio", share, project=project)
 
 
 def _number(value: float | bool) -> float:

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, Any, Literal, TypeVar
 
 import orjson
@@ -16,16 +16,22 @@ from fastproxy.control.context import Control, CurrentControl
 from fastproxy.errors import Refusal
 from fastproxy.services.times import parse_range
 from fastproxy.services.usage import reports, statistics
+from fastproxy.services.usage.budgets import BudgetReport
 from fastproxy.services.usage.recent import recent
 from fastproxy.state.counters import RESULTS
+from fastproxy.state.end_users import DAILY
+from fastproxy.state.ledger.bill import Bill, Top
 from fastproxy.state.ledger.blocks import count_between, newest_rows, page_of_rows
-from fastproxy.state.ledger.database import reading
+from fastproxy.state.ledger.database import BILL_AMOUNTS, reading
 from fastproxy.state.ledger.tallies import HOUR
 from fastproxy.state.row import Row
 
 MAX_JSON_ROWS = 10_000
 _DEFAULT_ROWS = 100
 _CSV_PAGE_ROWS = 5000
+_ALL = 2**53
+_SORTS = {name + "_usd" * ("cost" in name): name for name in BILL_AMOUNTS}
+_END_USERS_LISTED = 20
 
 Answer = TypeVar("Answer")
 
@@ -54,7 +60,7 @@ class Filters(BaseModel):
     tag: str | None = None
 
     def values(self) -> dict[str, str]:
-        options = {"since", "until", "limit", "format", "group_by"}
+        options = {"since", "until", "limit", "format", "group_by", "sort", "order"}
         return {
             name: str(value) for name, value in self if value is not None and name not in options
         }
@@ -80,13 +86,24 @@ class RowFilters(Filters):
     session: str | None = None
     tool: str | None = None
     key_id: str | None = None
+    end_user: str | None = None
     limit: int | None = Field(None, ge=1, le=2**53)
     format: Literal["json", "csv"] = "json"
 
 
 class BillFilters(Filters):
+    end_user: str | None = None
+    key_id: str | None = None
     group_by: str = "day"
+    sort: str | None = Field(None, pattern=f"^({'|'.join(_SORTS)})$")
+    order: Literal["desc", "asc"] = "desc"
+    limit: int | None = Field(None, ge=1, le=MAX_JSON_ROWS)
     format: Literal["json", "csv"] = "json"
+
+    def top(self) -> Top | None:
+        if self.sort is None and self.limit is None:
+            return None
+        return Top(_SORTS[self.sort or "cost_usd"], self.order == "desc", self.limit or _ALL)
 
 
 class Window(BaseModel):
@@ -123,7 +140,14 @@ async def usage(filters: Annotated[BillFilters, Query()], control: CurrentContro
     """The bill: exact totals for whole days, by any mix of the day and the filters."""
     by, bounds = reports.parse_grouping(filters.group_by), (filters.since, filters.until)
     report = await _ask_totals(
-        control, reports.bill, by, filters.values(), bounds, control.calendar.zone, time.time()
+        control,
+        reports.bill,
+        by,
+        filters.values(),
+        bounds,
+        control.calendar.zone,
+        time.time(),
+        filters.top(),
     )
     if filters.format == "csv":
         return _csv([reports.bill_as_csv(report)], "usage.csv")
@@ -142,6 +166,30 @@ async def overview(filters: Selected, control: CurrentControl) -> Response:
         per_minute += sum(node["requests_per_minute"] for node in others.values())
     used = control.current and control.current.payers[None].used_percent(with_gateway=True)
     return _json(answer | {"requests_per_minute": per_minute, "budget_pressure": (used or 0) / 100})
+
+
+@router.get("/budgets")
+async def budgets(control: CurrentControl) -> Response:
+    """Every budget with its spend. Of a principal's end users, the 20 who have spent most."""
+    if (compiled := control.current) is None:
+        return _json({"budgets": []})
+    payers, report = compiled.payers, BudgetReport(compiled.payers.calendar, time.time())
+
+    def listing(ledger: sqlite3.Connection) -> list[dict[str, Any]]:
+        listed = [report.of_cap(*each) for each in payers.caps()]
+        (day, month), top = report.periods, Top("cost", True, _END_USERS_LISTED)
+        for principal, written in compiled.config.principals.items():
+            if written.end_users and (policy := payers[principal].end_users) and policy.caps:
+                bills = (
+                    Bill(ledger, day if each == DAILY else month, day) for each, _ in policy.caps
+                )
+                lines = (bill.lines(["end_user"], {"principal": principal}, top) for bill in bills)
+                names = dict.fromkeys(filter(None, (line["end_user"] for line in chain(*lines))))
+                for name in names or [None]:
+                    listed += report.of_end_user(policy, name)
+        return listed
+
+    return _json({"budgets": await _ask_totals(control, listing)})
 
 
 @router.get("/budget-series")

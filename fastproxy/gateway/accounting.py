@@ -1,15 +1,14 @@
 """The end of every authenticated request: its row, its cost, its counters."""
 
 from bisect import bisect_left
-from contextlib import suppress
 from time import monotonic, time
 
-from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.values import MAX_NAME_LENGTH
-from fastproxy.dialects.answer.usage import Usage
 from fastproxy.errors import Refusal
+from fastproxy.gateway.admission.budgets import note_exhaustion
 from fastproxy.gateway.admission.rate_limits import RateLimiter
 from fastproxy.gateway.call import Call
+from fastproxy.gateway.charges import Charge
 from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.server.timers import every
 from fastproxy.routing.costs import expected_cost
@@ -73,13 +72,15 @@ class Accountant:
                 row.tier, row.endpoint_address = peer.tier, peer.backend.endpoint_address
             if last is not None:
                 _add_attempts(row, call, attempts)
-                if last.usage is not None:
-                    _add_usage(row, call.facts, last, last.usage)
+                _add_charges(row, call, attempts, periods)
         finally:
-            if last is not None:
-                last.settle(row.cost or 0, periods)
-                if call.is_hedged:
-                    _add_hedge(row, attempts[:-1], periods)
+            for attempt in attempts:
+                attempt.settle(0, periods)  # Only a failure above leaves a hold here.
+            if row.error == "budget_exhausted":
+                note_exhaustion(call, periods)
+            if call.end_user is not None:
+                row.end_user = call.end_user.name
+                self._limiter.release_end_user(call, call.end_user, row)
             if call.counted is not None:
                 self._limiter.release(call, call.counted, row.prompt_tokens + row.completion_tokens)
             if self._spool.append(row):
@@ -103,13 +104,6 @@ class Accountant:
         if row.attempts > 1:
             self._counts[counters.RETRIES] += row.attempts - 1
         cells[RESULT_CELLS[row.result]] += 1
-        cells[counters.PROMPT_TOKENS] += row.prompt_tokens
-        cells[counters.COMPLETION_TOKENS] += row.completion_tokens
-        if row.cached_tokens or row.cache_write_tokens:
-            cells[counters.CACHED_TOKENS] += row.cached_tokens
-            cells[counters.CACHE_WRITE_TOKENS] += row.cache_write_tokens
-        if row.cost:
-            cells[counters.COST_NANOS] += row.cost
         if row.error is None:
             _observe(cells, counters.LATENCY, row.latency_ms)
         if row.ttft_ms is not None:
@@ -172,43 +166,49 @@ def _add_attempts(row: Row, call: Call, attempts: list[Attempt]) -> None:
         row.ttft_ms = (call.response.first_output - call.started) * 1000
 
 
-def _add_hedge(row: Row, others: list[Attempt], periods: tuple[int, int]) -> None:
-    """Bills the attempt that was cut for its prompt, which is as long as the winner's."""
-    row.hedged = True
-    for attempt in others:
-        if attempt.usage is not None:
-            cost = attempt.peer.backend.price.bill(row.prompt_tokens, 0, 0, 0)
-            attempt.settle(cost or 0, periods)
-            if cost is not None:
-                row.hedge_cost, row.cost = cost, (row.cost or 0) + cost
-
-
-def _add_usage(row: Row, facts: Facts, attempt: Attempt, usage: Usage) -> None:
-    peer, prompt, completion = attempt.peer, usage.prompt, usage.completion
-    if completion is None and not facts.generates_text:
-        completion = 0
-    if prompt is None or completion is None or usage.is_partial:
-        row.usage_estimated = True
-        completion = max(completion or 0, usage.guessed_completion)
-        if prompt is None:
-            prompt = 0
-            with suppress(Refusal):
-                prompt = facts.prompt_tokens or 0
-    row.prompt_tokens, row.completion_tokens, row.stop_reason = (
-        prompt,
-        completion,
-        usage.stop_reason,
-    )
-    row.cached_tokens = cached = min(usage.cached, prompt)
-    row.cache_write_tokens = written = min(usage.cache_write, prompt - cached)
-    if usage.cost_usd is None:
-        row.cost = peer.backend.price.bill(prompt, completion, cached, written)
-    else:
-        row.cost = round(usage.cost_usd * NANOS_PER_USD)
-    if attempt.expected_cost is not None:
-        row.estimated_cost = attempt.expected_cost
+def _add_charges(row: Row, call: Call, attempts: list[Attempt], periods: tuple[int, int]) -> None:
+    """Bills each attempt that its provider charges for, to its own model."""
+    last, peer = attempts[-1], call.peer
+    is_the_rows = peer is not None and peer.backend is last.peer.backend
+    if is_the_rows and last.usage is not None:
+        charge = last.charge(last.usage, row.time)
+        _spend(last, charge, periods)
+        row.prompt_tokens, row.completion_tokens = charge.prompt, charge.completion
+        row.cached_tokens, row.cache_write_tokens = charge.cached, charge.written
+        row.cost, row.usage_estimated = charge.cost, charge.is_estimate
+        row.stop_reason, row.estimated_cost = last.usage.stop_reason, _expected(last, call.facts)
+    if is_the_rows and len(attempts) == 1:
         return
+    row.hedged = call.is_hedged
+    prompt = 0 if last.usage is None else last.usage.prompt or 0
+    for attempt in attempts[:-1] if is_the_rows else attempts:
+        if attempt.usage is not None:
+            charge, backend = attempt.charge(attempt.usage, row.time, prompt), attempt.peer.backend
+            _spend(attempt, charge, periods)
+            tokens = charge.prompt, charge.completion, charge.cached, charge.written
+            row.other_charges += ((backend.model, backend.provider, *tokens, charge.cost),)
+            if charge.cost:
+                row.cost = (row.cost or 0) + charge.cost
+                row.usage_estimated |= charge.is_estimate
+                row.hedge_cost += charge.cost if attempt.failure is None else 0
+
+
+def _spend(attempt: Attempt, charge: Charge, periods: tuple[int, int]) -> None:
+    attempt.settle(charge.cost or 0, periods)
+    cells = attempt.peer.counters
+    cells[counters.PROMPT_TOKENS] += charge.prompt
+    cells[counters.COMPLETION_TOKENS] += charge.completion
+    if charge.cached or charge.written:
+        cells[counters.CACHED_TOKENS] += charge.cached
+        cells[counters.CACHE_WRITE_TOKENS] += charge.written
+    if charge.cost:
+        cells[counters.COST_NANOS] += charge.cost
+
+
+def _expected(attempt: Attempt, facts: Facts) -> int | None:
+    if attempt.expected_cost is not None:
+        return attempt.expected_cost
     try:
-        row.estimated_cost = expected_cost(peer.backend, facts)
+        return expected_cost(attempt.peer.backend, facts)
     except Refusal:
-        row.estimated_cost = None
+        return None

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.request.amendment import Amendment
 from fastproxy.dialects.request.body import Body
+from fastproxy.gateway.admission.end_users import EndUser
 from fastproxy.gateway.peers import Peer, header_text
 from fastproxy.gateway.response.recorder import Recorder
 from fastproxy.gateway.response.writer import JSON, ResponseWriter
@@ -91,6 +92,7 @@ class Call:
         *("has_expired", "hides_usage", "id", "is_ordinary", "is_read", "lease_wait", "payer"),
         *("peer", "queued_at", "recorder", "reschedule", "response", "runtime", "started"),
         *("is_confirmed", "is_hedged", "redecisions", "requests_left", "streams", "has_copies"),
+        "end_user",
     )
 
     # Set by authentication.
@@ -128,6 +130,7 @@ class Call:
         self.forwarded_headers = b""
         self.conversation: ConversationContext | None = None
 
+        self.end_user: EndUser | None = None
         self.decision: Decision | None = None
         self.counted: tuple[int, int] | None = None
         """The second in which the rate limits counted it, and how many tokens."""

@@ -4,6 +4,7 @@
     limit          its requests and concurrency          admission/rate_limits.py
     receive        the body, if there is room for it     admission/receiving.py
     read           the body, and the headers that count  admission/reading.py, conversation/
+    identify       its end user, and that one's limits   admission/end_users.py
     route          a chain of models to try              fastproxy/routing/decide.py
     limit_tokens   now that the prompt is known          admission/rate_limits.py
     ask_for_facts  what routing needs a model or Redis for, and then route again
@@ -84,6 +85,8 @@ class Pipeline:
                 await self._limit_once_leased(call)
             self._limit_open_requests(call)
             await read_request(call, await receive_body(call))
+            if call.payer.end_users is not None:
+                self._limiter.admit_end_user(call, call.payer.end_users)
             outcome = Outcome.CONTINUE
             if _has_context(call):
                 outcome = await read_context(call, self._sessions)
@@ -158,7 +161,7 @@ class Pipeline:
         return decision
 
     def _limit_tokens(self, call: Call) -> Outcome:
-        if call.counted is not None and not call.is_confirmed:
+        if (call.counted is not None or call.end_user is not None) and not call.is_confirmed:
             try:
                 self._limiter.confirm(call)
             except AwaitsLease:

@@ -1,6 +1,8 @@
-"""The routes that a worker answers by itself: the model list, health, readiness and 404."""
+"""The routes that a worker answers by itself: the model list, usage, health, readiness and 404."""
 
+import time
 from typing import Any
+from urllib.parse import parse_qs
 
 import orjson
 
@@ -16,7 +18,9 @@ from fastproxy.gateway.watcher import WorkerWatcher
 from fastproxy.routing.callers import Caller
 from fastproxy.routing.decide import offered
 from fastproxy.routing.table import Entry
+from fastproxy.services.budgets.end_users import shortened
 from fastproxy.services.times import timestamp
+from fastproxy.services.usage.budgets import own_usage
 
 NO_SNAPSHOT = "no configuration has been published yet"
 
@@ -49,7 +53,7 @@ def _answer(
     is_models = path == "/v1/models" or path.startswith("/v1/models/")
     if runtime is None and path.startswith(STORED_PREFIX):
         raise Refusal(503, "not_ready", NO_SNAPSHOT, retry_after=1)
-    if not (is_models or path in ENDPOINTS or path in ("/healthz", "/readyz")):
+    if not (is_models or path in ENDPOINTS or path in ("/healthz", "/readyz", "/v1/usage")):
         hint = "; the base URL must end in /v1" if f"/v1{path}" in ENDPOINTS else ""
         raise Refusal(404, "unknown_route", f"there is no route {path[:200]}{hint}")
     if downstream.method not in (methods := ["POST"] if path in ENDPOINTS else ["GET", "HEAD"]):
@@ -67,6 +71,11 @@ def _answer(
         return {"status": "ready"}
 
     caller = watcher.authenticator.authenticate(downstream.headers)
+    if path == "/v1/usage":
+        end_user = _end_user(downstream, runtime, caller)
+        return own_usage(
+            runtime.config, runtime.payers, watcher.board, caller.name, end_user, time.time()
+        )
     entries = runtime.table.entries
     if name := path.removeprefix("/v1/models").removeprefix("/"):
         if name in entries and (card := _card(runtime, caller, entries[name])):
@@ -74,6 +83,14 @@ def _answer(
         raise Refusal(404, "model_not_found", f"you have no model `{name[:200]}`", param="model")
     cards = (_card(runtime, caller, entry) for entry in entries.values())
     return {"object": "list", "data": [card for card in cards if card], "has_more": False}
+
+
+def _end_user(downstream: Downstream, runtime: Runtime, caller: Caller) -> str | None:
+    """The header goes first, since a proxy in front may set it for a user who chooses the query."""
+    if (policy := runtime.payers[caller.name].end_users) is None:
+        return None
+    asked = parse_qs(downstream.query).get("user", [""])[0].strip()
+    return policy.name_in(downstream.headers, None) or shortened(asked) or None
 
 
 def _card(runtime: Runtime, caller: Caller, entry: Entry) -> dict[str, Any] | None:

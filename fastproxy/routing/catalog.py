@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
+from fastproxy.config.pricelist import WildcardPrices
 from fastproxy.config.prices import Price
 from fastproxy.config.schema import Policy
 
@@ -37,6 +38,7 @@ class Backend:
     provider: str
     upstream_model: str
     price: Price
+    wildcard_prices: WildcardPrices | None
     is_local: bool
     is_timed: bool
     """Whether some policy wants its latency."""
@@ -49,6 +51,10 @@ class Backend:
     """Whether it is taken for an engine even without metrics: it is local, or was discovered."""
     placed_by: str | None
     """The model or pool whose `cache-affinity` compares it with others, if one does."""
+
+    def price_for(self, wildcard_match: str) -> Price:
+        prices = self.wildcard_prices
+        return self.price if prices is None else prices.price_for(wildcard_match)
 
 
 Choice = TypeVar("Choice")

@@ -4,7 +4,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache
 
 from fastproxy.config.patterns import matching
-from fastproxy.config.prices import Price, prices_of
+from fastproxy.config.pricelist import context_of, price_of, prices_of, wildcard_prices
+from fastproxy.config.prices import Price
 from fastproxy.config.reach import reachable_models
 from fastproxy.config.rules import Rule as WrittenRule
 from fastproxy.config.schema import Config
@@ -134,7 +135,8 @@ class _Compiler:
                 model=name,
                 provider=written.provider,
                 upstream_model=upstream_model,
-                price=Price.of(model, written),
+                price=price_of(self.config, name, written),
+                wildcard_prices=wildcard_prices(self.config, name, written),
                 is_local=is_local,
                 is_timed=is_timed,
                 origin=origin_of(written.provider, name),
@@ -150,7 +152,7 @@ class _Compiler:
         self.groups.append(group)
         backends = tuple(option.choice for option in options)
         capabilities = frozenset(model.capabilities)
-        return Model(name, backends, group, model.context, model.tier, capabilities)
+        return Model(name, backends, group, context_of(self.config, name), model.tier, capabilities)
 
     def _auto(self) -> Auto:
         config = self.config
@@ -202,7 +204,7 @@ class _Compiler:
         )
 
     def _prices(self, models: Iterable[str]) -> tuple[Price, ...]:
-        prices = {price for name in models for price in prices_of(self.config.models[name])}
+        prices = {price for name in models for price in prices_of(self.config, name)}
         return tuple(price for price in prices if price.is_known)
 
     def _rule(self, index: int, rule: WrittenRule, entries: dict[str, Entry]) -> Rule:

@@ -2,7 +2,7 @@
 
 import math
 
-from fastproxy.config.prices import to_nanos
+from fastproxy.config.prices import Price, to_nanos
 from fastproxy.routing.catalog import Backend
 from fastproxy.routing.facts import Facts
 
@@ -15,14 +15,19 @@ def expected_output(facts: Facts) -> int:
     return cap if cap is not None and cap < tokens else tokens
 
 
+def cost_with_output(price: Price, facts: Facts, output_tokens: int) -> int | None:
+    extras = facts.extras if price.has_extras else None
+    return price.cost(facts.prompt_tokens or 0, output_tokens, extras)
+
+
 def expected_cost(backend: Backend, facts: Facts) -> int | None:
     """In nano-dollars; None if the backend is unpriced."""
-    price = backend.price
+    price = backend.price_for(facts.wildcard_match)
     if price.is_free:
         return 0
     if not price.is_known or (price.output is None and facts.generates_text):
         return None
-    cost = price.cost(facts.prompt_tokens or 0, expected_output(facts))
+    cost = cost_with_output(price, facts, expected_output(facts))
     # Never 0, or an empty prompt would walk a paid backend past an empty budget.
     return None if cost is None else to_nanos(cost) or 1
 

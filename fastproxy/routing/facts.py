@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, Protocol, Self, TypeVar, overload
 
 from xxhash import xxh3_64_intdigest
 
-from fastproxy.config.prices import PICOS_PER_MICRO, Price
+from fastproxy.config.prices import PICOS_PER_MICRO, Extras, Price
 from fastproxy.config.schema import Config
 from fastproxy.config.selection import SIMPLE
 from fastproxy.routing.blocks import PromptBlocks
@@ -61,6 +61,7 @@ class Facts:
     max_cost: int | None = None
     """In nano-dollars."""
     project: str | None = None
+    end_user: str | None = None
     session: str | None = None
     tool: str | None = None
     generates_text = True
@@ -108,6 +109,11 @@ class Facts:
 
     @lazy
     def max_tokens(self) -> int | None:
+        return None
+
+    @lazy
+    def extras(self) -> Extras | None:
+        """What it asks for that is charged apart from tokens: a service tier, images, seconds."""
         return None
 
     @lazy
@@ -184,7 +190,9 @@ class Facts:
             output_tokens = math.ceil(prompt_tokens * self.task.output_ratio)
         least = None
         for price in self.prices:
-            cost = price.cost(prompt_tokens, output_tokens)
+            cost = price.cost(
+                prompt_tokens, output_tokens, self.extras if price.has_extras else None
+            )
             if cost is not None and (least is None or cost < least):
                 least = cost
         return None if least is None else min(-(-least // PICOS_PER_MICRO), 2**60)
@@ -198,4 +206,4 @@ class Facts:
         if output_tokens is None:
             task = self.classified or self.content_policy.simple
             output_tokens = math.ceil(prompt_tokens * task.output_ratio)
-        return price.cost(prompt_tokens, output_tokens)
+        return price.cost(prompt_tokens, output_tokens, self.extras if price.has_extras else None)

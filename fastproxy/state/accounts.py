@@ -4,9 +4,11 @@ from typing import Final
 
 WINDOW_SECONDS: Final = 60
 # A request counts for the rest of its own second and 60 more, so no minute ever holds too many.
-_BUCKETS = WINDOW_SECONDS + 1
-WINDOW_CELLS = _BUCKETS + 2
-_TOTAL, _NEWEST = _BUCKETS, _BUCKETS + 1
+_BUCKETS: Final = WINDOW_SECONDS + 1
+WINDOW_CELLS: Final = _BUCKETS + 2
+_TOTAL: Final = _BUCKETS
+_NEWEST: Final = _BUCKETS + 1
+_EMPTY_WINDOW: Final = memoryview(bytes(8 * _NEWEST)).cast("q")
 
 DAY, MONTH = 0, 2
 """Offsets of two cells each: the period's number, and the total spend when it began."""
@@ -16,7 +18,11 @@ CLOCK_DAY: Final = 4
 _FORMER_CELLS: Final = 3 * 4
 _FORMER_DAYS: Final = 5
 _FORMER_MONTHS: Final = _FORMER_DAYS + _FORMER_CELLS
-PERIOD_CELLS: Final = _FORMER_MONTHS + _FORMER_CELLS
+EXHAUSTED: Final = _FORMER_MONTHS + _FORMER_CELLS
+"""Plus `DAY` or `MONTH`, two cells: the period in which a budget last refused, and its amount."""
+END_USERS: Final = EXHAUSTED + 4
+"""Two cells: a last day, and how many of a principal's end users are kept until that day."""
+PERIOD_CELLS: Final = END_USERS + 2
 
 
 class Account:
@@ -111,8 +117,11 @@ class RateWindow:
     def count(self, second: int) -> int:
         cells = self._cells
         newest = cells[_NEWEST]
-        if second > newest:
-            for expired in range(newest + 1, min(second, newest + _BUCKETS) + 1):
+        if second >= newest + _BUCKETS:
+            cells[:_NEWEST] = _EMPTY_WINDOW
+            cells[_NEWEST] = second
+        elif second > newest:
+            for expired in range(newest + 1, second + 1):
                 cells[expired % _BUCKETS] = 0
             # Summed afresh, which also mends a total left wrong by a worker killed in `add`.
             cells[_TOTAL], cells[_NEWEST] = sum(cells[:_BUCKETS]), second

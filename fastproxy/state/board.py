@@ -8,6 +8,7 @@ one clock for all processes on Linux.
 
 import ctypes
 import mmap
+import secrets
 from array import array
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import TypeVar
 from fastproxy.config.references import MAX_ACCOUNTS, MAX_BACKEND_KEYS, MAX_PROVIDERS
 from fastproxy.errors import OperatorError
 from fastproxy.state.accounts import WINDOW_CELLS, Account, RateWindow
+from fastproxy.state.activity import MAX_ACTIVE_END_USERS
 from fastproxy.state.caches import CACHE_FLOATS, CACHE_INTS, EngineCache
 from fastproxy.state.cells import (
     BACKEND_FLOATS,
@@ -26,6 +28,7 @@ from fastproxy.state.cells import (
     ServerCells,
 )
 from fastproxy.state.counters import BACKEND_CELLS, WORKER_CELLS
+from fastproxy.state.end_users import MAX_END_USERS, EndUserTable
 from fastproxy.state.endpoints import LISTINGS_BYTES, MAX_ENDPOINTS, Listings
 from fastproxy.state.engines import ENGINE_FLOATS, EngineCells
 from fastproxy.state.hedges import HEDGE_FLOATS, HedgeCells
@@ -107,6 +110,7 @@ class Board:
         self._account_cells = layout.ints(_ACCOUNT_ROWS * Account.width(workers))
         self._rates = layout.directory(2 * _ACCOUNT_ROWS)
         self._rate_cells = layout.ints(2 * _ACCOUNT_ROWS * WINDOW_CELLS)
+        self.end_users = EndUserTable(layout, workers, MAX_END_USERS, MAX_ACTIVE_END_USERS)
 
         self.membership = Membership(layout.ints(3), layout.floats(1))
         self._leases = layout.directory(_LEASE_ROWS)
@@ -132,7 +136,9 @@ class Board:
         # From libc, since conda's Python is built without `os.memfd_create`.
         with open(ctypes.CDLL(None).memfd_create(b"fastproxy-board", 0), "r+b") as memory:
             memory.truncate(measure.size)
-            return cls(path, generations, Layout(mmap.mmap(memory.fileno(), 0)))
+            board = cls(path, generations, Layout(mmap.mmap(memory.fileno(), 0)))
+        board.end_users.scatter(secrets.randbits(32))
+        return board
 
     @cached_property
     def lock(self) -> FileLock:
@@ -163,6 +169,7 @@ class Board:
         for cell in range(worker, len(self._servers) * self.workers, self.workers):
             self._inflight[cell] = self._best_waiters[cell] = self._waiting_tokens[cell] = 0
         self.queue_shares.clear_worker(worker)
+        self.end_users.activity.clear_worker(worker)
         for row in range(len(self._servers)):
             self._engine_at(row).post_status(monotonic())
         for row in range(len(self._accounts)):

@@ -38,7 +38,8 @@ _READ_AT: Final = 0
 _FRESH_UNTIL: Final = 1
 _FAILING_UNTIL: Final = 2
 _EJECTED_UNTIL: Final = 3
-SERVER_FLOATS: Final = 4
+_KEY_REFUSED_AT: Final = 4
+SERVER_FLOATS: Final = 5
 
 _WINDOW: Final = 0
 _BACKEND_FAILURES: Final = 1
@@ -114,7 +115,14 @@ class ServerCells:
         fresh = now < self._times[_FRESH_UNTIL]
         return self._counts[_RUNNING], self._counts[_WAITING], now - read_at, fresh
 
+    def key_refused_at(self) -> float:
+        """When it last refused a key, or said that the account is empty; or 0."""
+        return self._times[_KEY_REFUSED_AT]
+
     # Written by workers.
+
+    def note_refused_key(self, now: float) -> None:
+        self._times[_KEY_REFUSED_AT] = now
 
     def note_answer(self) -> None:
         if self._counts[_FAILURES]:

@@ -57,6 +57,9 @@ class Layout:
     def ints(self, count: int) -> "memoryview[int]":
         return self._take(count).cast("q")
 
+    def small_ints(self, count: int) -> "memoryview[int]":
+        return self._take(-(-count // 2)).cast("i")
+
     def floats(self, count: int) -> "memoryview[float]":
         return self._take(count).cast("d")
 

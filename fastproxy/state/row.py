@@ -7,6 +7,9 @@ import msgspec
 FailedAttempt = tuple[str, str, int, str | None]
 """Model, provider, the status (0 if there was none), and why it failed."""
 
+OtherCharge = tuple[str, str, int, int, int, int, int | None]
+"""For an attempt that did not answer: model, provider, the four counts of tokens, and the cost."""
+
 _TRACEPARENT = re.compile(
     r"(?!ff|00.{53}-)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?=-|\Z)"
 )
@@ -79,6 +82,9 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     hedged: bool = False
     hedge_cost: int = 0
     """The part of `cost` that is for the prompt of the attempt that was cut."""
+    other_charges: tuple[OtherCharge, ...] = ()
+    """Their costs are part of `cost`. Their tokens are not part of the row's."""
+    end_user: str | None = None
 
 
 def valid_traceparent(header: str | None) -> str | None:

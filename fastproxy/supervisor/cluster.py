@@ -8,13 +8,12 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from fastproxy.config.loading import load_file
 from fastproxy.errors import OperatorError
 from fastproxy.services.admin.publishing import Origin, local_user, publish, stored_document
 from fastproxy.services.cluster.node import NodeSettings, is_cluster_node
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import CLUSTER_POSITION, Store
-from fastproxy.supervisor.sources import StoredSnapshot
+from fastproxy.supervisor.sources import StoredSnapshot, load_for_serving
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ class ClusterNode(StoredSnapshot):
 
         seed = None
         if self._file is not None:
-            config = load_file(self._file, stored_document(data_dir)).config
+            config = load_for_serving(self._file, data_dir).config
             origin = Origin("file", local_user(), self._file.name)
             seed = partial(publish, config=config, origin=origin)
         with closing(RedisClient(self._url)) as client, Store(data_dir.store) as store:

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fastproxy.config.loading import load_file
-from fastproxy.config.schema import Config
+from fastproxy.config import catalog
+from fastproxy.config.loading import LoadedFile, load_file
+from fastproxy.config.schema import Config, as_written
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.services.admin.publishing import (
     Origin,
@@ -50,7 +51,7 @@ class ConfigFile(StoredSnapshot):
         self._path = path
 
     def prepare(self, data_dir: DataDir) -> None:
-        loaded = load_file(self._path, stored_document(data_dir))
+        loaded = load_for_serving(self._path, data_dir)
         for warning in loaded.warnings:
             log.warning("%s", warning.describe(str(self._path)))
         with Store(data_dir.store) as store, store.writing() as txn:
@@ -67,9 +68,14 @@ class ConfigFile(StoredSnapshot):
         assert stored is not None
         if publication is not None and publication.is_new:
             log.info("published %s as version %d", self._path, stored.version)
-        elif stored.document != loaded.config.document():
+        elif as_written(stored.document) != as_written(loaded.config.document()):
             message = "%s has not changed since it was last read, so the later version %d is served"
             log.warning(message, self._path, stored.version)
+        elif stored.document != loaded.config.document():
+            message = (
+                "the catalog has other prices than version %d; `fastproxy publish %s` takes them"
+            )
+            log.warning(message, stored.version, self._path)
         else:
             log.info("%s is unchanged; serving version %d", self._path, stored.version)
 
@@ -78,6 +84,19 @@ class ConfigFile(StoredSnapshot):
             self.prepare(data_dir)
         except (OperatorError, OSError) as error:
             log.error("the configuration stays as it was:\n%s", error)
+
+
+def load_for_serving(path: Path, data_dir: DataDir) -> LoadedFile:
+    return load_file(path, stored_document(data_dir), _look_up_apart)
+
+
+def _look_up_apart(names: Sequence[str]) -> dict[str, catalog.Entry]:
+    """In a process of its own, or every child would inherit the catalog."""
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        return pool.submit(catalog.look_up, names).result()
 
 
 def publish_generated(data_dir: DataDir, config: Config, source: Source) -> None:

@@ -5,6 +5,7 @@ from fastproxy.config.vendors.vendor import ANY_LENGTH, Habits, Vendor
 from fastproxy.config.vendors.wording import Wording
 
 AZURE = Vendor(
+    catalog="azure",
     hosts=("*.openai.azure.com", "*.cognitiveservices.azure.com"),
     kind="azure",
     key_variable="AZURE_API_KEY",
@@ -25,6 +26,7 @@ AZURE = Vendor(
 )
 
 BEDROCK = Vendor(
+    catalog="aws",
     hosts=("bedrock-*.amazonaws.com", "bedrock-*.api.aws"),
     key_variable="AWS_BEARER_TOKEN_BEDROCK",
     wording=Wording(
@@ -50,6 +52,7 @@ BEDROCK = Vendor(
 )
 
 VERTEX = Vendor(
+    catalog="google",
     hosts=("*aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"),
     habits=Habits(takes_thought_signatures=True, needs_thought_signatures=True),
     wording=Wording(
@@ -67,6 +70,7 @@ VERTEX = Vendor(
 OPENROUTER = Vendor(
     "https://openrouter.ai/api/v1",
     ("openrouter.ai", "*.openrouter.ai"),
+    catalog="openrouter",
     key_variable="OPENROUTER_API_KEY",
     habits=Habits(
         reasoning_field="reasoning",
@@ -91,6 +95,7 @@ OPENROUTER = Vendor(
 GROQ = Vendor(
     "https://api.groq.com/openai/v1",
     ("api.groq.com",),
+    catalog="groq",
     key_variable="GROQ_API_KEY",
     # Only its reasoning models take `reasoning` back, and the others refuse the turn.
     habits=Habits(refuses_unknown_fields=True, most_stops=4),
@@ -116,6 +121,7 @@ GROQ = Vendor(
 CEREBRAS = Vendor(
     "https://api.cerebras.ai/v1",
     ("api.cerebras.ai",),
+    catalog="cerebras",
     key_variable="CEREBRAS_API_KEY",
     habits=Habits(reasoning_field="reasoning", refuses_unknown_fields=True, most_stops=4),
     wording=Wording(
@@ -134,6 +140,7 @@ CEREBRAS = Vendor(
 TOGETHER = Vendor(
     "https://api.together.xyz/v1",
     ("api.together.xyz", "*.together.ai"),
+    catalog="together",
     key_variable="TOGETHER_API_KEY",
     habits=Habits(
         reasoning_field="reasoning",
@@ -152,6 +159,7 @@ TOGETHER = Vendor(
 FIREWORKS = Vendor(
     "https://api.fireworks.ai/inference/v1",
     ("*.fireworks.ai",),
+    catalog="fireworks",
     key_variable="FIREWORKS_API_KEY",
     habits=Habits(
         reasoning_field="reasoning_content",

@@ -6,6 +6,7 @@ from fastproxy.config.vendors.wording import Wording
 OPENAI = Vendor(
     "https://api.openai.com/v1",
     ("*.openai.com",),
+    catalog="openai",
     dialects=("chat", "responses"),
     key_variable="OPENAI_API_KEY",
     checks_signatures=True,
@@ -53,6 +54,7 @@ ANTHROPIC = Vendor(
     "anthropic",
     ("messages",),
     "ANTHROPIC_API_KEY",
+    catalog="anthropic",
     checks_signatures=True,
     habits=Habits(longest_tool_name=128, longest_tool_id=ANY_LENGTH),
     wording=Wording(
@@ -91,6 +93,7 @@ ANTHROPIC = Vendor(
 GEMINI = Vendor(
     "https://generativelanguage.googleapis.com/v1beta/openai",
     ("generativelanguage.googleapis.com",),
+    catalog="google",
     key_variable="GEMINI_API_KEY",
     habits=Habits(takes_thought_signatures=True, needs_thought_signatures=True, most_stops=5),
     refused_fields=("store",),
@@ -118,6 +121,7 @@ GEMINI = Vendor(
 MISTRAL = Vendor(
     "https://api.mistral.ai/v1",
     ("api.mistral.ai", "codestral.mistral.ai"),
+    catalog="mistral",
     key_variable="MISTRAL_API_KEY",
     # Only its reasoning models take a thinking chunk back, and the others refuse the turn.
     habits=Habits(
@@ -145,6 +149,7 @@ MISTRAL = Vendor(
 DEEPSEEK = Vendor(
     "https://api.deepseek.com/v1",
     ("api.deepseek.com",),
+    catalog="deepseek",
     key_variable="DEEPSEEK_API_KEY",
     habits=Habits(
         reasoning_field="reasoning_content",
@@ -166,6 +171,7 @@ DEEPSEEK = Vendor(
 XAI = Vendor(
     "https://api.x.ai/v1",
     ("api.x.ai", "*.api.x.ai"),
+    catalog="x-ai",
     key_variable="XAI_API_KEY",
     wording=Wording(
         no_credit=(r"your (newly created )?team.{0,60} (used all available|have any) credits",),
@@ -184,6 +190,7 @@ XAI = Vendor(
 MOONSHOT = Vendor(
     "https://api.moonshot.ai/v1",
     ("api.moonshot.ai", "api.moonshot.cn", "api.kimi.com"),
+    catalog="moonshotai",
     key_variable="MOONSHOT_API_KEY",
     habits=Habits(
         reasoning_field="reasoning_content",

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from fastproxy.config.vendors import engines, hosts, makers
-from fastproxy.config.vendors.vendor import Habits, Kind, Vendor
+from fastproxy.config.vendors.vendor import Habits, Vendor
 
 ENGINE = engines.ENGINE
 UNKNOWN = Vendor(habits=Habits(gets_own_reasoning=True, takes_thought_signatures=True))
@@ -33,7 +33,7 @@ VENDORS: dict[str, Vendor] = {
 }
 
 
-def vendor_at(base_url: str, kind: Kind) -> Vendor:
+def vendor_at(base_url: str, kind: str) -> Vendor:
     host = urlsplit(base_url).hostname or ""
     for vendor in VENDORS.values():
         if any(fnmatchcase(host, pattern) for pattern in vendor.hosts):

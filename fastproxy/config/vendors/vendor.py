@@ -51,6 +51,8 @@ class Vendor:
     dialects: tuple[Dialect, ...] = ("chat",)
     key_variable: str | None = None
     is_engine: bool = False
+    catalog: str | None = None
+    """Its name in the price catalog."""
     checks_signatures: bool = False
     """Whether it refuses earlier reasoning that has no signature."""
     habits: Habits = Habits()

@@ -1,4 +1,4 @@
-"""This node's part in a cluster: three threads, so that none holds the others up."""
+"""This node's part in a cluster: four threads, so that none holds the others up."""
 
 import logging
 import socket
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from fastproxy.control.cluster.end_users import EndUserSharing
 from fastproxy.control.cluster.leasing import Leasing
 from fastproxy.control.cluster.totals import Totals
 from fastproxy.control.node import describe_node
@@ -17,6 +18,7 @@ from fastproxy.rate_limited_log import RateLimitedLog
 from fastproxy.services.cluster.node import NodeSettings, save_cluster_state
 from fastproxy.services.cluster.replica import TROUBLES, Replica
 from fastproxy.services.snapshot.watcher import PlainWatcher
+from fastproxy.state.cluster.alerts import AlertClaims
 from fastproxy.state.cluster.client import RedisClient, Unreachable
 from fastproxy.state.cluster.roster import Roster
 from fastproxy.state.datadir import DataDir
@@ -31,6 +33,7 @@ _LEASE_SECONDS = 0.1
 _URGENT_SECONDS = 0.01
 _ANNOUNCE_SECONDS = 1.0
 _TOTALS_SECONDS = 1.0
+_END_USERS_SECONDS = 0.1
 _SAVE_SECONDS = 10.0
 _LONGEST_WAIT_SECONDS = 3.0
 _COUNTS_KEPT = 10
@@ -52,6 +55,8 @@ class Member:
         self._roster = Roster(client, self.node)
         self._replica = Replica(client, self.node, watcher.store)
         self._leasing = Leasing(client, node_settings, watcher.board)
+        self._end_users = EndUserSharing(client, self.node, watcher.board)
+        self.alert_claims = AlertClaims(client, self.node)
         self.is_sharing = False
         """Whether Redis takes this node's writes, and holds no other cluster."""
         self._serving = (0, 0)
@@ -61,6 +66,7 @@ class Member:
         # The most of late, since an emptied Redis hears of the nodes one by one.
         self._counts = deque([watcher.board.membership.nodes[0]], _COUNTS_KEPT)
         self._recoveries = self._recoveries_leased = self._recoveries_shared = 0
+        self._recoveries_told = 0
         self._stopping = threading.Event()
         self._threads = [
             threading.Thread(target=self._repeat, args=job, daemon=True)
@@ -68,6 +74,7 @@ class Member:
                 (self._follow_store, _STORE_SECONDS),
                 (self._lease, _URGENT_SECONDS),
                 (self._share_totals, _TOTALS_SECONDS),
+                (self._share_end_users, _END_USERS_SECONDS),
             )
         ]
 
@@ -86,6 +93,7 @@ class Member:
                 self._leasing.give_back()
                 self._save()
                 self.totals.share()
+                self._share_end_users()
                 self._roster.leave()
 
     def write(self, change: Callable[[Transaction], Answer], restores: bool) -> Answer:
@@ -176,6 +184,15 @@ class Member:
             self._leasing.follow(compiled)
         self._nodes_saved = self._watcher.board.membership.nodes[0]
         save_cluster_state(self._data_dir, self._nodes_saved, self._leasing.known_spend())
+
+    def _share_end_users(self) -> None:
+        if not self.is_sharing or (compiled := self._watcher.current) is None:
+            return
+        if self._recoveries_told != self._recoveries:
+            self._recoveries_told = self._recoveries
+            self._end_users.start_over()
+        while self._end_users.step(compiled) and not self._stopping.is_set():
+            pass
 
     def _share_totals(self) -> None:
         while not self.is_sharing:

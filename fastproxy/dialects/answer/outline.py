@@ -37,6 +37,7 @@ class _Answer(msgspec.Struct, gc=False):
     stop_reason: Raw = Raw()
     incomplete_details: Raw = Raw()
     usage: Raw = Raw()
+    service_tier: Raw = Raw()
 
 
 class _Outline(_Answer, gc=False):

@@ -3,11 +3,11 @@
 from typing import Annotated
 
 import msgspec
+from msgspec import Raw
 
 from fastproxy.offload import HUGE_BYTES, give_way
 
 MAX_TOKENS = 10**10
-MAX_COST_USD = 10**6
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _TRIES = 4
 
@@ -19,6 +19,8 @@ class _Details(msgspec.Struct, gc=False):
     cache_write_tokens: Tokens = None
     reasoning_tokens: Tokens = None
     thinking_tokens: Tokens = None
+    audio_tokens: Tokens = None
+    image_tokens: Tokens = None
 
 
 class Reported(msgspec.Struct, gc=False):
@@ -31,6 +33,7 @@ class Reported(msgspec.Struct, gc=False):
     total_tokens: Tokens = None
     prompt_tokens_details: _Details | None = None
     input_tokens_details: _Details | None = None
+    input_token_details: _Details | None = None
     completion_tokens_details: _Details | None = None
     output_tokens_details: _Details | None = None
     cache_read_input_tokens: Tokens = None
@@ -39,17 +42,26 @@ class Reported(msgspec.Struct, gc=False):
     cached_tokens: Tokens = None
     prompt_cache_hit_tokens: Tokens = None
     num_cached_tokens: Tokens = None
-    cost: msgspec.Raw = msgspec.Raw()
+    # Decoded apart, so that one in an unknown form does not cost the token counts.
+    cost: Raw = Raw()
+    cost_details: Raw = Raw()
+    is_byok: Raw = Raw()
+    cost_in_usd_ticks: Raw = Raw()
+    cache_creation: Raw = Raw()
+    server_tool_use: Raw = Raw()
+    iterations: Raw = Raw()
+    service_tier: Raw = Raw()
+    speed: Raw = Raw()
+    seconds: Raw = Raw()
+    prompt_audio_seconds: Raw = Raw()
 
 
 class _Tail(msgspec.Struct, gc=False):
     usage: Reported | None = None
+    service_tier: Raw = Raw()
 
 
 _decode_tail = msgspec.json.Decoder(_Tail, strict=False).decode
-decode_cost = msgspec.json.Decoder(
-    Annotated[float, msgspec.Meta(ge=0, le=MAX_COST_USD)], strict=False
-).decode
 
 
 def find_usage(document: bytes) -> Reported | None:
@@ -63,12 +75,19 @@ def find_usage(document: bytes) -> Reported | None:
         try:
             # From a top-level key on, the rest is an object but for its opening brace. From a
             # nested key or a model's own text it is not, so neither is mistaken for the usage.
-            return _decode_tail(b"{" + document[end:]).usage
+            return _usage_in(_decode_tail(b"{" + document[end:]))
         except UNREADABLE:
             continue
     # "usage" can follow the real key many times, as a token among log-probabilities.
     give_way()
     try:
-        return _decode_tail(document).usage
+        return _usage_in(_decode_tail(document))
     except UNREADABLE:
         return None
+
+
+def _usage_in(tail: _Tail) -> Reported | None:
+    usage = tail.usage
+    if usage is not None and tail.service_tier:
+        usage.service_tier = tail.service_tier
+    return usage

@@ -1,13 +1,14 @@
 """What an answer used."""
 
 import re
-from contextlib import suppress
 from typing import Final
 
 import msgspec
 
+from fastproxy.config.prices import STANDARD_TIERS, Extras
+from fastproxy.dialects.answer import charges
 from fastproxy.dialects.answer.outline import bytes_said, is_too_big_to_decode
-from fastproxy.dialects.answer.reported import UNREADABLE, decode_cost, find_usage
+from fastproxy.dialects.answer.reported import UNREADABLE, Reported, find_usage
 from fastproxy.dialects.request.prompt import BYTES_PER_TOKEN, tokens_in
 
 MAX_SIGNATURES: Final = 4096
@@ -37,6 +38,12 @@ class Usage:
         """A part of `completion`."""
         self.cost_usd: float | None = None
         """The cost as the provider reported it."""
+        self.extras: Extras | None = None
+        self._is_fast = False
+        self.iterations: tuple[Usage, ...] = ()
+        """Further samplings that are charged, and that the counts above leave out."""
+        self.has_other_models = False
+        """Whether one of those ran on another model."""
         self.stop_reason: str | None = None
         self.guessed_completion = 0
         """An estimate from the answer's size, for when `completion` is not reported."""
@@ -57,10 +64,7 @@ class Usage:
         reported = find_usage(document)
         if reported is None:
             return False
-        if reported.cost:
-            # Some servers send an object. The token counts still apply.
-            with suppress(msgspec.DecodeError):
-                self.cost_usd = decode_cost(reported.cost)
+        self._read_charges(reported)
         prompt, completion = reported.prompt_tokens, reported.completion_tokens
         prompt = reported.input_tokens if prompt is None else prompt
         completion = reported.output_tokens if completion is None else completion
@@ -76,27 +80,46 @@ class Usage:
         if completion is not None:
             self.completion = completion
         own = (
-            reported.cached_tokens or reported.prompt_cache_hit_tokens or reported.num_cached_tokens
+            reported.cached_tokens
+            or reported.prompt_cache_hit_tokens
+            or reported.num_cached_tokens
+            or reported.cache_read_input_tokens
         )
         if own:
             self.cached = own
-        if details := reported.prompt_tokens_details or reported.input_tokens_details:
+        self.cache_write = reported.cache_creation_input_tokens or self.cache_write
+        if details := (
+            reported.prompt_tokens_details
+            or reported.input_tokens_details
+            or reported.input_token_details
+        ):
+            if details.audio_tokens or details.image_tokens:
+                extras = self.own_extras()
+                extras.audio_input = details.audio_tokens or 0
+                extras.image_input = details.image_tokens or 0
             if details.cached_tokens is not None:
                 self.cached = details.cached_tokens or own or 0
             if details.cache_write_tokens is not None:
                 self.cache_write = details.cache_write_tokens
         if details := reported.completion_tokens_details or reported.output_tokens_details:
             self.reasoning = details.reasoning_tokens or 0
+            if details.audio_tokens or details.image_tokens:
+                extras = self.own_extras()
+                extras.audio_output = details.audio_tokens or 0
+                extras.image_output = details.image_tokens or 0
         return completion is not None
 
     def read_without_cache(self, document: bytes) -> bool:
         """As `read`, for Messages, whose `input_tokens` leaves the cached ones out."""
         reported = find_usage(document)
-        if reported is None:
-            return False
-        if reported.cost:
-            with suppress(msgspec.DecodeError):
-                self.cost_usd = decode_cost(reported.cost)
+        return reported is not None and self._take_without_cache(reported)
+
+    def _take_without_cache(self, reported: Reported) -> bool:
+        self._read_charges(reported)
+        if reported.cache_creation_input_tokens and (tokens := charges.hour_long_writes(reported)):
+            self.own_extras().cache_write_1h = tokens
+        if reported.iterations:
+            self._read_iterations(reported)
         # Counts only grow, so a later zero stands for "as before".
         fresh = reported.input_tokens or (self.prompt or 0) - self.cached - self.cache_write
         self.cached = reported.cache_read_input_tokens or self.cached
@@ -107,6 +130,53 @@ class Usage:
         if details := reported.output_tokens_details:
             self.reasoning = details.thinking_tokens or 0
         return self.completion is not None
+
+    def _read_charges(self, reported: Reported) -> None:
+        if reported.cost or reported.cost_in_usd_ticks:
+            self.cost_usd = charges.reported_cost(reported)
+        if reported.service_tier:
+            self.set_service_tier(charges.read_name(reported.service_tier))
+        if reported.speed and charges.read_name(reported.speed) == "fast":
+            self.own_extras().service_tier, self._is_fast = "fast", True
+        if reported.server_tool_use and (searches := charges.web_searches(reported)):
+            self.own_extras().web_searches = searches
+        if seconds := reported.seconds or reported.prompt_audio_seconds:
+            self.own_extras().seconds = charges.read_seconds(seconds) or 0.0
+
+    def _read_iterations(self, reported: Reported) -> None:
+        iterations = []
+        for iteration in charges.other_iterations(reported):
+            iteration.iterations = msgspec.Raw()
+            iterations.append(usage := Usage())
+            usage._take_without_cache(iteration)
+            self.has_other_models |= iteration.model is not None
+        self.iterations = tuple(iterations) or self.iterations
+
+    def read_outside_usage(self, document: bytes) -> None:
+        """Takes in a plain answer's tier, duration and images. It walks the whole answer."""
+        if (skimmed := charges.skim(document)) is not None:
+            self.set_service_tier(charges.read_name(skimmed.service_tier))
+            if skimmed.data or skimmed.duration:
+                extras = self.own_extras()
+                extras.images = len(skimmed.data or ())
+                extras.seconds = extras.seconds or charges.read_seconds(skimmed.duration) or 0.0
+
+    def set_service_tier(self, tier: object) -> None:
+        """A stream may first name the tier that was asked for, and then the one that was used."""
+        extras = self.extras
+        if not isinstance(tier, str) or self._is_fast:
+            return
+        if tier not in STANDARD_TIERS:
+            self.own_extras().service_tier = tier
+        elif extras is not None:
+            extras.service_tier = None
+
+    def own_extras(self) -> Extras:
+        extras = self.extras = self.extras or Extras()
+        return extras
+
+    def is_reported(self) -> bool:
+        return self.prompt is not None or self.completion is not None or bool(self.cost_usd)
 
     def completed(self, prompt_estimate: int) -> "Usage":
         """A copy, with estimates for the counts that were not reported."""

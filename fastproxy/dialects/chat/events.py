@@ -43,6 +43,7 @@ class TextGrammar(Grammar):
 
     def note_event(self, event: bytes, chunk: Chunk, usage: Usage) -> bool:
         usage.read_stop_reason(event)
+        usage.set_service_tier(chunk.get("service_tier"))
         return isinstance(chunk.get("usage"), dict) and usage.read(read_event(event)[1])
 
     def note_answer(self, document: bytes, usage: Usage) -> None:

@@ -53,11 +53,21 @@ class ResponsesGrammar(Grammar):
             usage.add_signatures(signatures_among(output))
             items = output[:MAX_SIGNATURES]
             usage.stored_ids = tuple(string_at(i, "id") for i in items if type(i) is dict)
+            if searches := sum(map(_is_search, items)):
+                usage.own_extras().web_searches = searches
+        usage.set_service_tier(response.get("service_tier"))
         status = response.get("status")
         if status not in ("in_progress", "queued"):
             reason = object_at(response, "incomplete_details").get("reason")
             usage.set_stop_reason("error" if status == "failed" else reason or status)
         return usage.read(only_usage(response))
+
+
+def _is_search(item: object) -> bool:
+    """Opening a page that was found, or searching within it, is free."""
+    if not isinstance(item, dict) or item.get("type") != "web_search_call":
+        return False
+    return object_at(item, "action").get("type") in (None, "search")
 
 
 RESPONSES_EVENTS: Final = ResponsesGrammar()

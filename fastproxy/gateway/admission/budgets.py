@@ -10,8 +10,9 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.leases import beyond_lease
 from fastproxy.gateway.call import Call
 from fastproxy.routing.catalog import Backend
+from fastproxy.routing.costs import cost_with_output
 from fastproxy.services.budgets.payers import Cap, Payer
-from fastproxy.state.accounts import CLOCK_DAY, MONTH
+from fastproxy.state.accounts import CLOCK_DAY, EXHAUSTED, MONTH
 from fastproxy.state.board import Board
 
 # More than any budget, but small enough that sums of holds fit in the board's cells.
@@ -37,11 +38,16 @@ class BudgetReservations:
         if not expected:
             return 0
         output_tokens = _output_to_hold(call, backend) if facts.generates_text else 0
-        hold = to_nanos(backend.price.cost(facts.prompt_tokens or 0, output_tokens) or 0)
+        price = backend.price_for(facts.wildcard_match)
+        hold = to_nanos(cost_with_output(price, facts, output_tokens) or 0)
         hold = min(max(hold, expected), _LARGEST_HOLD)
 
-        periods = payer.calendar.periods(time.time())
+        periods, end_user = payer.calendar.periods(time.time()), call.end_user
         with self._lock:
+            if end_user is not None and end_user.has_budget:
+                refusal = end_user.refusal_of(expected, periods)
+                if refusal is not None:
+                    return refusal
             for budget in payer.caps:
                 account = budget.account
                 if account.periods[CLOCK_DAY] != periods[0]:
@@ -57,7 +63,18 @@ class BudgetReservations:
                         return beyond_lease(call, lease, expected, hold, budget.describe())
             for account in payer.accounts:
                 account.committed[self._index] += hold
+            if end_user is not None:
+                end_user.change_hold(hold)
         return hold
+
+    def change_hold(self, call: Call, change: int) -> None:
+        for account in call.payer.accounts:
+            account.committed[self._index] += change
+        for lease in call.payer.leases:
+            lease.touched[0] = 1
+        if call.end_user is not None:
+            with self._lock:
+                call.end_user.change_hold(change)
 
     def settle(self, payer: Payer, hold: int, cost: int, periods: tuple[int, int]) -> None:
         """Gives a hold back, and counts `cost` as spent in `periods`, a day and a month."""
@@ -70,6 +87,16 @@ class BudgetReservations:
             account.committed[index] += change
         for lease in payer.leases:
             lease.touched[0] = 1
+
+
+def note_exhaustion(call: Call, periods: tuple[int, int]) -> None:
+    """Marks the budget that refused a request, for alerts: spend seldom reaches its very end."""
+    payer = call.payer
+    least = payer.remaining(call.facts.end_user)
+    for cap in payer.caps:
+        if cap.nanos - cap.spent(periods) == least:
+            cells, first = cap.account.periods, EXHAUSTED + cap.period
+            cells[first], cells[first + 1] = periods[cap.period == MONTH], cap.nanos
 
 
 def _output_to_hold(call: Call, backend: Backend) -> int:

@@ -3,12 +3,15 @@
 from time import monotonic
 
 from fastproxy.errors import Refusal
+from fastproxy.gateway.admission.end_users import EndUser
 from fastproxy.gateway.admission.leases import beyond_lease
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.server.downstream import ResponseHeaders
+from fastproxy.services.budgets.end_users import EndUserPolicy
 from fastproxy.services.budgets.payers import Rate
 from fastproxy.state.accounts import WINDOW_SECONDS
 from fastproxy.state.board import Board
+from fastproxy.state.row import Row
 
 _HEADERS = {
     unit: tuple(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset"))
@@ -21,6 +24,7 @@ class RateLimiter:
     def __init__(self, index: int, board: Board) -> None:
         self._index = index
         self._lock = board.lock
+        self._nodes = board.membership.nodes
 
     def admit(self, call: Call) -> None:
         """Counts a request whose body is still to be read, or raises 429 and counts it nowhere."""
@@ -45,11 +49,30 @@ class RateLimiter:
                 rate.window.add(second, 1)
         call.counted, call.requests_left = (second, 0), requests_left
 
+    def admit_end_user(self, call: Call, policy: EndUserPolicy) -> None:
+        """Finds whom a request that has been read is for, and counts it for them, or raises."""
+        name = policy.name_in(call.downstream.headers, call.body)
+        if name is None:
+            if policy.is_required and not call.endpoint.is_free:
+                raise policy.lacks_a_name()
+            return
+        end_user = call.end_user = EndUser(name, policy, self._index, self._nodes[0] > 0)
+        call.facts.end_user = name
+        with self._lock:
+            end_user.admit()
+
+    def release_end_user(self, call: Call, end_user: EndUser, row: Row) -> None:
+        tokens = row.prompt_tokens + row.completion_tokens
+        with self._lock:
+            end_user.release(row.cost or 0, tokens, call.is_confirmed)
+
     def confirm(self, call: Call) -> None:
         """Counts the tokens of a request that has been routed, or raises 429."""
-        payer, requests_left = call.payer, call.requests_left
+        payer, end_user, requests_left = call.payer, call.end_user, call.requests_left
         tokens, tokens_left = 0, None
-        if payer.token_rates:
+        if payer.token_rates or (
+            end_user is not None and end_user.policy.tokens_per_minute is not None
+        ):
             tokens = 0 if call.endpoint.is_free else call.facts.prompt_tokens or 0
             with self._lock:
                 now = monotonic()
@@ -58,12 +81,19 @@ class RateLimiter:
                 if tokens_left and tokens_left[0] < (tokens or 1):
                     _take_back_request(call)
                     raise _refusal(call, tokens, now)
+                if end_user is not None:
+                    end_user.check_tokens(tokens, now)
                 if payer.leases:
                     _check_leases(call, payer.token_rates, tokens or 1, second)
+                if end_user is not None:
+                    end_user.count_tokens(tokens, second)
                 for rate in payer.token_rates:
                     rate.window.add(second, tokens)
             call.counted = second, tokens
         call.is_confirmed, call.requests_left = True, None
+        if end_user is not None:
+            requests_left = _tighter(requests_left, end_user.requests_left)
+            tokens_left = _tighter(tokens_left, end_user.tokens_left)
         if requests_left:
             call.response.headers += _headers("requests", *requests_left, 1, _FULL_WINDOW)
         if tokens_left:
@@ -111,6 +141,10 @@ def _tightest(rates: list[Rate], second: int) -> tuple[int, int] | None:
         if tightest is None or left < tightest[0]:
             tightest = left, rate.limit
     return tightest
+
+
+def _tighter(one: tuple[int, int] | None, other: tuple[int, int] | None) -> tuple[int, int] | None:
+    return other if one is None or (other is not None and other[0] < one[0]) else one
 
 
 def _headers(unit: str, left: int, limit: int, taken: int, reset: str) -> ResponseHeaders:

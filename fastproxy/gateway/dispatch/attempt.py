@@ -3,9 +3,8 @@
 from asyncio import CancelledError, Future, ensure_future, shield
 from collections.abc import Callable
 from math import inf
-from time import monotonic
+from time import monotonic, time
 
-from fastproxy.dialects.answer.failures import opens_with_error
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.request.amendment import Amendment
@@ -14,21 +13,20 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import BudgetReservations
 from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.call import Call
+from fastproxy.gateway.charges import Charge
 from fastproxy.gateway.dispatch.amending import amendment_for
 from fastproxy.gateway.dispatch.failures import (
     Failure,
     Fault,
-    failure_from_answer,
     failure_from_error,
     failure_midway,
 )
 from fastproxy.gateway.dispatch.outgoing import Outgoing, needs_preparing, prepare
+from fastproxy.gateway.dispatch.plain import read_plain_answer
 from fastproxy.gateway.peers import Key, Peer
 from fastproxy.gateway.response.events import ErrorEvent, EventRelay
-from fastproxy.gateway.response.relay import AudioRelay, Relay, RelayOwner, content_type_of
-from fastproxy.gateway.response.translating import TranslatingRelay, translated_answer
-from fastproxy.gateway.response.validation import is_malformed
-from fastproxy.gateway.response.writer import JSON
+from fastproxy.gateway.response.relay import AudioRelay, Relay, RelayOwner
+from fastproxy.gateway.response.translating import TranslatingRelay
 from fastproxy.gateway.server.downstream import ResponseHeaders, Send
 from fastproxy.offload import HUGE_BYTES, LARGE_BYTES, off_loop
 from fastproxy.services.placement.placer import Placement
@@ -36,6 +34,7 @@ from fastproxy.state.counters import PREDICTED_CACHED_TOKENS
 from fastproxy.upstream.connection import Answer, Connection
 from fastproxy.upstream.errors import (
     ClosedOnReuse,
+    ConnectTimedOut,
     NoCredentials,
     NoRoom,
     TimedOut,
@@ -156,6 +155,12 @@ class Attempt(RelayOwner):
         finally:
             self._end_exchange()
         if error is not None:
+            # Where it is the gateway that gave up, the provider has done the work.
+            is_cut = isinstance(error, TimedOut | TooLarge) and not isinstance(
+                error, ConnectTimedOut
+            )
+            if is_cut and self.usage is None and not endpoint.is_free:
+                self.usage = Usage()
             return failure_from_error(call, peer, error)
         size = len(answer[2])
         if size > LARGE_BYTES and (endpoint.generates_text or size > HUGE_BYTES):
@@ -165,17 +170,27 @@ class Attempt(RelayOwner):
         return read if isinstance(read, Failure) else self._take_plain_answer(answer[0], *read)
 
     def release(self) -> None:
-        """Frees the slot. Frees the hold too, unless it is to become spend in `settle`."""
+        """Frees the slot. Frees the hold too, but for what is to become spend in `settle`."""
+        has_failed = self.failure is not None and self.failure.fault is not Fault.MIDWAY
         if self.has_slot:
             self.has_slot = False
             self._slots.release(self.peer)
         if (placement := self.placement) is not None:
             self.placement = None
-            predicted = placement.end(self.usage, self._call.streams, monotonic())
+            predicted = placement.end(
+                None if has_failed else self.usage, self._call.streams, monotonic()
+            )
             if predicted:
                 self.peer.counters[PREDICTED_CACHED_TOKENS] += predicted
-        if self.hold and self.usage is None:
-            self.settle(0, (0, 0))
+        if self.hold and (self.usage is None or has_failed):
+            owed = 0 if self.usage is None else self.charge(self.usage, time()).cost or 0
+            self._budgets.change_hold(self._call, owed - self.hold)
+            self.hold = owed
+
+    def charge(self, usage: Usage, now: float, prompt_elsewhere: int = 0) -> Charge:
+        facts = self._call.facts
+        price = self.peer.backend.price_for(facts.wildcard_match)
+        return Charge(usage, price, facts, now, prompt_elsewhere)
 
     def settle(self, cost: int, periods: tuple[int, int]) -> None:
         """Replaces the hold with `cost`, as spent in `periods`."""
@@ -274,8 +289,9 @@ class Attempt(RelayOwner):
     def _end_exchange(self) -> None:
         relay = self.relay
         if relay is not None:
-            if relay.send is not None:
-                self.usage = relay.usage()
+            usage = relay.usage()
+            if relay.send is not None or usage.is_reported():
+                self.usage = usage
             relay.release()
         self.relay = self._connection = self._exchange = None
         self.is_paused = False
@@ -314,32 +330,8 @@ class Attempt(RelayOwner):
         self, answer: Answer, endpoint: Endpoint, translation: Translation | None
     ) -> Failure | tuple[str, bytes]:
         """The type and body for the client. It sets `usage` alone, so it may run in a thread."""
-        call, peer, response = self._call, self.peer, self._call.response
-        status, headers, content = answer
-        if status >= 300 or opens_with_error(content):
-            return failure_from_answer(call, peer, answer)
-        if response.send is not None:
-            return Failure(Fault.SETUP, peer, UpstreamError("did not answer with a stream"))
-        content_type = content_type_of(headers)
-        if not endpoint.is_free:
-            usage = Usage()
-            if endpoint.generates_text and endpoint.grammar is not None:
-                endpoint.grammar.note_answer(content, usage)
-            else:
-                usage.read(content)
-            # Usage is read from an answer's end, so an answer that has it is whole.
-            if usage.prompt is None and is_malformed(endpoint, content_type, content):
-                error = UpstreamError("gave an answer that is not JSON")
-                return Failure(Fault.BACKEND, peer, error)
-            if translation is not None:
-                completed = usage.completed(self.prompt_estimate())
-                max_bytes, content_type = call.runtime.max_response_bytes, JSON
-                try:
-                    content = translated_answer(translation, content, completed, max_bytes)
-                except UpstreamError as raised:
-                    return failure_from_error(call, peer, raised.with_traceback(None))
-            self.usage = usage
-        return content_type, content
+        self.usage, read = read_plain_answer(self._call, self.peer, answer, endpoint, translation)
+        return read
 
     def _take_plain_answer(self, status: int, content_type: str, content: bytes) -> Failure | None:
         response = self._call.response

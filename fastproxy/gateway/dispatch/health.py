@@ -27,8 +27,10 @@ class HealthTracker:
         now, peer = monotonic(), failure.peer
         provider = server_label(peer.backend.server)
         peer.counters[FAILED_ATTEMPTS] += 1
-        if failure.fault is Fault.KEY and peer.signer is not None and not failure.is_blameless:
-            peer.signer.credentials.note_refusal()
+        if failure.fault is Fault.KEY and not failure.is_blameless:
+            peer.cells.note_refused_key(now)
+            if peer.signer is not None:
+                peer.signer.credentials.note_refusal()
         if failure.cooldown_seconds:
             until = self._board.cooldown_until
             # A backend that lacks its model lacks it under every key.

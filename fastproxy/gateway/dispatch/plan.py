@@ -269,7 +269,10 @@ class Plan:
         """Makes the attempt for a slot that has been taken. It may raise `AwaitsLease`."""
         call = self._call
         expected, hold = None, 0
-        if call.payer.caps and not call.endpoint.is_free:
+        has_budget = bool(call.payer.caps) or (
+            call.end_user is not None and call.end_user.has_budget
+        )
+        if has_budget and not call.endpoint.is_free:
             expected = expected_cost(peer.backend, call.facts)
             held = self._budgets.hold(call, peer.backend, expected)
             if isinstance(held, Refusal):

@@ -13,6 +13,7 @@ from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.server.downstream import Downstream
 
 _LONGEST_SLEEP_SECONDS: Final = 60.0
+_USAGE_WAIT_SECONDS: Final = 2.0
 
 Task = asyncio.Task[Any]
 
@@ -42,9 +43,11 @@ class Watchdog:
         self._older, self._young = self._young, {}
 
 
-async def _cancel_on_departure(downstream: Downstream, task: Task) -> None:
+async def _cancel_on_departure(downstream: Downstream, task: Task, attempts: list[Attempt]) -> None:
     # Not a method: a cancelled task keeps its frame, which would close a cycle through the watch.
     await downstream.wait_for_departure()
+    if any(each.relay is not None and each.relay.awaits_usage() for each in attempts):
+        await asyncio.sleep(_USAGE_WAIT_SECONDS)  # The request's end cuts this short.
     task.cancel()
 
 
@@ -58,7 +61,7 @@ class Watch:
         self._task = task
         self._attempts = attempts
         loop = asyncio.get_running_loop()
-        self._listener = loop.create_task(_cancel_on_departure(call.downstream, task))
+        self._listener = loop.create_task(_cancel_on_departure(call.downstream, task, attempts))
         self._timer = loop.call_soon(self._check)
         call.reschedule = self._reschedule
 

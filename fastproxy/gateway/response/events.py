@@ -123,6 +123,8 @@ class EventRelay(Relay):
         grammar = self._grammar
         meaning, chunk = grammar.interpret(event)
         if meaning is Meaning.ERROR:
+            if holds_usage(event) and grammar.note_event(event, chunk, self._usage):
+                self._events_counted, self._usage.is_partial = self._events, False
             raise ErrorEvent(chunk)
         if meaning is Meaning.OUTPUT:
             self._events += 1
@@ -147,6 +149,7 @@ class EventRelay(Relay):
             elif meaning is Meaning.MALFORMED:
                 raise UpstreamError("sent an event that is not JSON")
             elif meaning is Meaning.DONE:
+                self._usage.is_partial = False
                 raise UpstreamError("ended its stream without any output")
             if meaning is not Meaning.OUTPUT and meaning not in _FINISHES:
                 return
@@ -192,6 +195,9 @@ class EventRelay(Relay):
     def ending(self) -> bytes:
         self._usage.is_partial = False
         return self._terminator
+
+    def awaits_usage(self) -> bool:
+        return self._usage.is_partial and self._finishes >= self._owner.choices()
 
     def usage(self) -> Usage:
         usage = self._usage

@@ -71,6 +71,10 @@ class Relay:
         """The last block that the client was sent."""
         return b""
 
+    def awaits_usage(self) -> bool:
+        """Whether the answer is whole, and only its usage is still to come."""
+        return False
+
     def usage(self) -> Usage:
         """What the client has been sent so far."""
         return Usage()

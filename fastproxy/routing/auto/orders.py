@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Final
 
-from fastproxy.config.prices import Price
+from fastproxy.config.prices import NO_THRESHOLD, Extras, Price
 from fastproxy.routing.catalog import Model
 
 _ORDERS_KEPT: Final = 256
@@ -25,6 +25,11 @@ class CostOrders:
         self._owners = [model for model, _ in priced]
         self._rates = [(p.input or 0, p.output or 0, p.per_request) for _, p in priced]
         self._unpriced = unpriced
+        self._prices = [price for _, price in priced]
+        self.has_extras = any(price.has_extras for price in self._prices)
+        thresholds = [-1 if price.set_tier else price.threshold for price in self._prices]
+        self.threshold = min(thresholds, default=NO_THRESHOLD)
+        """The longest prompt for which `cheapest_first` and `dearest` hold, without extras."""
         self._has_fees = any(price.per_request for _, price in priced)
         self._starts: list[float] = []
         self._ends_and_orders: list[tuple[float, list[Model]]] = []
@@ -50,6 +55,12 @@ class CostOrders:
             self._starts.insert(after, start)
             self._ends_and_orders.insert(after, (end, order.copy()))
         return order
+
+    def by_whole_cost(
+        self, prompt_tokens: int, output_tokens: int, extras: Extras | None
+    ) -> list[Model]:
+        costs = [price.cost(prompt_tokens, output_tokens, extras) or 0 for price in self._prices]
+        return self._models(sorted(range(len(costs)), key=costs.__getitem__))
 
     def _places(self, prompt_tokens: int, output_tokens: int) -> list[int]:
         costs = [prompt_tokens * a + output_tokens * b + fee for a, b, fee in self._rates]

@@ -41,7 +41,12 @@ def select(facts: Facts, fleet: Fleet, trace: Trace | None) -> tuple[list[Model]
             state.shortlists.clear()
         shortlist = state.shortlists[kind] = Shortlist(RequestKind(*kind), fleet, trace)
 
-    models = shortlist.orders.cheapest_first(prompt, output)
+    orders = shortlist.orders
+    extras = facts.extras if orders.has_extras else None
+    if is_linear := extras is None and prompt <= orders.threshold:
+        models = orders.cheapest_first(prompt, output)
+    else:
+        models = orders.by_whole_cost(prompt, output, extras)
     if (facts.profile or auto.default_profile) == "interactive":
         models.sort(key=state.median_latencies(fleet).__getitem__)
     if facts.session is not None:
@@ -49,8 +54,8 @@ def select(facts: Facts, fleet: Fleet, trace: Trace | None) -> tuple[list[Model]
     if shortlist.unhealthy:
         models.sort(key=shortlist.unhealthy.__contains__)
     if (remaining := facts.budget_remaining) is not None:
-        a, b, fee = shortlist.orders.dearest or (0, 0, math.inf)
-        if prompt * a + output * b + fee >= (remaining - 1) * 1000:
+        a, b, fee = orders.dearest or (0, 0, math.inf)
+        if not is_linear or prompt * a + output * b + fee >= (remaining - 1) * 1000:
             models = _affordable(models, shortlist, facts, remaining, trace)
     if trace is not None:
         for model in models:

@@ -66,7 +66,7 @@ def _cheapest(
     group: Group[Choice], options: Options[Choice], facts: Facts, fleet: Fleet
 ) -> list[Option[Choice]]:
     def score(option: Option[Choice]) -> tuple[float, float]:
-        price = option.backends[0].price
+        price = option.backends[0].price_for(facts.wildcard_match)
         cost = price.cost(1, 1) if facts.prompt_tokens is None else facts.cost_at(price)
         return (math.inf if cost is None else cost), _load(option, fleet) / option.weight
 

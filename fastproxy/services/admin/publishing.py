@@ -10,7 +10,7 @@ from pathlib import Path
 import orjson
 
 from fastproxy.config.difference import Change, changes
-from fastproxy.config.schema import Config, Document
+from fastproxy.config.schema import Config, Document, as_written
 from fastproxy.config.validation import validate
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.services.admin.keys import revoke_where
@@ -92,7 +92,7 @@ def why_a_file_may_not_replace(txn: Transaction) -> str | None:
 
 def publish_if_changed(txn: Transaction, config: Config, name: str) -> Publication | None:
     """Publishes `serve -c`'s file only if it changed, so a restart undoes no later `publish`."""
-    digest = hashlib.sha256(orjson.dumps(config.document())).digest()
+    digest = hashlib.sha256(orjson.dumps(as_written(config.document()))).digest()
     if txn.meta("served_file") == digest:
         return None
     publication = publish(txn, config, Origin("file", local_user(), name))

@@ -8,6 +8,7 @@ from typing import Final
 from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.schema import Budget, CallerLimits, Config, Principal, Project
 from fastproxy.services.budgets.calendar import Calendar
+from fastproxy.services.budgets.end_users import EndUserPolicy
 from fastproxy.state.accounts import DAY, MONTH, Account, RateWindow
 from fastproxy.state.board import Board
 from fastproxy.state.leases import Lease
@@ -65,7 +66,7 @@ class Payer:
 
     __slots__ = (
         *("accounts", "calendar", "caps", "concurrency", "is_limited", "leases", "project"),
-        *("request_rates", "token_rates"),
+        *("end_users", "request_rates", "token_rates"),
     )
 
     def __init__(self, calendar: Calendar, project: str | None) -> None:
@@ -79,18 +80,24 @@ class Payer:
         self.concurrency: list[Concurrency] = []
         self.leases: list[Lease] = []
         self.is_limited = False
+        self.end_users: EndUserPolicy | None = None
 
-    def used_percent(self, with_gateway: bool = False) -> float | None:
+    def used_percent(self, with_gateway: bool = False, end_user: str | None = None) -> float | None:
         """The percentage spent of the fullest budget; None if there is no budget."""
         periods = self.calendar.periods(time.time())
         caps = [cap for cap in self.caps if with_gateway or cap.owner != GATEWAY]
-        shares = (cap.spent(periods) * 100 / cap.nanos if cap.nanos else 100 for cap in caps)
-        return min(max(shares), 100) if caps else None
+        shares = [cap.spent(periods) * 100 / cap.nanos if cap.nanos else 100.0 for cap in caps]
+        if end_user is not None and self.end_users is not None and self.end_users.caps:
+            shares.append(self.end_users.used_percent(end_user) or 0.0)
+        return min(max(shares), 100.0) if shares else None
 
-    def remaining(self) -> int | None:
+    def remaining(self, end_user: str | None = None) -> int | None:
         """Nano-dollars left in the tightest budget, ignoring holds; None if there is no budget."""
         periods = self.calendar.periods(time.time())
-        return min((cap.nanos - cap.spent(periods) for cap in self.caps), default=None)
+        amounts = [cap.nanos - cap.spent(periods) for cap in self.caps]
+        if end_user is not None and self.end_users is not None and self.end_users.caps:
+            amounts.append(self.end_users.remaining(end_user) or 0)
+        return min(amounts, default=None)
 
 
 class Payers(dict[str | None, Payer]):
@@ -129,6 +136,18 @@ class Payers(dict[str | None, Payer]):
         for key, row in self._lease_rows.items():
             yield " ".join(key), row, self._limit(*key)
 
+    def caps(self) -> Iterator[tuple[str, str | None, Cap]]:
+        """Every budget but the end users', with its owner's kind and name."""
+        for owner, field in self._amounts:
+            if field in _BUDGETS and isinstance(cap := self._limit(owner, field), Cap):
+                kind, _, name = owner.removeprefix("the ").partition(" ")
+                yield kind, name[1:-1] or None, cap
+
+    def account_of(self, principal: str | None) -> Account:
+        """Without a principal, the gateway's."""
+        owner = account_name("principal", principal) if principal else GATEWAY
+        return self._board.account(self._rows[owner])
+
     def __missing__(self, name: str | None) -> Payer:
         principal = self._config.principals[name] if name else None
         payer = self[name] = Payer(self.calendar, principal.project if principal else None)
@@ -138,6 +157,11 @@ class Payers(dict[str | None, Payer]):
         if payer.project:
             self._add(payer, account_name("project", payer.project))
         payer.is_limited = bool(payer.request_rates or payer.token_rates or payer.concurrency)
+        if name and principal is not None and principal.end_users is not None:
+            account, table = self.account_of(name), self._board.end_users
+            payer.end_users = EndUserPolicy(
+                name, principal.end_users, account, table, self.calendar
+            )
         return payer
 
     def _add(self, payer: Payer, owner: str) -> None:

@@ -5,9 +5,10 @@ import time
 from collections.abc import Collection
 from urllib.parse import unquote
 
-from fastproxy.config.prices import NANOS_PER_USD
+from fastproxy.config.prices import NANOS_PER_USD, Extras
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.dialects.request.body import Body
+from fastproxy.dialects.request.extras import asked_extras
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prefix import prompt_text
 from fastproxy.dialects.request.prompt import (
@@ -65,6 +66,10 @@ class RequestFacts(Facts):
         return output_cap(self._body)
 
     @lazy
+    def extras(self) -> Extras | None:
+        return asked_extras(self._body, self.generates_text)
+
+    @lazy
     def conversation(self) -> int | None:
         return conversation_hash(self._body) if self.generates_text else None
 
@@ -94,15 +99,16 @@ class RequestFacts(Facts):
 
     @lazy
     def budget_used_percent(self) -> float | None:
-        return self._payer.used_percent()
+        return self._payer.used_percent(False, self.end_user)
 
     @lazy
     def budget_pressure(self) -> float | None:
-        return self._payer.used_percent(with_gateway=True) if self._payer.caps else None
+        has_budget = self._payer.caps or self.end_user
+        return self._payer.used_percent(True, self.end_user) if has_budget else None
 
     @lazy
     def budget_remaining(self) -> int | None:
-        return self._payer.remaining() if self._payer.caps else None
+        return self._payer.remaining(self.end_user) if self._payer.caps or self.end_user else None
 
     @lazy
     def capabilities(self) -> frozenset[str]:

@@ -133,7 +133,7 @@ class Replay:
         if paid is not None and price == self._live.known_price(model.name, row.provider):
             return paid
         tokens = row.prompt_tokens, row.completion_tokens, row.cached_tokens, row.cache_write_tokens
-        cost = price and price.bill(*tokens)
+        cost = price and price.bill(*tokens, None, row.time)
         if cost is None and router is self._candidate:
             self._counts["unpriced"] += 1
         return cost or 0

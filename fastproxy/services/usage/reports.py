@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, tzinfo
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -14,10 +15,11 @@ from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.problems import suggestion
 from fastproxy.errors import Refusal
 from fastproxy.services.times import parse_range, timestamp
-from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS
-from fastproxy.state.ledger.tallies import read_bill
+from fastproxy.state.ledger.bill import Bill, Top
+from fastproxy.state.ledger.database import BILL_AMOUNTS, CALLERS, DIMENSIONS
 from fastproxy.state.row import Row
 
+REST = "(the rest)"
 _STORED_FIELDS = """
     principal project session tool endpoint requested_model model provider route tag task_type tier
     status result error prompt_tokens completion_tokens cached_tokens cache_write_tokens
@@ -37,7 +39,11 @@ ROW_COLUMNS = [
     "endpoint_address",
     "hedged",
     "hedge_cost_usd",
+    "end_user",
+    "project_pays",
+    "other_charges",
 ]
+_CHARGE_FIELDS = ("model", "provider", *(name for name in BILL_AMOUNTS if "tokens" in name))
 _COUNTS = [name for name in BILL_AMOUNTS if "cost" not in name]
 
 
@@ -64,13 +70,19 @@ def describe_row(row: Row) -> dict[str, Any]:
         "endpoint_address": row.endpoint_address,
         "hedged": row.hedged,
         "hedge_cost_usd": usd(row.hedge_cost),
+        "end_user": row.end_user,
+        "project_pays": row.project_pays,
+        "other_charges": [
+            dict(zip(_CHARGE_FIELDS, charge, strict=False)) | {"cost_usd": usd(charge[-1])}
+            for charge in row.other_charges
+        ],
     }
 
 
 def parse_grouping(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",") if name.strip()]
     for name in names:
-        if name not in (valid := ("day", *DIMENSIONS)):
+        if name not in (valid := ("day", *DIMENSIONS, *CALLERS)):
             hint = suggestion(name, valid) or f"; use {', '.join(valid)}"
             message = f"can't group by `{name[:40]}`{hint}"
             raise Refusal(400, "invalid_field", message, param="group_by")
@@ -84,14 +96,19 @@ def bill(
     bounds: tuple[str | None, str | None],
     zone: tzinfo,
     now: float,
+    top: Top | None = None,
 ) -> dict[str, Any]:
     """Whole days in `zone`: by default, this month's."""
     since, until = bounds
     start, end = parse_range(since, until, zone, now)
     last = datetime.fromtimestamp(end - 1e-3 if until else max(now, start), zone).date()
     first = datetime.fromtimestamp(start, zone).date() if since else last.replace(day=1)
-    lines = read_bill(ledger, by, filters, first.toordinal(), last.toordinal())
-    total = {name: sum(line[name] for line in lines) for name in BILL_AMOUNTS}
+    whole = Bill(ledger, first.toordinal(), last.toordinal())
+    lines, total = whole.lines(by, filters, top), whole.total(filters)
+    if top is not None:
+        lines.sort(key=itemgetter(top.amount), reverse=top.is_descending)
+        del lines[top.limit :]
+    rest = {name: total[name] - sum(map(itemgetter(name), lines)) for name in BILL_AMOUNTS}
     return {
         "from": first.isoformat(),
         "to": last.isoformat(),
@@ -99,11 +116,13 @@ def bill(
         "group_by": list(by),
         "usage": [_bill_line(line, by) for line in lines],
         "total": _bill_line(total, ()),
+        "rest": _bill_line(rest, ()) if any(rest.values()) else None,
     }
 
 
 def bill_as_csv(report: dict[str, Any]) -> str:
-    return csv_text([*report["group_by"], *report["total"]], report["usage"])
+    rest = [dict.fromkeys(report["group_by"], REST) | report["rest"]] if report.get("rest") else []
+    return csv_text([*report["group_by"], *report["total"]], report["usage"] + rest)
 
 
 def csv_text(columns: Sequence[str], records: Iterable[dict[str, Any]], header: bool = True) -> str:
@@ -129,4 +148,5 @@ def _bill_line(line: dict[str, Any], by: Sequence[str]) -> dict[str, Any]:
         for name in by
     }
     counts = {name: line[name] for name in _COUNTS}
-    return keys | counts | {"cost_usd": usd(line["cost"]), "cost_nanos": line["cost"]}
+    costs = {"cost_usd": usd(line["cost"]), "cost_nanos": line["cost"]}
+    return keys | counts | costs | {"project_cost_usd": usd(line["project_cost"])}

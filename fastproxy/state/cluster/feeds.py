@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from fastproxy.state.cluster.client import PREFIX, RedisClient, reaching
 from fastproxy.state.ledger.mirror import TotalUpdate
 
+# A release that knows no callers' feeds would take them for hours, so they are listed apart.
+_INDEXES = (f"{PREFIX}feeds", f"{PREFIX}caller-feeds")
 _UPLOAD = """
-local feed, keep = ARGV[1], tonumber(ARGV[3])
-if (redis.call('HGET', prefix .. 'feeds', feed) or '0') ~= ARGV[2] then return false end
+local feed, keep, index = ARGV[1], tonumber(ARGV[3]), ARGV[4]
+if (redis.call('HGET', index, feed) or '0') ~= ARGV[2] then return false end
 local values, order = prefix .. 'totals:' .. feed, prefix .. 'changed:' .. feed
-for at = 4, #ARGV, 3 do
+for at = 5, #ARGV, 3 do
     redis.call('HSET', values, ARGV[at], ARGV[at + 1])
     redis.call('ZADD', order, ARGV[at + 2], ARGV[at])
 end
-redis.call('HSET', prefix .. 'feeds', feed, ARGV[#ARGV])
+redis.call('HSET', index, feed, ARGV[#ARGV])
 local oldest = whole((now - keep) * 1000)
 for _, old in ipairs(redis.call('ZRANGEBYSCORE', order, 0, oldest, 'LIMIT', 0, 1000)) do
     redis.call('HDEL', values, old)
@@ -45,15 +47,22 @@ class Feeds:
         """The stamp of each feed's latest change."""
         with reaching():
             if only is None:
-                found = self._redis.hgetall(f"{PREFIX}feeds")
-                return {feed.decode(): int(stamp) for feed, stamp in found.items()}
-            stamps = self._redis.hmget(f"{PREFIX}feeds", only)
+                found = (pair for index in _INDEXES for pair in self._redis.hgetall(index).items())
+                return {feed.decode(): int(stamp) for feed, stamp in found}
+            pipeline = self._redis.pipeline(transaction=False)
+            for feed in only:
+                pipeline.hget(_index_of(feed), feed)
+            stamps = pipeline.execute()
         return {feed: int(stamp or 0) for feed, stamp in zip(only, stamps, strict=True)}
 
     def upload(self, feed: str, after: int, updates: Sequence[TotalUpdate], keep_days: int) -> bool:
         """Appends totals to a feed. False if it is not at `after`, which would leave a gap."""
         flat = (field for update in updates for field in update)
-        return bool(self._upload(feed, after, keep_days * 86_400_000, *flat))
+        return bool(self._upload(feed, after, keep_days * 86_400_000, _index_of(feed), *flat))
 
     def download(self, feed: str, after: int, count: int) -> list[TotalUpdate]:
         return [(name, value, stamp) for name, value, stamp in self._download(feed, after, count)]
+
+
+def _index_of(feed: str) -> str:
+    return _INDEXES[feed.endswith(" callers")]

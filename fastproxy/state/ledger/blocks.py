@@ -145,6 +145,10 @@ def _add_block(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
                 places[value or ""] |= bit
         for value, bits in places.items():
             terms[_term(name, value)] = bits
+    for bit, row in zip(_BITS, rows, strict=False):
+        if row.end_user:
+            term = _term("end_user", row.end_user)
+            terms[term] = terms.get(term, 0) | bit
     block_id = math.ceil(rows[-1].time * 1e6)
     while not connection.execute(
         "INSERT OR IGNORE INTO extents VALUES (?, ?, ?)", [block_id, rows[0].time, len(rows)]
@@ -167,6 +171,8 @@ def _newest_blocks(
 ) -> Iterator[tuple[int, float, int]]:
     """Each block's id, its first row's time, and a bit for each row that the filters may select."""
     bounds = [start * 1e6, (end + BLOCK_SECONDS + 1) * 1e6, end]
+    # Rows without an end user have no term for that, as in the blocks of older releases.
+    filters = {name: value for name, value in filters.items() if value or name != "end_user"}
     if not filters:
         query = "SELECT * FROM extents WHERE id BETWEEN ? AND ? AND first < ? ORDER BY id DESC"
         for block_id, first, size in connection.execute(query, bounds):

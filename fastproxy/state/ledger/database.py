@@ -64,6 +64,26 @@ COMMIT;
 """
 
 
+CALLERS = ("end_user", "key_id")
+"""Further columns that the bill can be grouped by. They have tables of their own."""
+# Apart from the schema, since older ledgers lack them.
+_CALLER_TABLES = f"""
+CREATE TABLE IF NOT EXISTS caller_bill (
+    grouping TEXT NOT NULL, period INTEGER NOT NULL, end_user TEXT NOT NULL, key_id TEXT NOT NULL,
+    {_DIMENSION_COLUMNS}, {_AMOUNT_COLUMNS}, lines_before INTEGER NOT NULL,
+    PRIMARY KEY (grouping, period, {", ".join(CALLERS + DIMENSIONS)})
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS caller_lines (
+    grouping TEXT NOT NULL, period INTEGER NOT NULL, principal TEXT NOT NULL,
+    count INTEGER NOT NULL, PRIMARY KEY (grouping, period, principal)
+) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS count_caller_lines AFTER INSERT ON caller_bill BEGIN
+    INSERT INTO caller_lines VALUES (NEW.grouping, NEW.period, NEW.principal, 1)
+    ON CONFLICT DO UPDATE SET count = count + 1;
+END;
+"""
+
+
 def connect(path: Path) -> sqlite3.Connection:
     """Opens the ledger. Transactions are explicit. Use it from one thread at a time."""
     if inventory.is_blank(path):
@@ -81,6 +101,7 @@ def connect(path: Path) -> sqlite3.Connection:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.executescript(_SCHEMA)
         connection.execute(NOTES_TABLE)  # Apart from the schema, since older ledgers lack it.
+        connection.executescript(_CALLER_TABLES)
         # A spool file is deleted once its rows are committed, so a commit must survive a power cut.
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA journal_size_limit = 67108864")
@@ -120,7 +141,7 @@ def label(grouping: Grouping) -> str:
 
 def matching(filters: dict[str, str]) -> tuple[str, list[str]]:
     """SQL to add to a WHERE clause, and its parameters."""
-    names = [name for name in DIMENSIONS if name in filters]
+    names = [name for name in (*DIMENSIONS, *CALLERS) if name in filters]
     return "".join(f" AND {name} = ?" for name in names), [filters[name] for name in names]
 
 

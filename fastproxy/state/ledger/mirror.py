@@ -5,14 +5,16 @@ value seen is added, so an update can be repeated, and the mirror can be rebuilt
 """
 
 import sqlite3
+import sys
 import time
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 import msgpack
 
-from fastproxy.state.ledger import intake, tallies
+from fastproxy.state.ledger import callers, intake, tallies
 from fastproxy.state.ledger.database import BILL_AMOUNTS, DIMENSIONS, connect, label, transaction
 from fastproxy.state.ledger.tallies import HOUR, Series, Tally
 from fastproxy.state.ledger.writer import trusted_time
@@ -20,7 +22,9 @@ from fastproxy.state.ledger.writer import trusted_time
 TotalUpdate = tuple[bytes, bytes, int]
 """One total of one node: its name, whole value, and a unique time of change in microseconds."""
 
-KEPT_DAYS = {"bill": 400, "hours": 35}
+KEPT_DAYS = {"bill": 400, "hours": 35, "callers": 62}
+SHARED_CALLER_LINES = 100_000
+"""Of one principal's day on one node, since callers choose end users' names."""
 PAGE = 1000
 
 _SERIES = ", ".join(DIMENSIONS)
@@ -55,7 +59,32 @@ INSERT OR IGNORE INTO unshared SELECT 'bill', day, {_SERIES} FROM bill;
 INSERT OR IGNORE INTO unshared SELECT 'hours', start, {_SERIES} FROM tallies WHERE {_FINEST_HOURS};
 """
 _SAME_SERIES = " AND ".join(f"{name} = ?" for name in DIMENSIONS)
+_CALLER_KEY = ("period", "grouping", *callers.COLUMNS)
+_IS_SHARED = f"grouping != '{callers.MONTHS}' AND NEW.lines_before < {SHARED_CALLER_LINES}"
+_WATCH_CALLERS = f"""
+CREATE TABLE IF NOT EXISTS unshared_callers (
+    kind TEXT, {", ".join(_CALLER_KEY)}, PRIMARY KEY (kind, {", ".join(_CALLER_KEY)})
+) WITHOUT ROWID;
+""" + "".join(
+    f"""CREATE TRIGGER IF NOT EXISTS callers_{event} AFTER {event} ON caller_bill
+    WHEN NEW.{_IS_SHARED} BEGIN
+        INSERT INTO unshared_callers
+        VALUES ('callers', {", ".join(f"NEW.{n}" for n in _CALLER_KEY)})
+        ON CONFLICT DO NOTHING;
+    END;"""
+    for event in ("insert", "update")
+)
+_NOTE_CALLERS = f"""INSERT OR IGNORE INTO unshared_callers
+    SELECT 'callers', {", ".join(_CALLER_KEY)}
+    FROM caller_bill AS NEW WHERE grouping = ? AND period >= ? AND {_IS_SHARED}"""
+_UNSHARED = {
+    "bill": ("unshared", ("period", *DIMENSIONS)),
+    "hours": ("unshared", ("period", *DIMENSIONS)),
+    "callers": ("unshared_callers", _CALLER_KEY),
+}
 _VALUES = {
+    "callers": f"""SELECT {", ".join(BILL_AMOUNTS)} FROM caller_bill
+        WHERE {" AND ".join(f"{name} = ?" for name in _CALLER_KEY)}""",
     "bill": f"SELECT {', '.join(BILL_AMOUNTS)} FROM bill WHERE day = ? AND {_SAME_SERIES}",
     "hours": f"SELECT tally FROM tallies WHERE {_FINEST_HOURS} AND start = ? AND {_SAME_SERIES}",
 }
@@ -64,7 +93,7 @@ _VALUES = {
 class Mirror:
     """The local copy of every node's totals, for one thread at a time.
 
-    A feed is one node's updates of one kind, named "NODE bill" or "NODE hours".
+    A feed is one node's updates of one kind, named "NODE bill", "NODE hours" or "NODE callers".
     """
 
     def __init__(self, path: Path, ledger: Path, node: str) -> None:
@@ -72,9 +101,12 @@ class Mirror:
         self._mirror, self._ledger = connect(path), connect(ledger)
         self._mirror.create_function("add_packed", 2, tallies.add_packed)
         self._mirror.executescript(_SHARES)
-        self._ledger.executescript(_WATCH)
+        self._ledger.executescript(_WATCH + _WATCH_CALLERS)
         # After a power cut the mirror may lack its last changes, so each start looks at all again.
         self._ledger.executescript("PRAGMA synchronous = NORMAL;" + _NOTE_ALL)
+        days = 3 if f"{node} callers" in self.positions() else KEPT_DAYS["callers"]
+        since = date.today().toordinal() - days
+        self._ledger.executemany(_NOTE_CALLERS, [(callers.KEYS, since), (callers.DAYS, since)])
 
     def close(self) -> None:
         self._mirror.close()
@@ -89,17 +121,19 @@ class Mirror:
     def collect(self) -> bool:
         """Takes in some of this node's own changed totals, newest first. True if there are more."""
         ledger = self._ledger
-        if ledger.execute("SELECT 1 FROM unshared LIMIT 1").fetchone() is None:
+        query = "SELECT 1 FROM unshared UNION ALL SELECT 1 FROM unshared_callers LIMIT 1"
+        if ledger.execute(query).fetchone() is None:
             return False
         with transaction(ledger):
             names = dict(ledger.execute("SELECT id, name FROM cells"))
             has_more = False
-            for kind in KEPT_DAYS:
-                query = f"""SELECT period, {_SERIES} FROM unshared WHERE kind = ?
+            for kind, (table, columns) in _UNSHARED.items():
+                query = f"""SELECT {", ".join(columns)} FROM {table} WHERE kind = ?
                     ORDER BY period DESC LIMIT {PAGE}"""
                 keys = ledger.execute(query, [kind]).fetchall()
                 self._take_own(kind, [(key, _value(ledger, kind, key, names)) for key in keys])
-                query = f"DELETE FROM unshared WHERE kind = ? AND period = ? AND {_SAME_SERIES}"
+                same = " AND ".join(f"{name} = ?" for name in ("kind", *columns))
+                query = f"DELETE FROM {table} WHERE {same}"
                 ledger.executemany(query, [(kind, *key) for key in keys])
                 has_more |= len(keys) == PAGE
         return has_more
@@ -155,7 +189,7 @@ def _value(
     found = ledger.execute(_VALUES[kind], key).fetchone()
     if found is None:
         return {}
-    if kind == "bill":
+    if kind != "hours":
         return dict(zip(BILL_AMOUNTS, found, strict=True))
     return {names.get(cell, cell): amount for cell, amount in tallies.unpack(found[0])}
 
@@ -165,8 +199,13 @@ def _unpack(value: bytes) -> Tally:
 
 
 def _add(mirror: sqlite3.Connection, feed: str, changes: dict[tuple[int, Series], Tally]) -> None:
-    if feed.endswith(" bill"):
-        lines = {key: [each.get(name, 0) for name in BILL_AMOUNTS] for key, each in changes.items()}
-        tallies.store_bill(mirror, lines)
-    else:
+    if feed.endswith(" hours"):
         tallies.store_tallies(mirror, changes)
+        return
+    lines = {key: [each.get(name, 0) for name in BILL_AMOUNTS] for key, each in changes.items()}
+    if feed.endswith(" bill"):
+        tallies.store_bill(mirror, lines)
+        return
+    for grouping in (callers.KEYS, callers.DAYS):
+        own = {(day, *key[1:]): each for (day, key), each in lines.items() if key[0] == grouping}
+        callers.store(mirror, grouping, own, sys.maxsize)

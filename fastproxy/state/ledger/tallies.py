@@ -10,6 +10,8 @@ from itertools import chain, starmap
 from operator import add, attrgetter, itemgetter
 from typing import Any
 
+from fastproxy.state.ledger import callers
+from fastproxy.state.ledger.charges import other_charges
 from fastproxy.state.ledger.database import (
     BILL_AMOUNTS,
     DIMENSIONS,
@@ -85,6 +87,13 @@ def add_totals(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
             for model, provider, _, cause in row.failed_attempts:
                 series = (row.principal or "", row.project or "", model, provider, row.tag or "")
                 add_up(tallies[hour, series], {"failed_attempts": 1, f"failure:{cause}": 1})
+            for model, provider, amounts in other_charges(row) if row.other_charges else ():
+                series = (row.principal or "", row.project or "", model, provider, row.tag or "")
+                add_up(
+                    tallies[hour, series],
+                    {n: a for n, a in zip(BILL_AMOUNTS, amounts, strict=True) if a},
+                )
+                _add_line(bill, (row.day, series), amounts)
         for (day, *names), group in groups.items():
             series, tally = tuple(name or "" for name in names), _tally_of(group)
             add_up(tallies[hour, series], tally)
@@ -132,8 +141,9 @@ def delete_totals(
             query = "DELETE FROM tallies WHERE grouping = ? AND span = ? AND start < ?"
             connection.execute(query, [label(grouping), span, before // DAY * DAY])
     oldest_day = datetime.fromtimestamp(days_before, UTC).toordinal() - 1
-    spared = ", ".join(str(day) for day, written in backdated.items() if written >= oldest_day)
-    is_old = f"day < ? AND day NOT IN ({spared})"
+    spared = [day for day, written in backdated.items() if written >= oldest_day]
+    callers.delete_before(connection, min([oldest_day, *spared]))
+    is_old = f"day < ? AND day NOT IN ({', '.join(map(str, spared))})"
     connection.execute(f"DELETE FROM bill WHERE {is_old}", [oldest_day])
     for grouping in BILL_GROUPINGS:
         query = f"DELETE FROM subtotals WHERE grouping = ? AND {is_old}"

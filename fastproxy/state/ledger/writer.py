@@ -5,13 +5,15 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 from operator import attrgetter
 from pathlib import Path
 
+from fastproxy.config.schema import Ledger
 from fastproxy.errors import OperatorError
 from fastproxy.state import clock
 from fastproxy.state.inventory import LostStore
-from fastproxy.state.ledger import blocks, intake, tallies
+from fastproxy.state.ledger import blocks, callers, intake, tallies
 from fastproxy.state.ledger.database import connect, transaction
 from fastproxy.state.row import Row
 from fastproxy.state.spool import SegmentRead, read_open_segment, read_segment, segments
@@ -34,6 +36,7 @@ class LedgerWriter:
         self._path, self._file = path, path.stat()
         self._spool = spool
         self._gone_since: dict[str, float] = {}
+        self.max_bytes = Ledger.model_fields["max_bytes"].default
         _start_clock(self.connection)
 
     def take_batch(self) -> tuple[list[Row], bool]:
@@ -117,6 +120,7 @@ class LedgerWriter:
             row.time = last / 1e6
         blocks.add_rows(self.connection, rows)
         tallies.add_totals(self.connection, rows)
+        callers.add_rows(self.connection, rows, callers.most_lines(self.max_bytes))
 
     def trim(self, now: float, retention_days: float, max_bytes: int) -> bool:
         """Deletes a little of what is too old or too much. True if there is more to delete."""
@@ -124,6 +128,8 @@ class LedgerWriter:
         oldest_row = now - retention_days * tallies.DAY
         oldest_total = now - TOTALS_KEPT_DAYS * tallies.DAY
         with transaction(connection):
+            today = datetime.fromtimestamp(now, UTC).toordinal()
+            has_more = callers.trim(connection, today, max_bytes)
             deleted = blocks.delete_oldest(connection, oldest_row, _BLOCKS_PER_DELETION)
             while deleted < _BLOCKS_PER_DELETION and self.used_bytes() > max_bytes:
                 if not blocks.delete_oldest(connection, float("inf"), 1):
@@ -134,9 +140,9 @@ class LedgerWriter:
             tallies.delete_totals(
                 connection, oldest_hour, oldest_total, intake.backdated(connection)
             )
-        if deleted:
+        if deleted or has_more:
             connection.executescript("PRAGMA incremental_vacuum")
-        return deleted == _BLOCKS_PER_DELETION
+        return has_more or deleted == _BLOCKS_PER_DELETION
 
     def used_bytes(self) -> int:
         query = """SELECT (page_count - freelist_count) * page_size

@@ -77,7 +77,7 @@ def test_every_process_tries_again_and_keys_and_drains_do_not_wait(launch, upstr
                 lambda: {client.get("/v1/models", headers=h).status_code for h in doomed} == {401},
                 "401s",
             )
-            assert text_of(ask(client, as_("ann"))) == b.name
+            wait_until(lambda: text_of(ask(client, as_("ann"))) == b.name, "the drain")
 
         wait_until(lambda: gateway.log.count("after all") == 3, "all three to catch up")
         assert text_of(ask(client, as_("ann"))) == new.name

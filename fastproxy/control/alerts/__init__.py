@@ -1,0 +1,1 @@
+"""Telling people when a budget, a provider or the ledger needs them."""

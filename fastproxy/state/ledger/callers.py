@@ -1,0 +1,128 @@
+"""Writing the bill by key and by end user. Callers choose end users' names, so it is bounded."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date
+from functools import lru_cache
+from operator import add, attrgetter
+from typing import Any
+
+from fastproxy.state.ledger.charges import Amounts, other_charges, own_amounts
+from fastproxy.state.ledger.database import BILL_AMOUNTS, CALLERS, DIMENSIONS
+from fastproxy.state.row import Row
+
+# The groupings of `caller_bill`.
+KEYS = "keys"
+"""By day and all but the end user, which is `SOMEBODY` or empty."""
+DAYS = "days"
+"""By day and everything, for the requests that have an end user."""
+MONTHS = "months"
+"""Those by month, and by `OF_A_MONTH` alone."""
+
+SOMEBODY = "*"
+COLUMNS = (*CALLERS, *DIMENSIONS)
+OF_A_MONTH = ("end_user", "principal", "project")
+LINE_BYTES = 250
+_DELETED_AT_ONCE = 20_000
+
+Lines = dict[tuple[Any, ...], Amounts]
+"""By period and then `COLUMNS`."""
+
+_day_and_columns = attrgetter("day", *COLUMNS)
+_KEY = ("grouping", "period", *COLUMNS)
+_PLACES = ", ".join("?" * (len(_KEY) + len(BILL_AMOUNTS) + 1))
+_ADD = f"""INSERT INTO caller_bill VALUES ({_PLACES}) ON CONFLICT DO UPDATE SET
+    {", ".join(f"{name} = {name} + excluded.{name}" for name in BILL_AMOUNTS)}"""
+_ADD_IF_THERE = f"""UPDATE caller_bill SET {", ".join(f"{n} = {n} + ?" for n in BILL_AMOUNTS)}
+    WHERE {" AND ".join(f"{name} = ?" for name in _KEY)}"""
+
+
+def most_lines(max_bytes: int) -> int:
+    """For one principal's day or month: the current two then take a quarter of the ledger."""
+    return max(max_bytes // (8 * LINE_BYTES), 1000)
+
+
+@lru_cache(maxsize=64)
+def month_of(day: int) -> int:
+    return date.fromordinal(day).replace(day=1).toordinal()
+
+
+def add_rows(connection: sqlite3.Connection, rows: Sequence[Row], most: int) -> None:
+    groups = defaultdict(list)
+    for row in rows:
+        if row.key_id or row.end_user:
+            groups[_day_and_columns(row)].append(row)
+    lines: Lines = {}
+    for names, group in groups.items():
+        key = tuple([name or "" for name in names])
+        _add(lines, key, list(map(sum, zip(*map(own_amounts, group), strict=True))))
+        for row in group:
+            for model, provider, amounts in other_charges(row) if row.other_charges else ():
+                _add(lines, (*key[:-3], model, provider, key[-1]), amounts)
+    by_key: Lines = {}
+    for key, amounts in lines.items():
+        _add(by_key, (key[0], key[1] and SOMEBODY, *key[2:]), amounts)
+    store(connection, KEYS, by_key, most)
+    store(connection, DAYS, {key: amounts for key, amounts in lines.items() if key[1]}, most)
+
+
+def store(connection: sqlite3.Connection, grouping: str, lines: Lines, most: int) -> None:
+    """Past `most` lines, a principal's new end users are left to the rest of that period's bill."""
+    batches = defaultdict(list)
+    for key, amounts in lines.items():
+        batches[key[0], key[3]].append((grouping, *key, *amounts))
+    query = "SELECT count FROM caller_lines WHERE grouping = ? AND period = ? AND principal = ?"
+    for (period, principal), batch in batches.items():
+        [count] = connection.execute(query, [grouping, period, principal]).fetchone() or [0]
+        room = len(batch) if grouping == KEYS else max(most - count, 0)
+        connection.executemany(_ADD, sorted((*line, count) for line in batch[:room]))
+        for line in batch[room:]:
+            if not connection.execute(
+                _ADD_IF_THERE, line[len(_KEY) :] + line[: len(_KEY)]
+            ).rowcount:
+                [count] = connection.execute(query, [grouping, period, principal]).fetchone()
+                if count < most:
+                    connection.execute(_ADD, (*line, count))
+    if grouping == DAYS and lines:
+        by_month: Lines = {}
+        for (day, end_user, _, principal, project, *_), amounts in lines.items():
+            _add(by_month, (month_of(day), end_user, "", principal, project, "", "", ""), amounts)
+        store(connection, MONTHS, by_month, most)
+
+
+def delete_before(connection: sqlite3.Connection, day: int) -> None:
+    for table in ("caller_bill", "caller_lines"):
+        query = f"DELETE FROM {table} WHERE grouping = ? AND period < ?"
+        connection.executemany(query, [(KEYS, day), (DAYS, day), (MONTHS, month_of(day))])
+
+
+def trim(connection: sqlite3.Connection, today: int, max_bytes: int) -> bool:
+    """Deletes a little of the oldest end users while they take half of the ledger's room.
+
+    Days go before months, and what budgets are restored from stays. True if it deleted any.
+    """
+    query = "SELECT coalesce(sum(count), 0) FROM caller_lines WHERE grouping != ?"
+    if connection.execute(query, [KEYS]).fetchone()[0] * LINE_BYTES <= max_bytes // 2:
+        return False
+    query = "SELECT min(period) FROM caller_lines WHERE grouping = ? AND period < ?"
+    for grouping, before in ((DAYS, today - 1), (MONTHS, month_of(today - 1))):
+        if period := connection.execute(query, [grouping, before]).fetchone()[0]:
+            _delete_some(connection, grouping, period)
+            return True
+    return False
+
+
+def _delete_some(connection: sqlite3.Connection, grouping: str, period: int) -> None:
+    of_period = "WHERE grouping = ? AND period = ?"
+    query = f"SELECT end_user FROM caller_bill {of_period} LIMIT 1 OFFSET {_DELETED_AT_ONCE}"
+    if last := connection.execute(query, [grouping, period]).fetchone():
+        query = f"DELETE FROM caller_bill {of_period} AND end_user <= ?"
+        connection.execute(query, [grouping, period, *last])
+    else:
+        for table in ("caller_bill", "caller_lines"):
+            connection.execute(f"DELETE FROM {table} {of_period}", [grouping, period])
+
+
+def _add(lines: Lines, key: tuple[Any, ...], amounts: Amounts) -> None:
+    lines[key] = list(map(add, lines[key], amounts)) if key in lines else amounts
