@@ -26,6 +26,7 @@ def find_warnings(config: Config) -> list[Problem]:
         *_cost_conditions(config, reach),
         *_callers(config),
         *_selection(config),
+        *_barred_task_classifier(config),
         *_unpriced_under_budget(config),
         *_shortened_chains(config, reach),
     ]
@@ -139,6 +140,18 @@ def _selection(config: Config) -> Iterator[Problem]:
         yield Problem(location, "has no effect: what the privacy scan flags always stays local")
     if config.cache.semantic.enabled and not config.cache.enabled:
         yield Problem(("cache", "semantic"), "has no effect without `cache.enabled`")
+
+
+def _barred_task_classifier(config: Config) -> Iterator[Problem]:
+    if not (config.classifier.embedding and config.embedder.model):
+        return
+    backends = config.models[config.embedder.model].backends
+    if any(config.providers[backend.provider].local for backend in backends):
+        return
+    for name, task in config.classification.with_defaults().items():
+        if task.local_only and name != PRIVATE:
+            message = f"has no effect: `{name}` is local_only, and `embedder.model` is not local"
+            yield Problem(("classifier", "embedding"), message)
 
 
 def _unpriced_under_budget(config: Config) -> Iterator[Problem]:

@@ -265,7 +265,8 @@ class Config(Section):
 
     @property
     def needs_embedder(self) -> bool:
-        return bool(self.prompt_classes) or (self.cache.enabled and self.cache.semantic.enabled)
+        is_semantic = self.cache.enabled and self.cache.semantic.enabled
+        return bool(self.prompt_classes) or is_semantic or self.classifier.embedding
 
     def rule_headers(self) -> dict[str, set[str]]:
         """The header values that rules name, which are the only ones that a row may hold."""

@@ -69,6 +69,7 @@ class LlmClassifier(Section):
 class Classifier(Section):
     user_messages: Positive = 1
     keywords: dict[KeywordTask, list[Phrase]] = {}
+    embedding: bool = False
     llm: LlmClassifier = LlmClassifier()
 
 

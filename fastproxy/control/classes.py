@@ -37,8 +37,9 @@ async def evaluate(control: CurrentControl, question: Evaluation | None = None) 
 
     prompt = question.prompt
     is_private = content_policy.scanner is not None and content_policy.scanner.flags(prompt)
+    providers = content_policy.classifier_providers(None, is_private)
     task = content_policy.tasks[
-        PRIVATE if is_private else await classifier.task_label(prompt, compiled, None)
+        PRIVATE if is_private else await classifier.task_label(prompt, compiled, providers)
     ]
     allow_list = content_policy.allow_list(None, task if task.local_only else None)
     scores: dict[str, float] | None = {}

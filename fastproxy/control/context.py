@@ -41,7 +41,7 @@ class Control(PlainWatcher):
         self.data_dir = data_dir
         self.counter_rows: dict[tuple[str, str], int] = {}
         """The board row of every backend ever seen, so that a publish makes no counter vanish."""
-        self.classifier = ModelClassifier(EmbedderClient(data_dir))
+        self.classifier = ModelClassifier(EmbedderClient(data_dir), board)
         self.conversations = Conversations(data_dir, board, node_settings)
         self.member: Member | None = None
         self.traces: Exporter | None = None

@@ -72,10 +72,8 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
     view = compiled.view if question.live else IdleView(compiled.view)
     while (decision := decide(facts, view, trace := Trace())).awaits:
         assert isinstance(facts, RequestFacts)
-        if decision.awaits == "task_label":  # Asking the LLM classifier would be a completion.
-            facts.task_label = facts.content_policy.keywords.classify(facts.user_text())
-        else:
-            await control.classifier.supply(decision.awaits, facts, compiled)
+        # Asking the LLM classifier would be a completion.
+        await control.classifier.supply(decision.awaits, facts, compiled, asks_llm=False)
     apply_budget(decision, facts, trace)
     refusal = decision.refusal
     orders = {
@@ -129,7 +127,7 @@ async def _describe_content(
     """Last, since these ask for facts that routing may have done without."""
     if isinstance(facts, RequestFacts):
         if "task_label" not in vars(facts):
-            facts.task_label = facts.content_policy.keywords.classify(facts.user_text())
+            await control.classifier.supply("task_label", facts, compiled, asks_llm=False)
         if "prompt_class" not in vars(facts):
             await control.classifier.supply("prompt_class", facts, compiled)
     is_described = question.request is not None or question.class_ or facts.classified

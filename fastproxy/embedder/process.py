@@ -29,6 +29,7 @@ def embedder_listener(data_dir: DataDir) -> socket.socket:
 
 
 def run_embedder(data_dir: DataDir, board: Board, listener: socket.socket) -> None:
+    board.task_classifier_ready[0] = 0  # The embedder before this one may have set it.
     first_connection = select.poll()
     first_connection.register(listener, select.POLLIN)
     while not first_connection.poll(heartbeat.BEAT_SECONDS * 1000):

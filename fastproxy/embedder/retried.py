@@ -18,14 +18,14 @@ class Retried(Generic[Value]):
     """A value that is made in the background, with ever longer pauses after failures."""
 
     def __init__(self, purpose: str, make: Callable[[], Awaitable[Value]]) -> None:
-        self._value: Value | None = None
+        self.value: Value | None = None
         self._tried = asyncio.Event()
         self._task = asyncio.create_task(self._keep_trying(purpose, make))
 
     async def get(self) -> Value | None:
         """The value or None. Waits only for the first try, so a lasting failure delays nobody."""
         await self._tried.wait()
-        return self._value
+        return self.value
 
     def cancel(self) -> None:
         self._task.cancel()
@@ -35,7 +35,7 @@ class Retried(Generic[Value]):
         limited_log, pause = RateLimitedLog(log), _FIRST_PAUSE_SECONDS
         while True:
             try:
-                self._value = await make()
+                self.value = await make()
                 return
             except Exception as error:
                 if cause := str(error).partition("\n")[0]:

@@ -20,6 +20,7 @@ from fastproxy.services.inference.embeddings import (
     ForgetAll,
     Question,
     Remember,
+    TaskLabel,
     frame,
     read_frame,
 )
@@ -36,7 +37,7 @@ _MAX_UNREAD_BYTES = 1 << 22
 _REMEMBER_SECONDS = 10
 _SWEEP_SECONDS = 60
 
-Job = ClassScores | Collisions | FindSimilar | Remember
+Job = ClassScores | Collisions | FindSimilar | Remember | TaskLabel
 _decoder: msgspec.msgpack.Decoder[Job | ForgetAll] = msgspec.msgpack.Decoder(Job | ForgetAll)
 
 
@@ -67,7 +68,7 @@ class Server(PlainWatcher):
         if self._space:
             self._space.follow(current)
         elif needed:
-            self._space = EmbeddingSpace(current, self._subrequests)
+            self._space = EmbeddingSpace(current, self._subrequests, self.board)
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, asyncio.IncompleteReadError):
@@ -116,6 +117,8 @@ class Server(PlainWatcher):
         match job:
             case ClassScores():
                 return await space.class_scores(job.text, audience)
+            case TaskLabel():
+                return await space.task_label(job.text, audience)
             case FindSimilar():
                 return await space.find_similar(job.partition, job.text, audience)
             case Remember():

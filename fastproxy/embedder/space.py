@@ -16,9 +16,11 @@ from fastproxy.embedder.guards import traits_of
 from fastproxy.embedder.models import ANYONE, Audience, BuiltInModel, CatalogModel, NoEmbedding
 from fastproxy.embedder.prompts import CachedPrompts
 from fastproxy.embedder.retried import Retried
+from fastproxy.embedder.tasks.classifier import TaskClassifier
 from fastproxy.embedder.vectors import Vector, Vectors
 from fastproxy.services.inference.subrequests import Subrequests
 from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.state.board import Board
 
 _RECENT_VECTORS = 4096
 _EXAMPLES_AT_ONCE = 16
@@ -38,11 +40,12 @@ def model_identity(config: Config) -> object:
 
 
 class EmbeddingSpace:
-    """An embedding model, its class centroids and its index of cached prompts."""
+    """An embedding model, its class centroids, task classifier and index of cached prompts."""
 
-    def __init__(self, compiled: Compiled, subrequests: Subrequests) -> None:
+    def __init__(self, compiled: Compiled, subrequests: Subrequests, board: Board) -> None:
         self.identity = model_identity(compiled.config)
         self._compiled = compiled
+        self._board = board
         settings = compiled.config.embedder
         self._model = (
             CatalogModel(settings.model, subrequests, lambda: self._compiled)
@@ -55,6 +58,7 @@ class EmbeddingSpace:
         """Recent embeddings, which a request's classification, look-up and storing share."""
         self._examples: Examples = {}
         self._centroids: Retried[Centroids] | None = None
+        self._tasks: TaskClassifier | None = None
         self.follow(compiled)
 
     def follow(self, compiled: Compiled) -> None:
@@ -63,11 +67,18 @@ class EmbeddingSpace:
         if examples != self._examples:
             self._examples = examples
             self._remake_centroids()
+        if compiled.config.classifier.embedding != (self._tasks is not None):
+            self._remake_task_classifier()
 
     def close(self) -> None:
         self._model.close()
         if self._centroids is not None:
             self._centroids.cancel()
+        if self._tasks is not None:
+            self._tasks.close()
+
+    async def task_label(self, text: str, audience: Audience) -> str | None:
+        return await self._tasks.task_of(text, audience) if self._tasks else None
 
     async def class_scores(self, text: str, audience: Audience) -> dict[str, float] | None:
         if self._centroids is None:
@@ -77,8 +88,7 @@ class EmbeddingSpace:
             return None
         vector = await self._embed_whole(text, audience)
         if vector is None:
-            [vector] = await self._model.embed_starts([text], audience)
-            self._note_dimensions(len(vector))
+            [vector] = await self._embed_starts([text], audience)
         return centroids.scores(vector)
 
     async def collisions(self) -> list[dict[str, Any]] | None:
@@ -125,13 +135,26 @@ class EmbeddingSpace:
                 self._recent.popitem(last=False)
         return vector
 
+    async def _embed_starts(self, texts: list[str], audience: Audience) -> Vectors:
+        vectors = await self._model.embed_starts(texts, audience)
+        self._note_dimensions(vectors.shape[1])
+        return vectors
+
     def _note_dimensions(self, dimensions: int) -> None:
         """Starts afresh if the vector length changes, which means that the model has changed."""
         before, self._dimensions = self._dimensions, dimensions
         if before and before != dimensions:
             self.forget_all()
             self._remake_centroids()
+            self._remake_task_classifier()
             raise NoEmbedding("starts afresh, as its model's vectors have changed in length")
+
+    def _remake_task_classifier(self) -> None:
+        if self._tasks is not None:
+            self._tasks.close()
+            self._tasks = None
+        if self._compiled.config.classifier.embedding:
+            self._tasks = TaskClassifier(self._board, self._embed_examples, self._embed_starts)
 
     def _remake_centroids(self) -> None:
         if self._centroids is not None:
@@ -141,7 +164,6 @@ class EmbeddingSpace:
 
     async def _make_centroids(self, examples: Examples) -> Centroids:
         vectors = {name: await self._embed_examples(texts) for name, texts in examples.items()}
-        self._dimensions = self._dimensions or next(iter(vectors.values())).shape[1]
         return Centroids(examples, vectors)
 
     async def _embed_examples(self, texts: list[str]) -> Vectors:
@@ -152,4 +174,5 @@ class EmbeddingSpace:
                 batches.append(await asyncio.wait_for(batch, _EXAMPLES_SECONDS))
             except TimeoutError:
                 raise NoEmbedding(f"got no embedding within {_EXAMPLES_SECONDS} s") from None
+        self._dimensions = self._dimensions or batches[0].shape[1]
         return np.concatenate(batches)

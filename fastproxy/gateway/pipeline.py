@@ -64,7 +64,7 @@ class Pipeline:
         self._index = index
         self._watcher = watcher
         self._open_requests = watcher.board.open_requests
-        self._classifier = ModelClassifier(watcher.embedder)
+        self._classifier = ModelClassifier(watcher.embedder, watcher.board)
         self._sessions = sessions
         self._limiter = limiter
         self._cache = cache

@@ -98,6 +98,8 @@ class Board:
         )
         self.cache_generation = layout.ints(1)
         """Names the cache's folder. Whoever raises it has emptied the cache."""
+        self.task_classifier_ready = layout.ints(1)
+        """Written by the embedder. While it is 0, no request waits for the embedder's task type."""
 
         self._cooldowns = layout.directory(_BACKEND_ROWS)
         self.cooldown_until = layout.floats(_BACKEND_ROWS)

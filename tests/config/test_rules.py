@@ -119,3 +119,12 @@ def test_a_missing_fallback_and_a_shortened_chain_are_pointed_out():
         "frontend_models.chat: has no fallback: a request that matches no rule gets 503",
         "roles.all: has no grant on big, which shortens `chat`'s chain",
     ]
+
+
+def test_a_hosted_embedding_classifier_beside_a_local_task_is_warned_of():
+    written = document(classifier={"embedding": True}, embedder={"model": "m"})
+    before = warnings(written)
+    written["classification"] = {"code_review": {"local_only": True}}
+    [added] = set(warnings(written)) - set(before)
+    assert "classifier.embedding" in added
+    assert "`code_review` is local_only" in added

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fastproxy.config.schema import Config
 from fastproxy.config.selection import PRIVATE, SIMPLE
-from fastproxy.routing.content.keywords import KeywordClassifier
+from fastproxy.routing.content.keywords import KEYWORDS, KeywordClassifier
 from fastproxy.routing.content.privacy import Scanner
 
 
@@ -56,8 +56,14 @@ class ContentPolicy:
         }
         self.simple, self.private = self.tasks[SIMPLE], self.tasks[PRIVATE]
         self.keywords = KeywordClassifier(config.classifier.keywords)
+        self.own_keywords = (
+            KeywordClassifier({task: config.classifier.keywords.get(task, []) for task in KEYWORDS})
+            if config.classifier.embedding and config.classifier.keywords
+            else None
+        )
+        """The operator's keywords alone, which overrule the embedder."""
         self.user_messages = config.classifier.user_messages
-        self.asks_a_model = config.classifier.llm.enabled
+        self.asks_a_model = config.classifier.llm.enabled or config.classifier.embedding
         self.class_floors = {name: c.min_similarity for name, c in config.prompt_classes.items()}
         self.scanner = Scanner(config.privacy) if config.privacy.scans else None
         self.project_floors = {name: each.min_tier for name, each in config.projects.items()}
@@ -91,6 +97,11 @@ class ContentPolicy:
             allow_list = AllowList(frozenset(providers.keys() - exclusions.keys()), exclusions)
             self._allow_lists[project, local_task] = allow_list
         return allow_list
+
+    def classifier_providers(self, project: str | None, is_private: bool) -> frozenset[str] | None:
+        """Who may see a text whose task is not known yet, and may turn out to be `local_only`."""
+        stays_local = is_private or self.has_local_tasks
+        return providers_within(self.allow_list(project, self.private if stays_local else None))
 
     def nearest_class(self, scores: dict[str, float] | None) -> str | None:
         if not scores:

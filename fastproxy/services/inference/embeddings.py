@@ -34,6 +34,11 @@ class ClassScores(Question):
     providers: frozenset[str] | None
 
 
+class TaskLabel(Question):
+    text: str
+    providers: frozenset[str] | None
+
+
 class Collisions(Question):
     pass
 
@@ -98,6 +103,19 @@ class EmbedderClient:
             ClassScores(next(self._numbers), version, time.monotonic() + timeout, start, providers)
         )
         return scores
+
+    async def task_label(
+        self,
+        version: int,
+        text: str,
+        providers: frozenset[str] | None,
+        timeout: float,  # noqa: ASYNC109
+    ) -> str | None:
+        readable = text.encode(errors="replace").decode()
+        label: str | None = await self._ask(
+            TaskLabel(next(self._numbers), version, time.monotonic() + timeout, readable, providers)
+        )
+        return label
 
     async def collisions(
         self,

@@ -34,7 +34,10 @@ class Recording:
         self.scans_alike = then is not None and (
             then.privacy.model_dump(include=scan) == now.privacy.model_dump(include=scan)
         )
-        self.labels_alike = then is not None and then.classifier == now.classifier
+        self.labels_alike = then is not None and (
+            then.classifier == now.classifier
+            and (not now.classifier.embedding or then.embedder.model == now.embedder.model)
+        )
         self.has_classes = bool(now.prompt_classes)
         self.classes_alike = then is not None and then.prompt_classes == now.prompt_classes
         self.budgeted = {

@@ -1,0 +1,1 @@
+"""Telling a request's task type from its embedding and its wording."""
