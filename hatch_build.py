@@ -23,9 +23,7 @@ MODULES = {
     "dialects/request": "body formbody jsonbody prefix prompt texts",
     "dialects/responses": "events",
     "gateway": "accounting call charges outcome peers pipeline worker",
-    "gateway/admission": (
-        "authentication budgets end_users rate_limits reading receiving shedding slots"
-    ),
+    "gateway/admission": ("authentication budgets rate_limits reading receiving shedding slots"),
     "gateway/dispatch": (
         "amending attempt dispatcher failures outgoing placing plain plan retry_budget "
         "steps timeouts"
@@ -37,7 +35,7 @@ MODULES = {
     "routing/balancing": "affinity backends policies status",
     "routing/content": "keywords policy privacy",
     "routing/rules": "chains conditions",
-    "services/budgets": "calendar end_users payers",
+    "services/budgets": "calendar end_user_limits end_users payers",
     "services/placement": "outbox placer",
     "services/snapshot": "live",
     "state": "accounts activity caches cells end_users engines leases locks prefixes speeds spool",

@@ -8,7 +8,6 @@ from urllib.parse import quote
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.request.amendment import Amendment
 from fastproxy.dialects.request.body import Body
-from fastproxy.gateway.admission.end_users import EndUser
 from fastproxy.gateway.peers import Peer, header_text
 from fastproxy.gateway.response.recorder import Recorder
 from fastproxy.gateway.response.writer import JSON, ResponseWriter
@@ -17,6 +16,7 @@ from fastproxy.gateway.server.downstream import Downstream, ResponseHeaders, Sen
 from fastproxy.routing.callers import Caller
 from fastproxy.routing.catalog import Backend, Model
 from fastproxy.routing.decide import Decision
+from fastproxy.services.budgets.end_user_limits import EndUser
 from fastproxy.services.budgets.payers import Payer
 from fastproxy.services.inference.facts import RequestFacts
 from fastproxy.state.leases import Lease

@@ -4,7 +4,7 @@
     limit          its requests and concurrency          admission/rate_limits.py
     receive        the body, if there is room for it     admission/receiving.py
     read           the body, and the headers that count  admission/reading.py, conversation/
-    identify       its end user, and that one's limits   admission/end_users.py
+    identify       its end user, and that one's limits   admission/rate_limits.py
     route          a chain of models to try              fastproxy/routing/decide.py
     limit_tokens   now that the prompt is known          admission/rate_limits.py
     ask_for_facts  what routing needs a model or Redis for, and then route again
@@ -65,7 +65,7 @@ class Pipeline:
         self._index = index
         self._watcher = watcher
         self._open_requests = watcher.board.open_requests
-        self._classifier = ModelClassifier(watcher.embedder)
+        self._classifier = ModelClassifier(watcher.embedder, watcher.board)
         self._sessions = sessions
         self._limiter = limiter
         self._cache = cache

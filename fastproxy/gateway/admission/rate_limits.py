@@ -3,10 +3,10 @@
 from time import monotonic
 
 from fastproxy.errors import Refusal
-from fastproxy.gateway.admission.end_users import EndUser
 from fastproxy.gateway.admission.leases import beyond_lease
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.server.downstream import ResponseHeaders
+from fastproxy.services.budgets.end_user_limits import EndUser
 from fastproxy.services.budgets.end_users import EndUserPolicy
 from fastproxy.services.budgets.payers import Rate
 from fastproxy.state.accounts import WINDOW_SECONDS
