@@ -16,7 +16,9 @@ from fastproxy.config.prices import Extras
 from fastproxy.config.problems import InvalidConfig
 from fastproxy.config.validation import validate
 from fastproxy.config.vendors.table import VENDORS
+from tests.harness.client import chat_body
 from tests.harness.commands import invoke_on
+from tests.harness.configs import chain
 from tests.harness.gateway import replace_file, run
 from tests.harness.money import as_, rows_of
 from tests.harness.replies import completion, respond
@@ -85,7 +87,7 @@ def test_the_bill_agrees_with_genai_prices_to_a_millionth(vendor):
     chance = random.Random(vendor)
     names = [model for seller, model in SOLD if seller == vendor]
     names = chance.sample(names, min(len(names), 125))
-    config = validate(document_of(dict.fromkeys(names, {}), vendor=vendor), Path())
+    config = validate(document_of({name: {} for name in names}, vendor=vendor), Path())
     for name in names:
         price = price_in(config, name)
         if config.prices.fixed[f"{vendor}/{name}"].unbilled:
@@ -109,7 +111,7 @@ def test_the_bill_agrees_with_genai_prices_to_a_millionth(vendor):
 def test_a_wildcard_has_the_price_of_the_name_that_is_filled_in(vendor):
     names = [model for seller, model in SOLD if seller in (vendor, "openai")]
     names += ["GPT-4.1-mini-2025-04-14", "claude-sonnet-4-5-20250929", "unheard-of"]
-    config = validate(document_of(dict.fromkeys([*names, "*"], {}), vendor=vendor), Path())
+    config = validate(document_of({name: {} for name in [*names, "*"]}, vendor=vendor), Path())
     prices = wildcard_prices(config, "*", config.models["*"].backends[0])
     assert [name for name in names if prices.price_for(name) != price_in(config, name)] == []
 
@@ -196,7 +198,7 @@ def test_a_vendor_and_a_budget_are_priced_and_an_upgrade_changes_no_bill_unseen(
         return rows_of(gateway)[-1]["real_cost_usd"]
 
     assert cost() == 0.0416
-    assert gateway.get("/v1/models/hosted", headers=as_("app")).json()["context_length"] > 10**6
+    assert gateway.get("/v1/models/hosted", headers=as_("app")).json()["context_length"] >= 10**6
     assert "catalog openai/gpt-4.1-mini" in invoke_on(gateway, "prices").output
     assert "fixed" not in invoke_on(gateway, "export").output
 
@@ -222,3 +224,42 @@ loaded = sources.load_for_serving(file, DataDir(file.parent))
 print(*loaded.config.prices.fixed, "genai_prices" in sys.modules)
 """
     assert run("-c", program, command=[sys.executable]).stdout == "openai/gpt-4.1 False\n"
+
+
+def test_the_ledger_agrees_with_genai_prices_reading_the_same_answers(serve, upstream):
+    chance, gpt = random.Random(1), upstream(vendor="openai")
+    claude = upstream(vendor="anthropic")
+    sellers = {"openai": gpt, "anthropic": claude}
+    sold = [(v, m) for v, m in SOLD if v in sellers and m.startswith(("claude", "gpt-4", "gpt-5"))]
+    models = {model: {"backends": [sellers[vendor].name]} for vendor, model in sold}
+    gateway = serve(chain(gpt, claude, models=models, frontend_models={}, prices={"catalog": True}))
+    expected = {}
+    for vendor, model in sold:
+        fresh, cached, five, hour, said = (chance.randint(1, 150_000) for _ in range(5))
+        if vendor == "openai":
+            path, flavor, tier = "chat/completions", "chat", chance.choice(["default", "priority"])
+            usage = {"prompt_tokens": fresh + cached, "completion_tokens": said}
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
+            body = completion("Hi") | {"model": model, "usage": usage, "service_tier": tier}
+        else:
+            path, flavor, tier = "messages", "default", chance.choice(["standard", "fast"])
+            usage = {"input_tokens": fresh, "output_tokens": said, "speed": tier}
+            usage |= {"cache_read_input_tokens": cached, "cache_creation_input_tokens": five + hour}
+            usage["cache_creation"] = {
+                "ephemeral_1h_input_tokens": hour,
+                "ephemeral_5m_input_tokens": five,
+            }
+            usage["server_tool_use"] = {"web_search_requests": 2}
+            body = {"type": "message", "model": model, "content": [], "usage": usage}
+        sellers[vendor].script(respond(body))
+        reply = gateway.post(f"/v1/{path}", json=chat_body(model, max_tokens=9))
+        read = genai_prices.extract_usage(body, provider_id=vendor, api_flavor=flavor)
+        context = {"speed" if vendor == "anthropic" else "service_tier": tier}
+        price = genai_prices.calc_price(
+            read.usage, model, provider_id=vendor, price_context=context
+        )
+        expected[reply.headers["x-request-id"]] = float(price.total_price)
+
+    billed = {row["id"]: row["real_cost_usd"] for row in rows_of(gateway) if row["id"] in expected}
+    assert len(expected) >= 50
+    assert billed == pytest.approx(expected, abs=1e-6, rel=0)

@@ -25,8 +25,8 @@ def test_each_alert_arrives_once_through_a_failing_webhook_and_a_restart(
     warning = hook.wait_for_calls(2).json
     assert warning == hook.calls[0].json
     assert (
-        warning["text"]
-        == "The daily budget of the project `&lt;!here&gt;` has reached 80%: $0.80 of $1.00 is spent."
+        warning["text"] == "The daily budget of the project `&lt;!here&gt;` has reached 80%: "
+        "$0.80 of $1.00 is spent."
     )
     assert {
         "kind": "budget",

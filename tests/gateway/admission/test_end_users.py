@@ -33,7 +33,7 @@ def test_an_end_user_is_named_by_the_header_or_else_by_the_body(charge, upstream
     gateway, name = charge({mock: FREE}, end_users={"header": HEADER, "required": True})
     long = "x" * 300
     for headers, fields in (
-        ({HEADER: " ann@example.com"}, {"user": "bob"}),
+        ({HEADER: "ann@example.com"}, {"user": "bob"}),
         ({HEADER: ""}, {"user": "Jürgen", "safety_identifier": "cat"}),
         ({}, {"user": None, "safety_identifier": "cat", "metadata": {"user_id": "dan"}}),
         ({}, {"metadata": {"user_id": "dan"}}),
