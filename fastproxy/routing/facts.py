@@ -47,6 +47,8 @@ class Headers(Protocol):
     def get(self, name: str, /) -> str | None:
         """`name` is in lower case."""
 
+    def __contains__(self, name: str, /) -> bool: ...
+
 
 class Facts:
     """A subclass works each lazy fact out from a real request, at most once and only if asked.

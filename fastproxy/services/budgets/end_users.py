@@ -5,6 +5,7 @@ from datetime import date
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Final
+from urllib.parse import unquote
 
 from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.config.schema import EndUsers
@@ -52,7 +53,13 @@ class EndUserPolicy:
         self._counts = account.periods
 
     def name_in(self, headers: Headers, body: Body | None) -> str | None:
-        name = (headers.get(self.header) or "").strip() if self.header is not None else ""
+        name = ""
+        if self.header is not None and self.header in headers:
+            value = headers.get(self.header)
+            if value is None:  # The server gives no value for a header that is not ASCII.
+                message = f"{self.header} must be ASCII; percent-encode other characters"
+                raise Refusal(400, "invalid_header", message)
+            name = (unquote(value) if "%" in value else value).strip()
         if not name and body is not None:
             name = _name_in_body(body)
         return shortened(name) if name else None

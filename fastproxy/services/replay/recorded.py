@@ -67,6 +67,9 @@ class RecordedFacts(Facts):
         self._recording = recording
         self._assumed = assumed
 
+    def __contains__(self, name: str) -> bool:
+        return self.get(name) is not None
+
     def get(self, name: str, /) -> str | None:
         """A recorded header's value. This object also serves as its own `headers`."""
         value = (self._row.matched_headers or {}).get(name)

@@ -38,7 +38,7 @@ def test_an_end_user_is_named_by_the_header_or_else_by_the_body(charge, upstream
         ({}, {"user": None, "safety_identifier": "cat", "metadata": {"user_id": "dan"}}),
         ({}, {"metadata": {"user_id": "dan"}}),
         ({}, {"user": 42}),
-        ({HEADER: "Jürgen".encode()}, {}),
+        ({HEADER: "J%C3%BCrgen"}, {}),
         ({}, {"user": long + "a"}),
         ({}, {"user": long + "b"}),
     ):
@@ -50,6 +50,8 @@ def test_an_end_user_is_named_by_the_header_or_else_by_the_body(charge, upstream
     assert HEADER.lower() not in mock.calls[0].headers
     for fields in ({}, {"user": " "}, {"user": ["ann"]}, {"metadata": "ann"}):
         assert code_of(gateway.chat(headers=as_(name), **fields)) == (400, "end_user_required")
+    raw = as_(name) | {HEADER: "Jürgen".encode()}
+    assert code_of(gateway.chat(headers=raw, user="ann")) == (400, "invalid_header")
     assert gateway.dry_run(principal=name)["denied"]["status"] == 400
 
 
