@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fastproxy.cli.options import DataDirOption, JsonOption, UrlOption, option
+from fastproxy.cli.options import DataDirOption, JsonOption, UrlOption, checked_name, option
 from fastproxy.cli.output import print_json, print_table
 from fastproxy.cli.target import target
 
@@ -17,12 +17,13 @@ def create(
     expires: Annotated[
         str | None, option("--expires", "A span such as 90d, or an RFC 3339 time.")
     ] = None,
+    name: Annotated[str | None, option("--name", "What it is for.")] = None,
     data_dir: DataDirOption = None,
     url: UrlOption = None,
     json: JsonOption = False,
 ) -> None:
     """Mint a key. It is shown this once; only its hash is stored."""
-    record = target(data_dir, url).create_key(principal, expires)
+    record = target(data_dir, url).create_key(principal, expires, name and checked_name(name))
     if json:
         print_json(record)
     else:
@@ -39,8 +40,8 @@ def list_(data_dir: DataDirOption = None, url: UrlOption = None, json: JsonOptio
     if json:
         print_json(records)
     else:
-        columns = ("id", "principal", "created", "expires", "revoked")
-        print_table(columns, ([record[name] or "-" for name in columns] for record in records))
+        columns = ("id", "principal", "created", "expires", "revoked", "name")
+        print_table(columns, ([record.get(name) or "-" for name in columns] for record in records))
 
 
 @app.command()

@@ -17,6 +17,7 @@ from fastproxy.cli import (
     publishing,
     serve,
     stats,
+    tokens,
 )
 from fastproxy.errors import OperatorError, Refusal
 
@@ -35,6 +36,7 @@ for command in (
     draining.undrain,
     stats.stats,
     prices.prices,
+    tokens.audit,
     backups.backup,
     backups.restore,
     backups.accept_loss,
@@ -42,6 +44,7 @@ for command in (
     app.command()(command)
 app.command("import")(importing.import_)
 app.add_typer(keys.app, name="keys")
+app.add_typer(tokens.app, name="tokens")
 
 
 def _show_version(asked: bool) -> None:

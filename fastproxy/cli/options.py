@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.errors import OperatorError
 from fastproxy.state.datadir import DataDir, default_path
 
@@ -47,3 +48,9 @@ def existing_data_dir(path: Path | None) -> DataDir:
     if not data_dir.has_store():
         raise OperatorError(f"nothing has been published in {data_dir.path}; check --data-dir")
     return data_dir
+
+
+def checked_name(name: str) -> str:
+    if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
+        raise OperatorError(f"a name must be one line of 1 to {MAX_NAME_LENGTH} characters")
+    return name

@@ -80,7 +80,10 @@ def history(
         print_json(answer)
         return
     for each in answer["snapshots"]:
-        line = f"version {each['version']}  {each['time'][:19]}Z  {each['author']}  {each['note']}"
+        who, token = each["author"], each.get("token")
+        if token and who != token and not who.startswith(f"{token} ("):
+            who = f"{token} ({who})"
+        line = f"version {each['version']}  {each['time'][:19]}Z  {who}  {each['note']}"
         typer.secho(printable(line), bold=True)
         _print_changes(each["changes"][:_CHANGES_IN_HISTORY], indent="  ")
         if (more := len(each["changes"]) - _CHANGES_IN_HISTORY) > 0:

@@ -11,8 +11,9 @@ from fastproxy.cli.admin import Admin, segment
 from fastproxy.cli.options import data_dir_at, existing_data_dir
 from fastproxy.config.difference import changes
 from fastproxy.config.schema import Config, Document
-from fastproxy.errors import OperatorError
-from fastproxy.services.admin import history, keys, publishing
+from fastproxy.config.teams import AdminRole
+from fastproxy.errors import OperatorError, Refusal
+from fastproxy.services.admin import audit, history, keys, publishing, tokens
 from fastproxy.services.cluster.node import is_cluster_node
 from fastproxy.services.times import parse_range
 from fastproxy.state.datadir import read_json
@@ -45,10 +46,12 @@ class Local:
                     obstacle = publishing.why_a_file_may_not_replace(txn)
                 return asdict(publication) | {"needs_force": publication.is_new and bool(obstacle)}
         origin = publishing.Origin("file", publishing.local_user(), name)
-        return self._commit(lambda txn: publishing.publish(txn, config, origin, force))
+        return self._commit("publish", lambda txn: publishing.publish(txn, config, origin, force))
 
     def roll_back(self, version: int | None) -> Answer:
-        return self._commit(lambda txn: publishing.roll_back(txn, version, publishing.local_user()))
+        return self._commit(
+            "rollback", lambda txn: publishing.roll_back(txn, version, publishing.local_user())
+        )
 
     def history(self, limit: int) -> Answer:
         return self._read(lambda txn: history.list_snapshots(txn, limit))
@@ -56,15 +59,34 @@ class Local:
     def snapshot(self, version: int | None) -> Answer:
         return self._read(lambda txn: history.show_snapshot(txn, version))
 
-    def create_key(self, principal: str, expires: str | None) -> Answer:
+    def create_key(self, principal: str, expires: str | None, name: str | None) -> Answer:
         moment = keys.parse_expiry(expires, time.time())
-        return self._write(lambda txn: keys.create_key(txn, principal, moment))[0]
+        return self._write(
+            "keys.create", lambda txn: keys.create_key(txn, principal, moment, name)
+        )[0]
 
     def list_keys(self) -> Answer:
         return self._read(lambda txn: {"keys": keys.list_keys(txn)})
 
     def revoke_key(self, key_id: str) -> Answer:
-        return self._write(lambda txn: keys.revoke_key(txn, key_id))[0]
+        return self._write("keys.revoke", lambda txn: keys.revoke_key(txn, key_id))[0]
+
+    def create_token(
+        self, name: str, role: AdminRole, project: str | None, expires: str | None
+    ) -> Answer:
+        moment = keys.parse_expiry(expires, time.time())
+        return self._write(
+            "tokens.create", lambda txn: tokens.create_token(txn, name, role, project, moment)
+        )[0]
+
+    def list_tokens(self) -> Answer:
+        return self._read(lambda txn: {"tokens": tokens.list_tokens(txn)})
+
+    def revoke_token(self, token_id: str) -> Answer:
+        return self._write("tokens.revoke", lambda txn: tokens.revoke_token(txn, token_id))[0]
+
+    def audit(self, limit: int, before: int | None) -> Answer:
+        return self._read(lambda txn: audit.list_entries(txn, limit, before))
 
     def replay(self, config: Config, since: str) -> Iterator[Answer]:
         """Yields lines of progress, and then the report."""
@@ -88,19 +110,27 @@ class Local:
         with Store(existing_data_dir(self._folder.path).store) as store, store.reading() as txn:
             return query(txn)
 
-    def _write(self, change: Callable[[Transaction], Answer]) -> tuple[Answer, bool]:
+    def _write(self, action: str, change: Callable[[Transaction], Answer]) -> tuple[Answer, bool]:
         """The answer, and whether a gateway is running. If so, every worker has the change."""
         if is_cluster_node(self._folder):
             raise OperatorError(
                 f"{self} is a cluster's node and is not running; use another's --url"
             )
         with Store(existing_data_dir(self._folder.path).store) as store:
-            with store.writing() as txn:
-                answer = change(txn)
+            deed = audit.Deed(tokens.LOCAL, publishing.local_user(), action)
+            try:
+                with store.writing() as txn:
+                    answer = deed.audited(change)(txn)
+            except Refusal as refusal:
+                with store.writing() as txn:
+                    deed.record_refusal(txn, refusal.status, refusal.code)
+                raise
             return answer, publishing.wait_for_workers(self._folder, store)
 
-    def _commit(self, write: Callable[[Transaction], publishing.Publication]) -> Answer:
-        answer, is_live = self._write(lambda txn: asdict(write(txn)))
+    def _commit(
+        self, action: str, write: Callable[[Transaction], publishing.Publication]
+    ) -> Answer:
+        answer, is_live = self._write(action, lambda txn: asdict(write(txn)))
         unreadable = is_live and read_json(self._folder.unreadable_secrets)
         return answer | {"live": is_live, "unreadable_secrets": unreadable or []}
 
@@ -129,14 +159,32 @@ class Remote:
     def snapshot(self, version: int | None) -> Answer:
         return self._admin.call("GET", f"/admin/snapshots/{version or 'current'}")
 
-    def create_key(self, principal: str, expires: str | None) -> Answer:
-        return self._admin.call("POST", "/admin/keys", {"principal": principal, "expires": expires})
+    def create_key(self, principal: str, expires: str | None, name: str | None) -> Answer:
+        wanted = {"principal": principal, "expires": expires} | ({"name": name} if name else {})
+        return self._admin.call("POST", "/admin/keys", wanted)
 
     def list_keys(self) -> Answer:
         return self._admin.call("GET", "/admin/keys")
 
     def revoke_key(self, key_id: str) -> Answer:
         return self._admin.call("DELETE", f"/admin/keys/{segment(key_id)}")
+
+    def create_token(
+        self, name: str, role: AdminRole, project: str | None, expires: str | None
+    ) -> Answer:
+        wanted = {"name": name, "role": role, "project": project, "expires": expires}
+        return self._admin.call("POST", "/admin/tokens", wanted)
+
+    def list_tokens(self) -> Answer:
+        return self._admin.call("GET", "/admin/tokens")
+
+    def revoke_token(self, token_id: str) -> Answer:
+        return self._admin.call("DELETE", f"/admin/tokens/{segment(token_id)}")
+
+    def audit(self, limit: int, before: int | None) -> Answer:
+        return self._admin.call(
+            "GET", "/admin/audit", limit=limit, **({"before": before} if before else {})
+        )
 
     def replay(self, config: Config, since: str) -> Iterator[Answer]:
         question = {"config": config.document(), "from": since}

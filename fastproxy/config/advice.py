@@ -46,6 +46,8 @@ def _missing_extra(config: Config) -> Iterator[Problem]:
         if cloud and not cloud.is_installed:
             message = f"needs the `{cloud.extra}` extra: {cloud.how_to_install}"
             yield Problem(("providers", name, "auth"), message)
+    if config.oidc and not (find_spec("jwt") and find_spec("cryptography")):
+        yield Problem(("oidc",), "needs the `oidc` extra: install `fastproxy[oidc]`")
     if config.needs_embedder and config.embedder.model is None:
         hub = () if config.embedder.folder else ("huggingface_hub",)
         if not all(map(find_spec, ("onnxruntime", "tokenizers", *hub))):
@@ -112,6 +114,14 @@ def _cost_conditions(config: Config, reach: dict[str, list[str]]) -> Iterator[Pr
 def _callers(config: Config) -> Iterator[Problem]:
     if not config.anonymous and not config.principals:
         yield Problem((), "nobody can call: add principals, or set `anonymous: true`")
+    if oidc := config.oidc:
+        address = urlsplit(oidc.jwks_url or oidc.issuer)
+        if address.scheme == "http" and address.hostname not in ("localhost", "127.0.0.1", "::1"):
+            yield Problem(
+                ("oidc",), "fetches its keys without TLS, so they can be swapped on the way"
+            )
+        if not (oidc.groups or oidc.admin_groups):
+            yield Problem(("oidc",), "lets nobody in: it has no `groups` and no `admin_groups`")
     for name, principal in config.principals.items():
         if not principal.roles:
             yield Problem(("principals", name), "has no role, so it may use no model")

@@ -9,6 +9,9 @@ import orjson
 
 from fastproxy.config.problems import Location, dotted
 
+_ORDERED = (("oidc", "groups"), ("oidc", "admin_groups"))
+"""Mappings in which the first entry that fits wins, so that a new order is a change."""
+
 
 @dataclass(frozen=True)
 class Change:
@@ -35,7 +38,8 @@ def changes(
         in_both = key in before and key in after
         # A section that comes or goes is shown entry by entry.
         is_section = not location or here == ("prices", "fixed")
-        if isinstance(old, dict) and isinstance(new, dict) and (in_both or is_section):
+        is_mapping = isinstance(old, dict) and isinstance(new, dict) and here not in _ORDERED
+        if is_mapping and (in_both or is_section):
             yield from changes(old, new, here)
         elif key not in before:
             yield Change("added", dotted(here), after=new)

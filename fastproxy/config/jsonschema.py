@@ -20,5 +20,7 @@ def json_schema(references: str = "#/$defs/{model}") -> dict[str, Any]:
     for name, field in (("Model", "backends"), ("Pool", "members")):
         entries = schema["$defs"][name]["properties"][field]
         entries["items"] = {"anyOf": [{"type": "string"}, entries["items"]]}
+    groups = schema["$defs"]["Oidc"]["properties"]["admin_groups"]
+    groups["additionalProperties"] = {"anyOf": [{"type": "string"}, groups["additionalProperties"]]}
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return schema | {"$schema": dialect, "title": "fastproxy configuration"}

@@ -32,6 +32,7 @@ class _Checker:
         yield from self._one_namespace()
         yield from self._models()
         yield from self._callers()
+        yield from self._sign_on()
         yield from self._sizes()
         yield from self._pools()
         yield from self._frontend_models()
@@ -163,6 +164,16 @@ class _Checker:
                 yield from self._find(
                     ("principals", name, "project"), principal.project, "projects"
                 )
+
+    def _sign_on(self) -> Iterator[Problem]:
+        if (oidc := self.config.oidc) is None:
+            return
+        for group, principal in oidc.groups.items():
+            yield from self._find(("oidc", "groups", group), principal, "principals")
+        for group, grant in oidc.admin_groups.items():
+            if grant.project:
+                here = ("oidc", "admin_groups", group, "project")
+                yield from self._find(here, grant.project, "projects")
 
     def _sizes(self) -> Iterator[Problem]:
         providers = self.config.providers

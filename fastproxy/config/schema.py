@@ -32,6 +32,7 @@ from fastproxy.config.selection import (
     Routing,
     Tier,
 )
+from fastproxy.config.teams import Oidc
 from fastproxy.config.values import (
     Count,
     FilePath,
@@ -293,6 +294,7 @@ class Config(Section):
     ledger: Ledger = Ledger()
     alerts: Alerts | None = None
     prices: Prices = Prices()
+    oidc: Oidc | None = None
 
     @property
     def needs_embedder(self) -> bool:

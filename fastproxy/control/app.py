@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from fastproxy import __version__
 from fastproxy.control import (
@@ -19,10 +19,13 @@ from fastproxy.control import (
     snapshots,
     stats,
 )
-from fastproxy.control.access import RequireToken
+from fastproxy.control import tokens as token_routes
+from fastproxy.control.access import Access
 from fastproxy.control.context import Control
 from fastproxy.control.errors import explain_errors
 from fastproxy.control.openapi import describe_api
+from fastproxy.control.roles import authorize
+from fastproxy.services.admin.tokens import LOCAL, MAIN
 from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
@@ -36,15 +39,27 @@ async def make_app(
     node_settings: NodeSettings | None,
 ) -> FastAPI:
     # FastAPI's documentation pages load their scripts from a CDN.
-    app = FastAPI(title="fastproxy admin", version=__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="fastproxy admin",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(authorize)],
+    )
     app.state.control = Control(data_dir, board, access_log, node_settings)
     await app.state.control.start()
-    app.add_middleware(RequireToken, tokens=tokens, open_paths={"/metrics", *dashboard.FILES})
+    built_in = dict(zip(tokens, (MAIN, LOCAL), strict=True))
+    app.add_middleware(
+        Access,
+        control=app.state.control,
+        tokens=built_in,
+        open_paths={"/metrics", *dashboard.FILES},
+    )
     explain_errors(app)
     # An entry's name may hold slashes, so the routes below such names go before the entries' own.
     for module in (fleet, dryrun, replay, classes, entries):
         app.include_router(module.router)
-    for module in (snapshots, keys, cache, stats, metrics, dashboard):
+    for module in (snapshots, keys, token_routes, cache, stats, metrics, dashboard):
         app.include_router(module.router)
     app.openapi = partial(describe_api, app)  # type: ignore[method-assign]
     return app

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from fastproxy.config.selection import PRIVATE
 from fastproxy.config.values import Unicode
 from fastproxy.control.context import CurrentControl
+from fastproxy.control.roles import allow
 from fastproxy.errors import Refusal
 from fastproxy.routing.content.policy import providers_within
 
@@ -22,7 +23,7 @@ class Evaluation(BaseModel):
     prompt: Unicode | None = None
 
 
-@router.post("/prompt-classes/evaluate")
+@router.post("/prompt-classes/evaluate", openapi_extra=allow("viewer"))
 async def evaluate(control: CurrentControl, question: Evaluation | None = None) -> dict[str, Any]:
     """A prompt's task type and class. Without a prompt, which classes collide."""
     compiled, classifier = control.compiled, control.classifier

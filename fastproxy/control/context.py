@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Annotated, TypeVar
+from weakref import WeakKeyDictionary
 
 from fastapi import Depends, Request
 
@@ -11,7 +12,10 @@ from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Alerts, Config
 from fastproxy.control.alerts.conditions import Alert, ProviderAlerts, budget_alerts, ledger_alerts
 from fastproxy.control.alerts.sender import AlertSender
+from fastproxy.control.auditor import Auditor
 from fastproxy.control.flusher import LedgerFlusher
+from fastproxy.control.issuer import KeyFetcher
+from fastproxy.control.roles import visit
 from fastproxy.control.sweeper import Sweeper
 from fastproxy.errors import Refusal
 from fastproxy.services.admin.publishing import wait_for_workers
@@ -20,11 +24,12 @@ from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.services.conversations import Conversations
 from fastproxy.services.inference.classifier import ModelClassifier
 from fastproxy.services.inference.embeddings import EmbedderClient
+from fastproxy.services.oidc.verifier import Verifier
 from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
 from fastproxy.services.telemetry.tracing import wants_traces
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
-from fastproxy.state.store import Store, Transaction
+from fastproxy.state.store import Snapshot, Store, Transaction
 
 if TYPE_CHECKING:
     from fastproxy.control.cluster.member import Member
@@ -50,6 +55,8 @@ class Control(PlainWatcher):
         self._node_settings = node_settings
         self._access_log = access_log
         self._writer = ThreadPoolExecutor(1)
+        self.audit = Auditor(self.store, self._writer, None)
+        self._verifiers: WeakKeyDictionary[Compiled, Verifier] = WeakKeyDictionary()
 
     async def start(self) -> None:
         await super().start()
@@ -67,9 +74,16 @@ class Control(PlainWatcher):
         self.sweeper = Sweeper(self.data_dir.cache, self.board, lambda: self.config.cache)
         if self._node_settings is not None:
             from fastproxy.control.cluster.member import Member
+            from fastproxy.services.cluster.replica import share_later
 
+            self.audit = Auditor(self.store, self._writer, share_later)
             self.member = Member(self._node_settings, self, self.data_dir)
             self.member.start()
+        self._key_fetcher = KeyFetcher(
+            self.data_dir.issuer_keys,
+            self.board.issuer,
+            lambda: self.config.oidc if self.current else None,
+        )
         self._provider_alerts = ProviderAlerts(self.board)
         claims = self.member.alert_claims if self.member else None
         self.alerts = AlertSender(
@@ -93,6 +107,16 @@ class Control(PlainWatcher):
             self.member.finish()
         if self.traces is not None:
             self.traces.finish()
+
+    def compile(self, snapshot: Snapshot) -> Compiled:
+        compiled = super().compile(snapshot)
+        if (oidc := compiled.config.oidc) is not None:
+            self._verifiers[compiled] = Verifier(oidc, self.data_dir.issuer_keys, self.board.issuer)
+        return compiled
+
+    @property
+    def verifier(self) -> Verifier | None:
+        return self._verifiers.get(self.current) if self.current else None
 
     def caught_up(self, previous: Compiled | None) -> None:
         if self.current is not None:
@@ -131,13 +155,18 @@ class Control(PlainWatcher):
         With `restores`, the write may restore a cluster whose state Redis has lost.
         """
 
+        current = visit.get()
+        assert current.deed is not None, "a route that writes must declare its action"
+        audited = current.deed.audited(change)
+
         def in_transaction() -> Answer:
             if self.member is not None:
-                return self.member.write(change, restores)
+                return self.member.write(audited, restores)
             with self.store.writing() as txn:
-                return change(txn)
+                return audited(txn)
 
         answer = await asyncio.get_running_loop().run_in_executor(self._writer, in_transaction)
+        current.is_audited = True
         await self.catch_up()
         await asyncio.to_thread(wait_for_workers, self.data_dir, self.store)
         if self.member is not None:

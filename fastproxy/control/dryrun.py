@@ -13,6 +13,7 @@ from fastproxy.config.problems import suggestion
 from fastproxy.config.selection import PRIVATE, TASKS
 from fastproxy.config.values import Count, JsonValue, Name
 from fastproxy.control.context import Control, CurrentControl
+from fastproxy.control.roles import allow
 from fastproxy.dialects.endpoints import DIALECTS
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prompt import turns_of
@@ -62,7 +63,7 @@ class Question(BaseModel):
     live: bool = True
 
 
-@router.post("/dry-run")
+@router.post("/dry-run", openapi_extra=allow("viewer"))
 async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]:
     """Runs the workers' own routing code."""
     compiled = control.compiled

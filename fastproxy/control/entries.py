@@ -8,6 +8,7 @@ from fastproxy.config import editing
 from fastproxy.config.problems import InvalidConfig, dotted
 from fastproxy.config.schema import Document
 from fastproxy.control.context import Control, CurrentControl
+from fastproxy.control.roles import allow
 from fastproxy.control.writes import CurrentWriter, SentDocument, body_schema, etag, schema_named
 from fastproxy.errors import Refusal
 
@@ -29,7 +30,7 @@ _ENTRY_SCHEMAS = {
 _MOST_USERS_NAMED = 20
 
 
-@router.post(_RULES, status_code=201, openapi_extra=_RULE_BODY)
+@router.post(_RULES, status_code=201, openapi_extra=_RULE_BODY | allow("admin", "rules.insert"))
 async def insert_rule(id: str, rule: SentDocument, writer: CurrentWriter) -> dict[str, Any]:
     """Inserts a rule at its `position`, or else last."""
     placed: list[int] = []
@@ -37,7 +38,7 @@ async def insert_rule(id: str, rule: SentDocument, writer: CurrentWriter) -> dic
     return answer | {"position": placed[-1]}
 
 
-@router.put(_RULES + "/{position}", openapi_extra=_RULE_BODY)
+@router.put(_RULES + "/{position}", openapi_extra=_RULE_BODY | allow("admin", "rules.replace"))
 async def replace_rule(
     id: str, position: int, rule: SentDocument, writer: CurrentWriter
 ) -> dict[str, Any]:
@@ -45,7 +46,7 @@ async def replace_rule(
     return await writer.edit(lambda it: editing.replace_rule(it, id, position, _rule(rule)))
 
 
-@router.delete(_RULES + "/{position}")
+@router.delete(_RULES + "/{position}", openapi_extra=allow("admin", "rules.delete"))
 async def delete_rule(id: str, position: int, writer: CurrentWriter) -> dict[str, Any]:
     """Deletes a rule."""
     return await writer.edit(lambda document: editing.delete_rule(document, id, position))
@@ -61,17 +62,21 @@ def _add_routes(section: str) -> None:
     kind = "/" + section.replace("_", "-")
     one = kind + "/{id:path}"
 
-    @router.get(kind, name=f"list_{section}")
+    @router.get(kind, name=f"list_{section}", openapi_extra=allow("admin"))
     async def list_entries(control: CurrentControl, response: Response) -> Any:
         """Every entry by its name, as the section of a file has them."""
         return (await _current(control, response)).get(section, {})
 
-    @router.get(one, name=f"get_{section}")
+    @router.get(one, name=f"get_{section}", openapi_extra=allow("admin"))
     async def get_entry(id: str, control: CurrentControl, response: Response) -> Any:
         """The entry as it was written."""
         return editing.find_entry(await _current(control, response), section, id)
 
-    @router.put(one, name=f"put_{section}", openapi_extra=body_schema(_ENTRY_SCHEMAS[section]))
+    @router.put(
+        one,
+        name=f"put_{section}",
+        openapi_extra=body_schema(_ENTRY_SCHEMAS[section]) | allow("admin", f"{section}.put"),
+    )
     async def put_entry(id: str, entry: SentDocument, writer: CurrentWriter) -> dict[str, Any]:
         """Creates the entry (201), or replaces all of it."""
 
@@ -81,7 +86,7 @@ def _add_routes(section: str) -> None:
 
         return await writer.edit(put)
 
-    @router.delete(one, name=f"delete_{section}")
+    @router.delete(one, name=f"delete_{section}", openapi_extra=allow("admin", f"{section}.delete"))
     async def delete_entry(id: str, writer: CurrentWriter) -> dict[str, Any]:
         """Refused with 409 while something else names the entry."""
         try:

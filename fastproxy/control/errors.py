@@ -13,9 +13,8 @@ from fastproxy.errors import OperatorError, Refusal
 
 
 def error_response(refusal: Refusal) -> Response:
-    return Response(
-        CHAT_DIALECT.refusal_body(refusal), refusal.status, media_type="application/json"
-    )
+    headers = {"www-authenticate": "Bearer"} if refusal.status == 401 else None
+    return Response(CHAT_DIALECT.refusal_body(refusal), refusal.status, headers, "application/json")
 
 
 def explain_errors(app: FastAPI) -> None:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from fastproxy.config.problems import suggestion
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.control.fleet_report import describe_fleet
+from fastproxy.control.roles import allow
 from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import server_name
 from fastproxy.state.store import Transaction
@@ -19,19 +20,19 @@ Endpoint = Annotated[
 ]
 
 
-@router.get("/fleet")
+@router.get("/fleet", openapi_extra=allow("viewer"))
 async def fleet(control: CurrentControl) -> dict[str, Any]:
     """Workers, and each provider's health and load. In a cluster, also `nodes`."""
     return await asyncio.to_thread(describe_fleet, control)
 
 
-@router.post("/providers/{id:path}/drain")
+@router.post("/providers/{id:path}/drain", openapi_extra=allow("operator", "drain"))
 async def drain(id: str, control: CurrentControl, endpoint: Endpoint = None) -> dict[str, Any]:
     """From the answer on, the provider or endpoint gets no new request. Its open ones finish."""
     return await _set_drained(control, id, endpoint, True)
 
 
-@router.delete("/providers/{id:path}/drain")
+@router.delete("/providers/{id:path}/drain", openapi_extra=allow("operator", "undrain"))
 async def undrain(id: str, control: CurrentControl, endpoint: Endpoint = None) -> dict[str, Any]:
     """Puts a drained provider or endpoint back in service."""
     return await _set_drained(control, id, endpoint, False)

@@ -14,6 +14,7 @@ from fastapi import APIRouter, Response
 
 from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.control.context import Control, CurrentControl
+from fastproxy.control.roles import OPEN
 from fastproxy.control.servers import Servers
 from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state import counters
@@ -80,7 +81,7 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
 }
 
 
-@router.get("/metrics")
+@router.get("/metrics", openapi_extra=OPEN)
 async def metrics(control: CurrentControl) -> Response:
     """Prometheus text. It needs no token."""
     body, headers = await asyncio.to_thread(lambda: render(_Page(control).registry, ["text/plain"]))
@@ -168,15 +169,11 @@ class _Page:
                 self._set("engine_waiting", engine["waiting"], provider=name)
             if discovery := provider["discovery"]:
                 self._set("discovery_failing", int(bool(discovery["error"])), provider=name)
-        if (used := compiled.payers[None].used_percent(with_gateway=True)) is not None:
-            self._set("budget_used_ratio", used / 100)
-        periods, fullest = compiled.payers.calendar.periods(time.time()), dict[str | None, float]()
-        for kind, project, cap in compiled.payers.caps():
-            if kind == "project":
-                share = min(cap.spent(periods) / cap.nanos, 1) if cap.nanos else 1
-                fullest[project] = max(fullest.get(project, 0), share)
-        for project, share in fullest.items():
-            self._set("project_budget_used_ratio", share, project=project)
+        if (used := compiled.payers.used_share(None)) is not None:
+            self._set("budget_used_ratio", used)
+        for project in compiled.config.projects:
+            if (used := compiled.payers.used_share(project)) is not None:
+                self._set("project_budget_used_ratio", used, project=project)
 
 
 def _number(value: float | bool) -> float:

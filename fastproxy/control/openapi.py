@@ -29,7 +29,6 @@ def describe_api(app: FastAPI) -> dict[str, Any]:
     schemas |= config.pop("$defs") | {"Config": config, "Error": _ERROR}
     api["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     api["security"] = [{"token": []}]
-    api["paths"]["/metrics"]["get"]["security"] = []
     for operations in api["paths"].values():
         for operation in operations.values():
             operation["responses"].pop("422", None)

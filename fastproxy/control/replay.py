@@ -13,6 +13,7 @@ from fastproxy.config.loading import parse_bytes
 from fastproxy.config.problems import suggestion
 from fastproxy.config.validation import validate
 from fastproxy.control.context import Control, CurrentControl
+from fastproxy.control.roles import allow
 from fastproxy.control.writes import SentDocument, body_schema, schema_named
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.services.replay.run import Replay
@@ -29,7 +30,7 @@ _FIELDS = {
 _BODY = {"type": "object", "properties": _FIELDS, "additionalProperties": False}
 
 
-@router.post("/replay", openapi_extra=body_schema(_BODY))
+@router.post("/replay", openapi_extra=body_schema(_BODY) | allow("admin"))
 async def replay(
     question: SentDocument, control: CurrentControl, accept: Annotated[str, Header()] = ""
 ) -> Response:

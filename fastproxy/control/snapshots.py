@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from fastproxy.config.schema import Config
 from fastproxy.control.context import CurrentControl
+from fastproxy.control.roles import allow, current_actor
 from fastproxy.control.writes import (
     CurrentWriter,
     SentDocument,
@@ -14,13 +15,14 @@ from fastproxy.control.writes import (
     etag,
     schema_named,
 )
+from fastproxy.errors import Refusal
 from fastproxy.services.admin import history, publishing
 from fastproxy.state.store import SNAPSHOTS_KEPT, Transaction
 
 router = APIRouter(prefix="/admin/snapshots", tags=["snapshots"])
 
 
-@router.get("")
+@router.get("", openapi_extra=allow("viewer"))
 async def list_snapshots(
     control: CurrentControl,
     response: Response,
@@ -30,10 +32,12 @@ async def list_snapshots(
     """Newest first, each with its author, time and difference from the one before."""
     answer = await control.read(lambda txn: history.list_snapshots(txn, limit, before))
     response.headers["etag"] = etag(answer["current"])
+    for each in answer["snapshots"] if current_actor().role != "admin" else ():
+        history.hide_webhook(each)
     return answer
 
 
-@router.get("/{version}")
+@router.get("/{version}", openapi_extra=allow("viewer"))
 async def get_snapshot(
     version: int | Literal["current"], control: CurrentControl, response: Response
 ) -> dict[str, Any]:
@@ -41,10 +45,16 @@ async def get_snapshot(
     number = None if version == "current" else version
     answer = await control.read(lambda txn: history.show_snapshot(txn, number))
     response.headers["etag"] = etag(answer["version"])
+    if current_actor().role != "admin":
+        history.hide_webhook(answer)
     return answer
 
 
-@router.post("", status_code=201, openapi_extra=body_schema(schema_named("Config")))
+@router.post(
+    "",
+    status_code=201,
+    openapi_extra=body_schema(schema_named("Config")) | allow("admin", "publish"),
+)
 async def publish(
     document: SentDocument,
     writer: CurrentWriter,
@@ -73,8 +83,20 @@ async def publish(
     return answer
 
 
-@router.post("/{version}/rollback")
+@router.post("/{version}/rollback", openapi_extra=allow("operator", "rollback"))
 async def roll_back(version: int | Literal["previous"], writer: CurrentWriter) -> dict[str, Any]:
     """Makes an earlier configuration the newest version. Keys and drains stay as they are."""
     number = None if version == "previous" else version
-    return await writer.commit(lambda txn: publishing.roll_back(txn, number, writer.author))
+    actor = current_actor()
+
+    def write(txn: Transaction) -> publishing.Publication:
+        publication = publishing.roll_back(txn, number, writer.author, actor.name)
+        if actor.role != "admin" and any(c.path.startswith("oidc") for c in publication.changes):
+            # An earlier version might make the operator's own group admins.
+            raise Refusal(403, "forbidden", "only an admin may roll back a change to `oidc`")
+        return publication
+
+    answer = await writer.commit(write)
+    if actor.role != "admin":
+        history.hide_webhook(answer)
+    return answer

@@ -12,7 +12,9 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from fastproxy.config.schema import Project
 from fastproxy.control.context import Control, CurrentControl
+from fastproxy.control.roles import allow, confined, current_actor
 from fastproxy.errors import Refusal
 from fastproxy.services.times import parse_range
 from fastproxy.services.usage import reports, statistics
@@ -32,6 +34,7 @@ _CSV_PAGE_ROWS = 5000
 _ALL = 2**53
 _SORTS = {name + "_usd" * ("cost" in name): name for name in BILL_AMOUNTS}
 _END_USERS_LISTED = 20
+_READERS = allow("viewer", team_admins=True)
 
 Answer = TypeVar("Answer")
 
@@ -61,9 +64,8 @@ class Filters(BaseModel):
 
     def values(self) -> dict[str, str]:
         options = {"since", "until", "limit", "format", "group_by", "sort", "order"}
-        return {
-            name: str(value) for name, value in self if value is not None and name not in options
-        }
+        given = ((name, value) for name, value in self if value is not None and name not in options)
+        return confined({name: str(value) for name, value in given})
 
     def times(self, control: Control) -> tuple[float, float]:
         return parse_range(self.since, self.until, control.calendar.zone, time.time())
@@ -115,27 +117,27 @@ class Window(BaseModel):
 Selected = Annotated[Filters, Query()]
 
 
-@router.get("/requests")
+@router.get("/requests", openapi_extra=_READERS)
 async def requests(filters: Annotated[RowFilters, Query()], control: CurrentControl) -> Response:
     """Raw rows, newest first. As CSV there is no limit unless one is given."""
-    start, end = filters.times(control)
+    (start, end), values = filters.times(control), filters.values()
     if filters.format == "csv":
         # Once the download has begun, an unreadable ledger could pass for an empty one.
         await _ask(control, lambda ledger: next(newest_rows(ledger, {}, start, end), None))
-        return _csv(_export(control, filters, start, end), "requests.csv")
+        return _csv(_export(control, values, filters.limit, start, end), "requests.csv")
     limit = filters.limit or _DEFAULT_ROWS
     if limit > MAX_JSON_ROWS:
         message = f"limit: at most {MAX_JSON_ROWS} rows fit in JSON; use format=csv"
         raise Refusal(400, "invalid_field", message, param="limit")
 
     def page(ledger: sqlite3.Connection) -> bytes:
-        rows = islice(newest_rows(ledger, filters.values(), start, end), limit)
+        rows = islice(newest_rows(ledger, values, start, end), limit)
         return orjson.dumps({"requests": [reports.describe_row(row) for row in rows]})
 
     return Response(await _ask(control, page), media_type="application/json")
 
 
-@router.get("/usage")
+@router.get("/usage", openapi_extra=_READERS)
 async def usage(filters: Annotated[BillFilters, Query()], control: CurrentControl) -> Response:
     """The bill: exact totals for whole days, by any mix of the day and the filters."""
     by, bounds = reports.parse_grouping(filters.group_by), (filters.since, filters.until)
@@ -154,7 +156,7 @@ async def usage(filters: Annotated[BillFilters, Query()], control: CurrentContro
     return _json(report)
 
 
-@router.get("/overview")
+@router.get("/overview", openapi_extra=_READERS)
 async def overview(filters: Selected, control: CurrentControl) -> Response:
     """Headline figures. `budget_pressure` is the share spent of the gateway's fullest budget."""
     now = time.time()
@@ -164,26 +166,37 @@ async def overview(filters: Selected, control: CurrentControl) -> Response:
     if control.member is not None and not filters.values():
         others = await asyncio.to_thread(control.member.others)
         per_minute += sum(node["requests_per_minute"] for node in others.values())
-    used = control.current and control.current.payers[None].used_percent(with_gateway=True)
-    return _json(answer | {"requests_per_minute": per_minute, "budget_pressure": (used or 0) / 100})
+    used = control.current and control.current.payers.used_share(current_actor().project)
+    return _json(answer | {"requests_per_minute": per_minute, "budget_pressure": used or 0.0})
 
 
-@router.get("/budgets")
+@router.get("/budgets", openapi_extra=_READERS)
 async def budgets(control: CurrentControl) -> Response:
     """Every budget with its spend. Of a principal's end users, the 20 who have spent most."""
     if (compiled := control.current) is None:
         return _json({"budgets": []})
     payers, report = compiled.payers, BudgetReport(compiled.payers.calendar, time.time())
 
+    project, scope = current_actor().project, confined({})
+    principals = {
+        n: p for n, p in compiled.config.principals.items() if project in (None, p.project)
+    }
+    owners = {("project", project), *(("principal", name) for name in principals)}
+
     def listing(ledger: sqlite3.Connection) -> list[dict[str, Any]]:
-        listed = [report.of_cap(*each) for each in payers.caps()]
+        listed = [
+            report.of_cap(*each) for each in payers.caps() if project is None or each[:2] in owners
+        ]
         (day, month), top = report.periods, Top("cost", True, _END_USERS_LISTED)
-        for principal, written in compiled.config.principals.items():
+        for principal, written in principals.items():
             if written.end_users and (policy := payers[principal].end_users) and policy.caps:
                 bills = (
                     Bill(ledger, day if each == DAILY else month, day) for each, _ in policy.caps
                 )
-                lines = (bill.lines(["end_user"], {"principal": principal}, top) for bill in bills)
+                lines = (
+                    bill.lines(["end_user"], scope | {"principal": principal}, top)
+                    for bill in bills
+                )
                 names = dict.fromkeys(filter(None, (line["end_user"] for line in chain(*lines))))
                 for name in names or [None]:
                     listed += report.of_end_user(policy, name)
@@ -192,27 +205,31 @@ async def budgets(control: CurrentControl) -> Response:
     return _json({"budgets": await _ask_totals(control, listing)})
 
 
-@router.get("/budget-series")
+@router.get("/budget-series", openapi_extra=_READERS)
 async def budget_series(filters: Selected, control: CurrentControl) -> Response:
     """Spend and traffic by the hour."""
     series = await _ask_totals(control, statistics.hourly, filters.selection(control))
     return _json({"series": series} | _budgets(control))
 
 
-@router.get("/recent")
+@router.get("/recent", openapi_extra=_READERS)
 async def recent_minutes(window: Annotated[Window, Query()], control: CurrentControl) -> Response:
     """The last minutes in 60 steps. If `truncated`, they held more rows than are read."""
-    return _json(await _ask(control, recent, window.minutes, time.time()) | _budgets(control))
-
-
-def _budgets(control: Control) -> dict[str, Any]:
-    return control.config.budgets.model_dump(
-        include={"daily_max_usd", "monthly_max_usd", "timezone"}
+    return _json(
+        await _ask(control, recent, confined({}), window.minutes, time.time()) | _budgets(control)
     )
 
 
+def _budgets(control: Control) -> dict[str, Any]:
+    """The gateway's, or a team admin's project's."""
+    config, project = control.config, current_actor().project
+    budget = config.budgets if project is None else config.projects.get(project, Project()).budget
+    amounts = budget.model_dump(include={"daily_max_usd", "monthly_max_usd"})
+    return amounts | {"timezone": config.budgets.timezone}
+
+
 def _add_report(name: str, summary: str, report: Callable[..., Any], *arguments: str) -> None:
-    @router.get(f"/{name}", name=name, description=summary)
+    @router.get(f"/{name}", name=name, description=summary, openapi_extra=_READERS)
     async def route(filters: Selected, control: CurrentControl) -> Response:
         answer = await _ask_totals(control, report, filters.selection(control), *arguments)
         return _json({name: answer} if isinstance(answer, list) else answer)
@@ -254,13 +271,13 @@ def _read(control: Control, query: Callable[..., Answer], *arguments: Any) -> An
 
 
 async def _export(
-    control: Control, filters: RowFilters, start: float, end: float
+    control: Control, filters: dict[str, str], limit: int | None, start: float, end: float
 ) -> AsyncIterator[str]:
     """Yields CSV a page at a time, so that a slow download holds no transaction open."""
-    left = filters.limit or 2**53
+    left = limit or 2**53
 
     def page(ledger: sqlite3.Connection) -> list[Row]:
-        return page_of_rows(ledger, filters.values(), start, end, min(left, _CSV_PAGE_ROWS))[:left]
+        return page_of_rows(ledger, filters, start, end, min(left, _CSV_PAGE_ROWS))[:left]
 
     yield reports.csv_text(reports.ROW_COLUMNS, ())
     while left and (rows := await asyncio.to_thread(_read, control, page)):

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated, Any
-from urllib.parse import unquote
 
 from fastapi import Depends, Header, Request, Response
 
@@ -14,6 +13,7 @@ from fastproxy.config.schema import Config, Document
 from fastproxy.config.validation import validate
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.control.context import CurrentControl
+from fastproxy.control.roles import current_actor, visit
 from fastproxy.errors import Refusal
 from fastproxy.services.admin.publishing import Origin, Publication, publish
 from fastproxy.state.datadir import read_json
@@ -53,14 +53,17 @@ class Writer:
     ) -> None:
         self.control = control
         self.response = response
-        self.author = _one_line(unquote(x_fastproxy_author)) or "admin"
+        self._token = current_actor().name
+        self.author = visit.get().author or self._token
+        if current_actor().id is not None and self.author != self._token:
+            self.author = f"{self._token} ({self.author})"
         self._note = _one_line(f"{request.method} {request.scope['path'].removeprefix('/admin')}")
         self._if_match = if_match
 
     def origin(self, file: str | None = None) -> Origin:
         if file is None:
-            return Origin("admin", self.author, self._note)
-        return Origin("file", self.author, _one_line(file))
+            return Origin("admin", self.author, self._note, self._token)
+        return Origin("file", self.author, _one_line(file), self._token)
 
     def validate(self, txn: Transaction, document: Any) -> Config:
         current = txn.snapshot()

@@ -1,6 +1,6 @@
 """A request, phase by phase.
 
-    authenticate   the caller, from its API key          admission/authentication.py
+    authenticate   the caller, from its key or token     admission/authentication.py
     limit          its requests and concurrency          admission/rate_limits.py
     receive        the body, if there is room for it     admission/receiving.py
     read           the body, and the headers that count  admission/reading.py, conversation/
@@ -44,6 +44,7 @@ from fastproxy.gateway.outcome import Outcome
 from fastproxy.gateway.watcher import WorkerWatcher
 from fastproxy.routing.decide import Decision, decide
 from fastproxy.services.inference.classifier import ModelClassifier
+from fastproxy.services.oidc.verifier import UnknownKey
 
 log = logging.getLogger(__name__)
 
@@ -74,9 +75,17 @@ class Pipeline:
         self._accountant = accountant
 
     async def serve(self, call: Call) -> None:
-        if self._authenticate(call) is Outcome.ANSWERED:
-            call.finish()
+        authenticator, headers = self._watcher.authenticator, call.downstream.headers
+        try:
+            try:
+                caller = authenticator.authenticate(headers)
+            except UnknownKey:
+                caller = await authenticator.authenticate_patiently(headers)
+        except Refusal as refusal:
+            self._turn_away(call, refusal)
             return
+        call.caller, call.payer = caller, call.runtime.payers[caller.name]
+        call.downstream.holder = caller.name
         attempts: list[Attempt] = []
         self._open_requests[self._index] += 1
         self._watchdog.add(call, attempts)
@@ -126,16 +135,10 @@ class Pipeline:
             outcome = await self._dispatcher.dispatch(call, decision, attempts)
         return outcome
 
-    def _authenticate(self, call: Call) -> Outcome:
-        try:
-            call.caller = self._watcher.authenticator.authenticate(call.downstream.headers)
-        except Refusal as refusal:
-            call.response.refuse(refusal)
-            self._accountant.count_unauthenticated(call)
-            return Outcome.ANSWERED
-        call.payer = call.runtime.payers[call.caller.name]
-        call.downstream.holder = call.caller.name
-        return Outcome.CONTINUE
+    def _turn_away(self, call: Call, refusal: Refusal) -> None:
+        call.response.refuse(refusal)
+        self._accountant.count_unauthenticated(call)
+        call.finish()
 
     def _limit(self, call: Call) -> Outcome:
         try:

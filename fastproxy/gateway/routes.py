@@ -39,14 +39,14 @@ async def serve_own_route(downstream: Downstream, watcher: WorkerWatcher, reques
         downstream.respond_empty(204, headers)
         return
     try:
-        status, body = 200, orjson.dumps(_answer(downstream, watcher, headers))
+        status, body = 200, orjson.dumps(await _answer(downstream, watcher, headers))
     except Refusal as refusal:
         headers += refusal_headers(refusal)
         status, body = refusal.status, dialect.refusal_body(refusal)
     downstream.respond(status, [*headers, ("content-type", JSON)], body)
 
 
-def _answer(
+async def _answer(
     downstream: Downstream, watcher: WorkerWatcher, headers: ResponseHeaders
 ) -> dict[str, Any]:
     path, runtime = downstream.path, watcher.current
@@ -70,7 +70,7 @@ def _answer(
             raise Refusal(503, "not_ready", "the node is joining its cluster", retry_after=1)
         return {"status": "ready"}
 
-    caller = watcher.authenticator.authenticate(downstream.headers)
+    caller = await watcher.authenticator.authenticate_patiently(downstream.headers)
     if path == "/v1/usage":
         end_user = _end_user(downstream, runtime, caller)
         return own_usage(
@@ -89,6 +89,8 @@ def _end_user(downstream: Downstream, runtime: Runtime, caller: Caller) -> str |
     """The header goes first, since a proxy in front may set it for a user who chooses the query."""
     if (policy := runtime.payers[caller.name].end_users) is None:
         return None
+    if caller.end_user is not None:
+        return caller.end_user
     asked = parse_qs(downstream.query).get("user", [""])[0].strip()
     return policy.name_in(downstream.headers, None) or shortened(asked) or None
 

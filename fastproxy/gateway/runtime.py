@@ -5,6 +5,7 @@ from collections.abc import Mapping, Set
 from fastproxy.gateway.peers import HedgePolicy, Key, Peer, TimeoutSeconds
 from fastproxy.services.admin.keys import configured_keys, digest_of
 from fastproxy.services.inference.facts import OPTION_HEADERS
+from fastproxy.services.oidc.verifier import Verifier
 from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.services.snapshot.fingerprints import model_fingerprints
 from fastproxy.services.snapshot.watcher import Compiled
@@ -31,6 +32,7 @@ class Runtime(Compiled):
         """The same snapshot compiled again, as it is when its endpoints change."""
         config = self.config
         self.configured_keys = configured_keys(config, self.secrets)
+        self.verifier: Verifier | None = None
         self.origins = frozenset(config.cors.origins)
         self.retry = config.retry
         self.timeouts = TimeoutSeconds.of(config.timeouts)

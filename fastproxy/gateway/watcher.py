@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from fastproxy.gateway.admission.authentication import Authenticator
 from fastproxy.gateway.runtime import Runtime
 from fastproxy.services.inference.embeddings import EmbedderClient
+from fastproxy.services.oidc.verifier import Verifier
 from fastproxy.services.snapshot.watcher import SnapshotWatcher
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, write_json
@@ -52,6 +53,8 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
             runtime = Runtime(
                 self._index, snapshot, self.board, self.drained, self.endpoints, old_pools
             )
+        if (oidc := runtime.config.oidc) is not None and oidc.groups:
+            runtime.verifier = Verifier(oidc, self._data_dir.issuer_keys, self.board.issuer)
         for address in runtime.addresses.values():
             if address.signer is not None:
                 address.signer.credentials.start()  # So that the first request need not wait.
@@ -67,7 +70,7 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
             self.authenticator = Authenticator(self.current, self.store)
 
     def could_not_compile(self) -> None:
-        """Stops accepting the keys from variables and files that have been removed or replaced."""
+        """Stops accepting the written keys, and the issuer, that were removed or replaced."""
         if (runtime := self.current) is None:
             return
         with self.store.reading() as txn:
@@ -80,6 +83,9 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
                 return False
             return not (old.key_file and runtime.secrets.has_changed(old.key_file))
 
+        oidc = runtime.config.document().get("oidc") if runtime.verifier else None
+        if snapshot and oidc != snapshot.document.get("oidc"):
+            runtime.verifier = None
         keys = runtime.configured_keys
         runtime.configured_keys = {key: name for key, name in keys.items() if still_holds(name)}
         self.keys_changed()

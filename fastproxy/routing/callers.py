@@ -24,3 +24,7 @@ class Caller:
     """Equal for callers that no rule can tell apart."""
     key_id: str | None = None
     """Of the minted key that it came with."""
+    expires: float = 0.0
+    """When its key or token does; 0 for never."""
+    end_user: str | None = None
+    """The user of the signed token that it came with."""

@@ -32,6 +32,7 @@ from fastproxy.state.end_users import MAX_END_USERS, EndUserTable
 from fastproxy.state.endpoints import LISTINGS_BYTES, MAX_ENDPOINTS, Listings
 from fastproxy.state.engines import ENGINE_FLOATS, EngineCells
 from fastproxy.state.hedges import HEDGE_FLOATS, HedgeCells
+from fastproxy.state.issuer import IssuerCells
 from fastproxy.state.layout import Layout
 from fastproxy.state.leases import LEASE_CELLS, Lease, Membership
 from fastproxy.state.locks import FileLock
@@ -113,6 +114,7 @@ class Board:
         self._rates = layout.directory(2 * _ACCOUNT_ROWS)
         self._rate_cells = layout.ints(2 * _ACCOUNT_ROWS * WINDOW_CELLS)
         self.end_users = EndUserTable(layout, workers, MAX_END_USERS, MAX_ACTIVE_END_USERS)
+        self.issuer = IssuerCells(layout)
 
         self.membership = Membership(layout.ints(3), layout.floats(1))
         self._leases = layout.directory(_LEASE_ROWS)

@@ -33,6 +33,7 @@ class DataDir:
         self.gateway = self.path / "gateway.json"
         """The file with the running gateway's addresses and process ids."""
         self.unreadable_secrets = self.path / "unreadable-secrets.json"
+        self.issuer_keys = self.path / "issuer-keys.json"
         self.alerts = self.path / "alerts.json"
         self.admin_token = self.path / "admin-token"
         self.embedder = self.path / "embedder.sock"

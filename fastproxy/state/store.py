@@ -1,4 +1,4 @@
-"""Snapshots and client keys, in one LMDB environment."""
+"""Snapshots, client keys, admin tokens and the audit log, in one LMDB environment."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +17,8 @@ SNAPSHOTS_KEPT = 500
 CLUSTER_POSITION = "cluster"
 _MAP_BYTES = 8 * 2**30
 _SHARED_META = (b"version", b"drained", b"file_version")
+# Families of keys in `meta`. A table of their own would stop a cluster's older nodes.
+_TOKEN, _AUDIT, _PUBLISHER = _FAMILIES = b"token ", b"audit ", b"publisher "
 
 Records = dict[tuple[str, bytes], bytes]
 """What a cluster's nodes have in common, by table and key. An empty value was deleted."""
@@ -39,6 +41,18 @@ class Snapshot:
 class KeyRecord:
     id: str
     principal: str
+    created: float
+    expires: float | None = None
+    revoked: float | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class TokenRecord:
+    id: str
+    name: str
+    role: str
+    project: str | None
     created: float
     expires: float | None = None
     revoked: float | None = None
@@ -141,7 +155,16 @@ class Transaction:
         if snapshot.version > SNAPSHOTS_KEPT:
             oldest = _ordered(snapshot.version - SNAPSHOTS_KEPT)
             self._txn.delete(oldest, db=self._tables["snapshots"])
-            self.written["snapshots", oldest] = b""
+            self._txn.delete(_PUBLISHER + oldest, db=self._tables["meta"])
+            self.written["snapshots", oldest] = self.written["meta", _PUBLISHER + oldest] = b""
+
+    def publisher(self, version: int) -> str | None:
+        """The name of the token that made a snapshot, if one did."""
+        name: str | None = self._get("meta", _PUBLISHER + _ordered(version))
+        return name
+
+    def set_publisher(self, version: int, token: str | None) -> None:
+        self._put("meta", _PUBLISHER + _ordered(version), token)
 
     def drained(self) -> set[str]:
         """The drained providers. They are not in a snapshot, so publishing undoes no drain."""
@@ -159,29 +182,67 @@ class Transaction:
         return [(digest, KeyRecord(**msgpack.unpackb(fields))) for digest, fields in rows]
 
     def put_key(self, digest: bytes, record: KeyRecord) -> None:
-        self._put("keys", digest, asdict(record))
+        # Without a name, a record is one that older releases can read.
+        fields = {k: value for k, value in asdict(record).items() if value or k != "name"}
+        self._put("keys", digest, fields)
+
+    def token(self, digest: bytes) -> TokenRecord | None:
+        fields = self._get("meta", _TOKEN + digest)
+        return TokenRecord(**fields) if fields else None
+
+    def tokens_by_digest(self) -> list[tuple[bytes, TokenRecord]]:
+        rows = self._family_before(_TOKEN, b"\xff" * 33)
+        return [(digest, TokenRecord(**fields)) for digest, fields in rows]
+
+    def put_token(self, digest: bytes, record: TokenRecord) -> None:
+        self._put("meta", _TOKEN + digest, asdict(record))
+
+    def audit_entries(self, before: int = 2**63) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Newest first, each with its number."""
+        rows = self._family_before(_AUDIT, _ordered(before))
+        return ((int.from_bytes(key), entry) for key, entry in rows)
+
+    def add_audit_entry(self, entry: dict[str, Any]) -> None:
+        """Numbered by its microsecond, so that two nodes that are apart use different numbers."""
+        newest, _ = next(self.audit_entries(), (0, None))
+        number = max(round(entry["time"] * 1e6), newest + 1)
+        self._put("meta", _AUDIT + _ordered(number), entry)
+
+    def write_again(self, key: bytes) -> None:
+        """Marks a client key, a token or an audit entry as written, so that a cluster gets it."""
+        table = "meta" if key.startswith(_FAMILIES) else "keys"
+        if (value := self._get(table, key)) is not None:
+            self._put(table, key, value)
 
     def shared_records(self) -> Records:
         return {
             (name, key): value
             for name, table in self._tables.items()
             for key, value in self._txn.cursor(db=table)
-            if name != "meta" or key in _SHARED_META
+            if _is_shared(name, key)
         }
 
     def take(self, records: Records) -> None:
-        """Applies records from another node. A revoked key stays revoked."""
+        """Applies records from another node. A revoked key or token stays revoked."""
         for (table, key), value in records.items():
-            own = self.key(key) if table == "keys" else None
+            is_revocable = table == "keys" or (table == "meta" and key.startswith(_TOKEN))
+            own = self._get(table, key) if is_revocable else None
             if not value:
                 self._txn.delete(key, db=self._tables[table])
-            elif not (own and own.revoked and not msgpack.unpackb(value)["revoked"]):
+            elif not (own and own["revoked"] and not msgpack.unpackb(value)["revoked"]):
                 self._txn.put(key, value, db=self._tables[table])
 
     def forget_snapshots(self) -> None:
         self._txn.drop(self._tables["snapshots"], delete=False)
         for name in _SHARED_META:
             self._txn.delete(name, db=self._tables["meta"])
+
+    def _family_before(self, family: bytes, end: bytes) -> Iterator[tuple[bytes, Any]]:
+        cursor = self._txn.cursor(db=self._tables["meta"])
+        is_placed = cursor.prev() if cursor.set_range(family + end) else cursor.last()
+        while is_placed and cursor.key().startswith(family):
+            yield cursor.key().removeprefix(family), msgpack.unpackb(cursor.value())
+            is_placed = cursor.prev()
 
     def _get(self, table: str, key: bytes) -> Any:
         packed = self._txn.get(key, db=self._tables[table])
@@ -190,8 +251,12 @@ class Transaction:
     def _put(self, table: str, key: bytes, value: Any) -> None:
         packed = msgpack.packb(value)
         self._txn.put(key, packed, db=self._tables[table])
-        if table != "meta" or key in _SHARED_META:
+        if _is_shared(table, key):
             self.written[table, key] = packed
+
+
+def _is_shared(table: str, key: bytes) -> bool:
+    return table != "meta" or key in _SHARED_META or key.startswith(_FAMILIES)
 
 
 def _ordered(version: int) -> bytes:

@@ -2,13 +2,13 @@
 
 import gc
 import os
-import secrets
 import socket
 from collections.abc import Sequence
 from functools import partial
 
 from fastproxy.errors import OperatorError
 from fastproxy.gateway.server.granian import Tls, serve_asgi
+from fastproxy.services.admin.tokens import new_token
 from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, write_privately
@@ -24,10 +24,6 @@ def admin_token(data_dir: DataDir) -> str:
     if not (token.isascii() and token.isprintable()):
         raise OperatorError("the admin token must be one line of ASCII")
     return token
-
-
-def new_token() -> str:
-    return f"fpa-{secrets.token_urlsafe(32)}"
 
 
 def run_control(

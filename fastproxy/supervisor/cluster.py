@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from fastproxy.errors import OperatorError
-from fastproxy.services.admin.publishing import Origin, local_user, publish, stored_document
+from fastproxy.services.admin.publishing import Origin, local_user, publish_locally, stored_document
 from fastproxy.services.cluster.node import NodeSettings, is_cluster_node
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import CLUSTER_POSITION, Store
@@ -36,7 +36,7 @@ class ClusterNode(StoredSnapshot):
         if self._file is not None:
             config = load_for_serving(self._file, data_dir).config
             origin = Origin("file", local_user(), self._file.name)
-            seed = partial(publish, config=config, origin=origin)
+            seed = partial(publish_locally, config=config, origin=origin)
         with closing(RedisClient(self._url)) as client, Store(data_dir.store) as store:
             with store.writing() as txn:
                 node = txn.meta("node") or secrets.token_hex(6)

@@ -18,6 +18,7 @@ from fastproxy.gateway.process import run_worker
 from fastproxy.gateway.server.granian import Tls
 from fastproxy.scraper.monitor import Intervals
 from fastproxy.scraper.process import run_scraper
+from fastproxy.services.admin.tokens import new_token
 from fastproxy.services.cluster.node import NodeSettings, restore_cluster_state
 from fastproxy.services.telemetry.tracing import wants_traces
 from fastproxy.state import cache
@@ -25,7 +26,7 @@ from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, default_path, write_json
 from fastproxy.state.ledger.writer import take_in_spool
 from fastproxy.state.spool import segments
-from fastproxy.supervisor.admin import admin_token, new_token, run_control
+from fastproxy.supervisor.admin import admin_token, run_control
 from fastproxy.supervisor.children import Child
 from fastproxy.supervisor.cluster import ClusterNode, leave_cluster
 from fastproxy.supervisor.holders import StoppedHolders

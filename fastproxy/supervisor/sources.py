@@ -11,8 +11,8 @@ from fastproxy.errors import OperatorError, Refusal
 from fastproxy.services.admin.publishing import (
     Origin,
     local_user,
-    publish,
     publish_if_changed,
+    publish_locally,
     stored_document,
 )
 from fastproxy.services.cluster.node import NodeSettings
@@ -108,4 +108,4 @@ def publish_generated(data_dir: DataDir, config: Config, source: Source) -> None
                 f"--{source} would replace the configuration in {data_dir.path}; "
                 "use another --data-dir"
             )
-        publish(txn, config, Origin(source, local_user(), f"serve --{source}"))
+        publish_locally(txn, config, Origin(source, local_user(), f"serve --{source}"))

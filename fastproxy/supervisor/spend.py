@@ -106,12 +106,12 @@ def _add(
 def _end_user_policies(
     document: Document, board: Board, calendar: Calendar
 ) -> dict[str, EndUserPolicy]:
-    policies = {}
+    policies, signed_on = {}, set(document.get("oidc", {}).get("groups", {}).values())
     with board.claiming():
         for name, principal in document.get("principals", {}).items():
-            if "end_users" in principal:
+            if "end_users" in principal or name in signed_on:
                 account = board.account(board.account_row(account_name("principal", name), 1))
-                written = EndUsers.model_validate(principal["end_users"])
+                written = EndUsers.model_validate(principal.get("end_users"))
                 policies[name] = EndUserPolicy(name, written, account, board.end_users, calendar)
     return policies
 

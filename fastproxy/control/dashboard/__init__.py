@@ -5,6 +5,8 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
+from fastproxy.control.roles import OPEN
+
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {
     ".css": "text/css",
@@ -39,7 +41,7 @@ def _add_file(path: str, file: Path) -> None:
     content = file.read_bytes()
     headers = _HEADERS | {"etag": f'"{hashlib.sha256(content).hexdigest()[:16]}"'}
 
-    @router.api_route(path, methods=["GET", "HEAD"])
+    @router.api_route(path, methods=["GET", "HEAD"], openapi_extra=OPEN)
     async def send_file(request: Request) -> Response:
         if request.headers.get("if-none-match") == headers["etag"]:
             return Response(status_code=304, headers=headers)

@@ -51,7 +51,7 @@ class RateLimiter:
 
     def admit_end_user(self, call: Call, policy: EndUserPolicy) -> None:
         """Finds whom a request that has been read is for, and counts it for them, or raises."""
-        name = policy.name_in(call.downstream.headers, call.body)
+        name = call.caller.end_user or policy.name_in(call.downstream.headers, call.body)
         if name is None:
             if policy.is_required and not call.endpoint.is_free:
                 raise policy.lacks_a_name()

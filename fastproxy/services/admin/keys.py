@@ -13,7 +13,7 @@ from fastproxy.config.schema import Config
 from fastproxy.errors import Refusal
 from fastproxy.services.snapshot.secrets import SecretReader
 from fastproxy.services.times import parse_span, timestamp
-from fastproxy.state.store import KeyRecord, Transaction
+from fastproxy.state.store import KeyRecord, TokenRecord, Transaction
 
 _LONGEST_LIFE_SECONDS = 100 * 365 * 86_400
 
@@ -40,35 +40,64 @@ def parse_expiry(text: str | None, now: float) -> float | None:
     return expires
 
 
-def create_key(txn: Transaction, principal: str, expires: float | None) -> dict[str, Any]:
+def principals_within(txn: Transaction, project: str | None) -> set[str]:
+    """A project's principals, or all for None."""
     snapshot = txn.snapshot()
     principals = snapshot.document.get("principals", {}) if snapshot else {}
+    return {name for name, each in principals.items() if project in (None, each.get("project"))}
+
+
+def create_key(
+    txn: Transaction,
+    principal: str,
+    expires: float | None,
+    name: str | None = None,
+    project: str | None = None,
+) -> dict[str, Any]:
+    """Here and below, `project` hides the principals and keys of all others."""
+    principals = principals_within(txn, project)
+    if principal not in principals and project is not None:
+        message = f"the project `{project}` has no principal `{principal}`"
+        raise Refusal(403, "forbidden", message, param="principal")
     if principal not in principals:
         hint = suggestion(principal, principals) or "; add it to `principals` and publish"
         message = f"there is no principal `{principal}`{hint}"
         raise Refusal(400, "invalid_field", message, param="principal")
     key = f"fp-{secrets.token_urlsafe(32)}"
-    record = KeyRecord(f"key_{secrets.token_hex(8)}", principal, time.time(), expires)
+    record = KeyRecord(f"key_{secrets.token_hex(8)}", principal, time.time(), expires, None, name)
     txn.put_key(digest_of(key), record)
     return _describe(record) | {"key": key}
 
 
-def list_keys(txn: Transaction, principal: str | None = None) -> list[dict[str, Any]]:
-    records = (record for _, record in txn.keys_by_digest())
+def list_keys(
+    txn: Transaction, principal: str | None = None, project: str | None = None
+) -> list[dict[str, Any]]:
+    records = filter(_visible_to(txn, project), (record for _, record in txn.keys_by_digest()))
     chosen = (record for record in records if principal in (None, record.principal))
     return [_describe(record) for record in sorted(chosen, key=lambda record: record.created)]
 
 
-def revoke_key(txn: Transaction, key_id: str) -> dict[str, Any]:
-    for record in revoke_where(txn, lambda record: record.id == key_id):
+def revoke_key(txn: Transaction, key_id: str, project: str | None = None) -> dict[str, Any]:
+    is_visible = _visible_to(txn, project)
+    for record in revoke_where(txn, lambda record: record.id == key_id and is_visible(record)):
         return _describe(record)
     raise Refusal(404, "not_found", "no key has that id; `fastproxy keys list` shows the ids")
 
 
+def _visible_to(txn: Transaction, project: str | None) -> Callable[[KeyRecord], bool]:
+    if project is None:
+        return lambda _: True
+    principals = principals_within(txn, project)
+    return lambda record: record.principal in principals
+
+
 def _describe(record: KeyRecord) -> dict[str, Any]:
+    return {"id": record.id, "principal": record.principal, **times_of(record), "name": record.name}
+
+
+def times_of(record: KeyRecord | TokenRecord) -> dict[str, Any]:
     times = {"created": record.created, "expires": record.expires, "revoked": record.revoked}
-    shown = {name: seconds and timestamp(int(seconds)) for name, seconds in times.items()}
-    return {"id": record.id, "principal": record.principal, **shown}
+    return {name: seconds and timestamp(int(seconds)) for name, seconds in times.items()}
 
 
 def revoke_where(txn: Transaction, chosen: Callable[[KeyRecord], bool]) -> list[KeyRecord]:

@@ -13,7 +13,9 @@ from fastproxy.config.difference import Change, changes
 from fastproxy.config.schema import Config, Document, as_written
 from fastproxy.config.validation import validate
 from fastproxy.errors import OperatorError, Refusal
+from fastproxy.services.admin.audit import Deed
 from fastproxy.services.admin.keys import revoke_where
+from fastproxy.services.admin.tokens import LOCAL
 from fastproxy.state.board import read_generations
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import SNAPSHOTS_KEPT, Snapshot, Source, Store, Transaction
@@ -37,6 +39,8 @@ class Origin:
     source: Source
     author: str
     note: str = ""
+    token: str | None = None
+    """The name of the token that was used, if one was."""
 
 
 def stored_document(data_dir: DataDir) -> Document | None:
@@ -74,6 +78,15 @@ def publish(txn: Transaction, config: Config, origin: Origin, force: bool = Fals
         txn.add_snapshot(
             Snapshot(version, time.time(), origin.author, origin.source, document, origin.note)
         )
+        txn.set_publisher(version, origin.token)
+    return publication
+
+
+def publish_locally(txn: Transaction, config: Config, origin: Origin) -> Publication:
+    """For a gateway that is starting or reloading. Only a new version is audited."""
+    publication = publish(txn, config, origin)
+    if publication.is_new:
+        Deed(LOCAL, origin.author, "publish").record(txn, vars(publication))
     return publication
 
 
@@ -95,18 +108,22 @@ def publish_if_changed(txn: Transaction, config: Config, name: str) -> Publicati
     digest = hashlib.sha256(orjson.dumps(as_written(config.document()))).digest()
     if txn.meta("served_file") == digest:
         return None
-    publication = publish(txn, config, Origin("file", local_user(), name))
+    publication = publish_locally(txn, config, Origin("file", local_user(), name))
     txn.set_meta("served_file", digest)
     return publication
 
 
-def roll_back(txn: Transaction, version: int | None, author: str) -> Publication:
+def roll_back(
+    txn: Transaction, version: int | None, author: str, token: str | None = None
+) -> Publication:
     """An old configuration becomes the newest version. By default, the one before the current."""
     if version is None and txn.version() < 2:
         raise Refusal(404, "not_found", "there is no earlier version to roll back to")
     old = find_snapshot(txn, txn.version() - 1 if version is None else version)
     config = validate(old.document, Path(), old.document)
-    return publish(txn, config, Origin("rollback", author, f"rollback to version {old.version}"))
+    return publish(
+        txn, config, Origin("rollback", author, f"rollback to version {old.version}", token)
+    )
 
 
 def find_snapshot(txn: Transaction, version: int | None) -> Snapshot:

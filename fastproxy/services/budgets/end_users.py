@@ -30,11 +30,14 @@ class EndUserPolicy:
     def __init__(
         self,
         principal: str,
-        written: EndUsers,
+        given: EndUsers | None,
         account: Account,
         table: EndUserTable,
         calendar: Calendar,
     ) -> None:
+        """Without `given`, only a signed token names an end user."""
+        written = given or EndUsers()
+        self._reads_body = given is not None
         self.principal = principal
         self.header = written.header.lower() if written.header else None
         self.is_required = written.required
@@ -60,7 +63,7 @@ class EndUserPolicy:
                 message = f"{self.header} must be ASCII; percent-encode other characters"
                 raise Refusal(400, "invalid_header", message)
             name = (unquote(value) if "%" in value else value).strip()
-        if not name and body is not None:
+        if not name and body is not None and self._reads_body:
             name = _name_in_body(body)
         return shortened(name) if name else None
 

@@ -143,6 +143,17 @@ class Payers(dict[str | None, Payer]):
                 kind, _, name = owner.removeprefix("the ").partition(" ")
                 yield kind, name[1:-1] or None, cap
 
+    def used_share(self, project: str | None) -> float | None:
+        """Of a project's fullest budget, or without a project the gateway's."""
+        owner = GATEWAY if project is None else account_name("project", project)
+        periods, shares = self.calendar.periods(time.time()), []
+        for field in _BUDGETS:
+            if (owner, field) in self._amounts and isinstance(
+                cap := self._limit(owner, field), Cap
+            ):
+                shares.append(min(cap.spent(periods) / cap.nanos, 1.0) if cap.nanos else 1.0)
+        return max(shares, default=None)
+
     def account_of(self, principal: str | None) -> Account:
         """Without a principal, the gateway's."""
         owner = account_name("principal", principal) if principal else GATEWAY
@@ -157,7 +168,9 @@ class Payers(dict[str | None, Payer]):
         if payer.project:
             self._add(payer, account_name("project", payer.project))
         payer.is_limited = bool(payer.request_rates or payer.token_rates or payer.concurrency)
-        if name and principal is not None and principal.end_users is not None:
+        oidc = self._config.oidc
+        signs_on = oidc is not None and name in oidc.groups.values()
+        if name and principal is not None and (principal.end_users is not None or signs_on):
             account, table = self.account_of(name), self._board.end_users
             payer.end_users = EndUserPolicy(
                 name, principal.end_users, account, table, self.calendar

@@ -162,10 +162,14 @@ class Replica:
         return str(max(lineages, default=""))
 
 
+def share_later(txn: Transaction) -> None:
+    """Notes what `txn` wrote on this node alone, for the cluster to get once it can be reached."""
+    txn.set_meta(_UNSHARED_KEYS, [*(txn.meta(_UNSHARED_KEYS) or ()), *(k for _, k in txn.written)])
+
+
 def _share_keys(txn: Transaction) -> None:
-    for digest in txn.meta(_UNSHARED_KEYS):
-        if record := txn.key(digest):
-            txn.put_key(digest, record)
+    for key in txn.meta(_UNSHARED_KEYS):
+        txn.write_again(key)
     txn.set_meta(_UNSHARED_KEYS, [])
 
 
@@ -175,4 +179,4 @@ def _revoke_ownerless(txn: Transaction) -> None:
     principals = snapshot.document.get("principals", {}) if snapshot else {}
     txn.written.clear()
     revoke_where(txn, lambda key: not key.revoked and key.principal not in principals)
-    txn.set_meta(_UNSHARED_KEYS, [*txn.meta(_UNSHARED_KEYS), *(key for _, key in txn.written)])
+    share_later(txn)

@@ -18,15 +18,17 @@ MOST_ROWS = 20_000
 _STEPS = 60
 
 
-def recent(ledger: sqlite3.Connection, minutes: int, now: float) -> dict[str, Any]:
+def recent(
+    ledger: sqlite3.Connection, filters: dict[str, str], minutes: int, now: float
+) -> dict[str, Any]:
     """The series starts no earlier than the oldest row that was read or that the ledger has."""
     step = minutes * 60 // _STEPS
     last = int(now // step)
     first = last - _STEPS + 1
-    rows = list(islice(newest_rows(ledger, {}, first * step, now), MOST_ROWS + 1))
+    rows = list(islice(newest_rows(ledger, filters, first * step, now), MOST_ROWS + 1))
     is_truncated = len(rows) > MOST_ROWS
     del rows[MOST_ROWS:]
-    if rows and (is_truncated or next(newest_rows(ledger, {}, 0, first * step), None) is None):
+    if rows and (is_truncated or next(newest_rows(ledger, filters, 0, first * step), None) is None):
         first = int(rows[-1].time // step)
 
     by_step: dict[int, list[Row]] = defaultdict(list)
