@@ -1,5 +1,6 @@
 const TOKEN_KEY = "fastproxy-admin-token";
 const TIMEOUT_MS = 30_000;
+const DOWNLOAD_TIMEOUT_MS = 300_000;
 
 export const session = {
   token: () => sessionStorage.getItem(TOKEN_KEY),
@@ -15,7 +16,8 @@ export class ApiError extends Error {
 }
 
 /** `path` is relative, so that the dashboard also works below a reverse proxy's prefix. */
-export async function send(method, path, { body, ifMatch, token = session.token() } = {}) {
+async function call(method, path, options = {}) {
+  const { body, ifMatch, token = session.token(), timeoutMs = TIMEOUT_MS } = options;
   if (!/^[ -~]+$/.test(token ?? "")) throw new ApiError(401, "A token is one line of ASCII.");
   const headers = { authorization: `Bearer ${token}`, "x-fastproxy-author": "dashboard" };
   if (body) headers["content-type"] = "application/json";
@@ -25,15 +27,29 @@ export async function send(method, path, { body, ifMatch, token = session.token(
     headers,
     body: JSON.stringify(body),
     cache: "no-store",
-    signal: AbortSignal.timeout(TIMEOUT_MS),
+    signal: AbortSignal.timeout(timeoutMs),
   }).catch(() => {
     throw new ApiError(0, "The gateway does not answer.");
   });
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const refusal = await response.json().catch(() => null);
   const message = refusal?.error?.message ?? `The gateway answered ${response.status}.`;
   throw new ApiError(response.status, message);
 }
 
+export const send = async (method, path, options) => (await call(method, path, options)).json();
+
 export const get = (path, query) =>
   send("GET", query ? `${path}?${new URLSearchParams(query)}` : path);
+
+/** A plain link could not carry the token. */
+export async function download(path, query, fileName) {
+  const options = { timeoutMs: DOWNLOAD_TIMEOUT_MS };
+  const response = await call("GET", `${path}?${new URLSearchParams(query)}`, options);
+  const file = await response.blob().catch(() => {
+    throw new ApiError(0, "The download broke off, so nothing was saved.");
+  });
+  const href = URL.createObjectURL(file);
+  Object.assign(document.createElement("a"), { href, download: fileName }).click();
+  setTimeout(() => URL.revokeObjectURL(href), TIMEOUT_MS);
+}

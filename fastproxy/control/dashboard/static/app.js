@@ -8,10 +8,12 @@ import { showOverview } from "./screens/overview.js";
 import { showRequests } from "./screens/requests.js";
 import { showRouting } from "./screens/routing.js";
 import { signInForm } from "./screens/sign-in.js";
+import { showSpend } from "./screens/spend.js";
 import { offerThemes } from "./theme.js";
 
 const SCREENS = [
   { name: "overview", title: "Overview", show: showOverview },
+  { name: "spend", title: "Spend", show: showSpend },
   { name: "fleet", title: "Fleet", show: showFleet },
   { name: "requests", title: "Requests", show: showRequests },
   { name: "routing", title: "Routing", show: showRouting },

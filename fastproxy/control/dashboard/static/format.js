@@ -1,4 +1,5 @@
 export const NONE = "–";
+export const NO_PRICE = "no price";
 
 const orNone = (format) => (value) => (value == null ? NONE : format(value));
 const number = (value, options) => value.toLocaleString("en-US", options);
@@ -21,6 +22,10 @@ export const usd = orNone((value) => {
   return number(value, { style: "currency", currency: "USD" });
 });
 
+/** A cost is null if its model has no price. */
+export const cost = (value, isEstimate) =>
+  value == null ? NO_PRICE : `${isEstimate ? "≈ " : ""}${usd(value)}`;
+
 const local = (options) => {
   const formatter = new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
   return orNone((time) => formatter.format(new Date(time)));
@@ -29,6 +34,7 @@ const local = (options) => {
 export const clock = local({ timeStyle: "medium" });
 export const minute = local({ timeStyle: "short" });
 export const day = local({ month: "short", day: "numeric" });
+export const dayAndMinute = (time) => `${day(time)}, ${minute(time)}`;
 export const moment = local({ dateStyle: "medium", timeStyle: "medium" });
 
 export function clockOrMoment(time) {

@@ -30,6 +30,11 @@ export const figure = (label, value, detail) =>
 export const bar = (label, value, max, tone = "info") =>
   h(`progress.${tone}`, { value, max: max || 1, "aria-label": label });
 
+export function budgetBar(label, spent, limit) {
+  const tone = spent >= limit * 0.95 ? "bad" : spent >= limit * 0.8 ? "warn" : "good";
+  return bar(label, spent, limit, tone);
+}
+
 /** Each option is a value, or a value and its label. */
 export function select(name, options, chosen) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
@@ -55,10 +60,13 @@ export function form(selector, submit, ...content) {
   return h(selector, { onsubmit }, content);
 }
 
-/** A column is `[heading, cell, classes]`. The class `wide` hides it on a narrow screen. */
+/**
+ * A column is `[heading, cell, classes, headingAttributes]`. The class `wide` hides it on a narrow
+ * screen.
+ */
 export function table(label, columns, rows, rowAttributes = () => ({})) {
-  const head = columns.map(([heading, , classes = ""]) =>
-    h(`th${classes}`, { scope: "col" }, heading),
+  const head = columns.map(([heading, , classes = "", attributes]) =>
+    h(`th${classes}`, { scope: "col", ...attributes }, heading),
   );
   const cells = (row) =>
     columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(row) ?? muted(NONE)));

@@ -1,10 +1,9 @@
 import { h } from "../dom.js";
-import { count, duration, moment, usd } from "../format.js";
+import { cost, count, duration, moment, usd } from "../format.js";
 import { badge, facts, muted, notice, openDialog, resultBadge } from "../widgets.js";
 
 export function inspect(row) {
   const section = (title, content) => h("section", h("h3", title), content);
-  const price = (value) => (value == null ? "unpriced" : usd(value));
   return openDialog(
     "drawer",
     "Request",
@@ -40,6 +39,7 @@ export function inspect(row) {
       "Caller",
       facts({
         Principal: row.principal ?? "anonymous",
+        "End user": row.end_user,
         Key: row.key_id,
         Project: row.project,
         Session: row.session,
@@ -58,7 +58,7 @@ export function inspect(row) {
           row.usage_estimated && muted(" estimated"),
         ],
         Cost: [
-          price(row.real_cost_usd),
+          cost(row.real_cost_usd, row.usage_estimated),
           row.estimated_cost_usd != null && muted(` expected ${usd(row.estimated_cost_usd)}`),
           row.hedge_cost_usd > 0 && muted(`, with ${usd(row.hedge_cost_usd)} for the hedge`),
         ],
@@ -66,6 +66,20 @@ export function inspect(row) {
         "First token": row.ttft_ms && duration(row.ttft_ms),
       }),
     ),
+    row.other_charges.length > 0 &&
+      section("Other charges", [
+        h("ul.charges", row.other_charges.map(charge)),
+        h("p.cut", "These attempts did not answer, but were charged. The cost includes them."),
+      ]),
+  );
+}
+
+function charge({ model, provider, prompt_tokens, completion_tokens, cost_usd }) {
+  const tokens = `${count(prompt_tokens)} → ${count(completion_tokens)} tokens`;
+  return h(
+    "li",
+    h("span", model, muted(` on ${provider}, ${tokens}`)),
+    h("span.number", cost(cost_usd)),
   );
 }
 

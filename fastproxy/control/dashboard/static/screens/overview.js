@@ -5,6 +5,7 @@ import { compact, count, duration, percent, usd } from "../format.js";
 import {
   RESULT_TONES,
   bar,
+  budgetBar,
   button,
   card,
   clusterTrouble,
@@ -92,7 +93,7 @@ export function showOverview(page) {
       );
     } else {
       drawCharts(charts, stats);
-      update(breakdowns, modelsCard(stats), resultsCard(stats), budgetCard(stats));
+      update(breakdowns, modelsCard(stats, range), resultsCard(stats), budgetCard(stats));
     }
   }
 
@@ -230,7 +231,7 @@ function drawCharts(charts, stats) {
   );
 }
 
-function modelsCard({ models }) {
+function modelsCard({ models }, range) {
   const busiest = models.filter((line) => line.model).sort((a, b) => b.requests - a.requests);
   const link = ({ model }) =>
     h("a", { href: `#/requests?${new URLSearchParams({ model })}` }, model);
@@ -246,6 +247,19 @@ function modelsCard({ models }) {
     table("Busiest models", columns, busiest.slice(0, MODELS_SHOWN), (line) => ({
       "data-key": line.model,
     })),
+    busiest.length > MODELS_SHOWN && modelsLeftOut(busiest, range),
+  );
+}
+
+/** The model that cost most may have had few requests, and so be missing from the list. */
+function modelsLeftOut(models, range) {
+  const dearest = models.reduce((most, line) => (line.cost_usd > most.cost_usd ? line : most));
+  const href = `#/spend?${new URLSearchParams({ by: "model", from: range.name })}`;
+  return h(
+    "p.cut",
+    `These are ${MODELS_SHOWN} of ${count(models.length)} models. `,
+    dearest.cost_usd > 0 && [h("b", dearest.model), ` cost most: ${usd(dearest.cost_usd)}. `],
+    h("a", { href }, "See spend by model"),
   );
 }
 
@@ -261,17 +275,17 @@ function resultsCard({ results, total }) {
 function budgetCard(stats) {
   function line(period, spent, limit) {
     const hasLimit = limit != null;
-    const tone = spent >= limit * 0.95 ? "bad" : spent >= limit * 0.8 ? "warn" : "good";
     const amounts = h(
       "span",
       h("b", usd(spent)),
       muted(hasLimit ? ` of ${usd(limit)}` : ", no limit"),
     );
-    return h("div.budget", h("span", period), amounts, hasLimit && bar(period, spent, limit, tone));
+    return h("div.budget", h("span", period), amounts, hasLimit && budgetBar(period, spent, limit));
   }
   return card(
     ["Budget", muted(`days in ${stats.timezone}`)],
     line("Today", stats.overview.cost_today, stats.daily_max_usd),
     line("This month", stats.overview.cost_month, stats.monthly_max_usd),
+    h("p.cut", h("a", { href: "#/spend" }, "See who spent it, and every budget")),
   );
 }

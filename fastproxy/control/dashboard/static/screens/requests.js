@@ -1,6 +1,6 @@
 import { get } from "../api.js";
 import { h, update } from "../dom.js";
-import { clockOrMoment, count, duration, usd } from "../format.js";
+import { clockOrMoment, cost, count, duration } from "../format.js";
 import {
   RESULT_TONES,
   badge,
@@ -21,10 +21,14 @@ const TEXT_FILTERS = {
   provider: "Provider",
   principal: "Principal",
   project: "Project",
+  end_user: "End user",
+  key_id: "Key id",
   tag: "Tag",
   session: "Session",
   id: "Request id",
 };
+const DAY_FILTERS = { from: "First day", to: "Last day" };
+const FILTERS = ["result", ...Object.keys({ ...TEXT_FILTERS, ...DAY_FILTERS })];
 const COLUMNS = [
   [
     "Time",
@@ -58,7 +62,7 @@ const COLUMNS = [
     ".number.wide",
   ],
   ["Latency", (row) => duration(row.latency_ms), ".number.wide"],
-  ["Cost", (row) => usd(row.real_cost_usd), ".number.wide"],
+  ["Cost", (row) => cost(row.real_cost_usd, row.usage_estimated), ".number.wide"],
 ];
 
 export function showRequests(page) {
@@ -87,12 +91,10 @@ export function showRequests(page) {
 
   async function load() {
     if (cluster === undefined) cluster = (await get("admin/fleet")).cluster ?? null;
-    const chosen = [...page.query].filter(
-      ([name]) => name === "result" || Object.hasOwn(TEXT_FILTERS, name),
-    );
-    const until = cursors.length ? [["to", cursors.at(-1)]] : [];
-    return (await get("api/stats/requests", [...chosen, ...until, ["limit", PAGE_ROWS + 1]]))
-      .requests;
+    const query = new URLSearchParams([...page.query].filter(([name]) => FILTERS.includes(name)));
+    if (cursors.length) query.set("to", cursors.at(-1));
+    query.set("limit", PAGE_ROWS + 1);
+    return (await get("api/stats/requests", query)).requests;
   }
 
   function draw(rows) {
@@ -104,7 +106,7 @@ export function showRequests(page) {
       isLive ? h("span.key.good", "Live") : h("span.key.muted", "Paused"),
       button(isLive ? "Pause" : "Resume", () => turnTo(isLive ? [justAfterNewest()] : [])),
     );
-    if (!shown.length) return update(list, nothingFound(page.query.size));
+    if (!shown.length) return update(list, nothingFound(page.query));
     const older = () => turnTo([...cursors, shown.at(-1).time]);
     update(
       list,
@@ -122,7 +124,8 @@ export function showRequests(page) {
   }
 
   function justAfterNewest() {
-    return new Date(shown.length ? Date.parse(shown[0].time) + 1 : Date.now()).toISOString();
+    if (shown.length) return new Date(Date.parse(shown[0].time) + 1).toISOString();
+    return page.query.get("to") ?? new Date().toISOString();
   }
 
   const results = select(
@@ -137,6 +140,9 @@ export function showRequests(page) {
     Object.entries(TEXT_FILTERS).map(([name, label]) =>
       field(label, h("input", { name, value: page.query.get(name), autocapitalize: "off" })),
     ),
+    Object.entries(DAY_FILTERS).map(([name, label]) =>
+      field(label, h("input", { name, type: "date", value: page.query.get(name) })),
+    ),
     h("div.tools", h("button.primary", "Filter"), button("Clear", clear)),
   );
   results.onchange = () => filters.requestSubmit();
@@ -144,7 +150,8 @@ export function showRequests(page) {
   const refresh = page.watch(load, draw, 2000);
 }
 
-function nothingFound(isFiltered) {
-  if (isFiltered) return empty("No request matches", "A filter must match a whole value.");
+function nothingFound(query) {
+  const expiry = query.has("from") && " Old requests are deleted long before their spend is.";
+  if (query.size) return empty("No request matches", "A filter must match a whole value.", expiry);
   return empty("No requests yet", "Each one shows here once it ends.");
 }

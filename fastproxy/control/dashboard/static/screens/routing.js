@@ -165,6 +165,7 @@ function decisionCard(name, answer) {
     facts({
       Route: answer.route && h("code", answer.route),
       Tries: chain.length ? h("ol", chain.map(link)) : null,
+      "End user": answer.end_user,
       Class: answer.class,
       Tag: answer.tag,
       Prompt: `${count(answer.prompt_tokens)} tokens`,
