@@ -8,7 +8,7 @@ from fastproxy.embedder import minilm
 from tests import needs
 
 pytest.register_assert_rewrite("tests.harness")
-pytest_plugins = ["tests.harness.fixtures"]
+pytest_plugins = ["tests.harness.fixtures", "tests.harness.browser"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

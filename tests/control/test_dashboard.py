@@ -5,44 +5,29 @@ import time
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from fastproxy.services.usage.recent import recent as read_recent
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.ledger.database import reading
-from tests import needs
+from tests.harness.browser import MARKUP, go_to, press
 from tests.harness.client import bearer
 from tests.harness.cluster import needs_redis
 from tests.harness.configs import callers, chain, key_of
 from tests.harness.fleets import discovering, document, list_in
 from tests.harness.gateway import Gateway
 from tests.harness.replies import error, hang
-from tests.harness.waiting import WAIT_SECONDS, wait_until
+from tests.harness.waiting import wait_until
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-]
 SCREENS = {
     "Overview": ".chart canvas",
+    "Spend": "tbody tr",
     "Fleet": ".provider",
     "Requests": "tbody tr",
     "Routing": ".rule",
     "History": ".version",
     "Keys": ".empty",
 }
-MARKUP = "<img src=x onerror=alert(1)>"
-
-expect.set_options(timeout=WAIT_SECONDS * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = needs.program("chromium", "chromium-browser")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture(scope="module")
@@ -54,51 +39,6 @@ def demo(tmp_path_factory):
     finally:
         gateway.stop()
     gateway.check_log()
-
-
-@pytest.fixture
-def visit(browser):
-    """`visit(gateway, screen)` opens a page, which must log no error and ask no other origin.
-
-    The browser logs each failed request, so `failures` names those that the test brings about.
-    """
-    pages, problems = [], []
-
-    def open_page(gateway, screen=None, *, link=None, failures=(), **options):
-        origin = gateway.info["admin_url"]
-        page = browser.new_page(**options)
-        pages.append(page)
-        page.set_default_timeout(WAIT_SECONDS * 1000)
-
-        def note_message(message):
-            if message.type == "error" and not any(each in message.text for each in failures):
-                problems.append(message.text)
-
-        def note_request(request):
-            if not request.url.startswith(f"{origin}/"):
-                problems.append(request.url)
-
-        page.on("console", note_message)
-        page.on("request", note_request)
-        page.on("pageerror", lambda failure: problems.append(failure.message))
-        page.goto(link or f"{origin}/#token={gateway.admin_token}")
-        if screen:
-            go_to(page, screen)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert problems == []
-
-
-def go_to(page, screen):
-    page.get_by_role("navigation").get_by_role("link", name=screen).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(screen)
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
 
 
 def test_only_the_files_are_open_and_they_carry_a_strict_policy(demo):
@@ -388,6 +328,7 @@ def test_an_empty_gateway_and_then_a_stopped_one(launch, visit):
     page = visit(gateway, failures=["net::ERR_"])
     for screen, message in {
         "Overview": "No requests in this range",
+        "Spend": "No requests on these days",
         "Requests": "No requests yet",
         "Routing": "No frontend models",
         "Keys": "No principals",

@@ -8,6 +8,7 @@ replies    what that server can be told to do
 configs    configurations over such servers
 client     reading streams and errors, and writing requests by hand
 load       clients that keep a gateway busy
+browser    `visit`, which opens the dashboard in Chromium
 clocks     a wall clock that a test can set, for one gateway
 waiting    waiting on conditions, and doing things at once
 """
