@@ -187,6 +187,7 @@ def _add_charges(row: Row, call: Call, attempts: list[Attempt], periods: tuple[i
             _spend(attempt, charge, periods)
             tokens = charge.prompt, charge.completion, charge.cached, charge.written
             row.other_charges += ((backend.model, backend.provider, *tokens, charge.cost),)
+            row.lacks_a_price |= row.cost is None or charge.cost is None
             if charge.cost:
                 row.cost = (row.cost or 0) + charge.cost
                 row.usage_estimated |= charge.is_estimate

@@ -85,6 +85,8 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     other_charges: tuple[OtherCharge, ...] = ()
     """Their costs are part of `cost`. Their tokens are not part of the row's."""
     end_user: str | None = None
+    lacks_a_price: bool = False
+    """Whether `cost` is known for some of its attempts and not for others."""
 
 
 def valid_traceparent(header: str | None) -> str | None:

@@ -7,7 +7,7 @@ import pytest
 
 from fastproxy.config.vendors.table import VENDORS
 from tests.harness.client import chat_body
-from tests.harness.money import METERED, as_, code_of, metric, rows_of, unused_name
+from tests.harness.money import METERED, as_, bill_of, code_of, metric, rows_of, unused_name
 from tests.harness.replies import (
     DONE,
     FINISH,
@@ -224,6 +224,18 @@ def test_a_failed_attempt_is_billed_to_its_own_model(charge, upstream):
     assert metric(gateway, "cost_usd_total") - before == total
     stats = gateway.admin.get("/api/stats/models", params={"principal": name}).json()["models"]
     assert {line["model"]: round(line["cost_usd"] * 1e9) for line in stats} == owed
+
+
+def test_an_unpriced_answer_after_a_charged_failure_still_counts_as_unpriced(charge, upstream):
+    first, second = upstream(respond({"error": {"code": 502}, "usage": SMALL})), upstream()
+    gateway, name = charge({first: METERED, second: {}})
+    gateway.chat(headers=as_(name))
+    total = bill_of(gateway, principal=name)
+    assert (total["cost_usd"], total["unpriced_requests"]) == (0.002, 1)
+    recent = {
+        line["model"]: line for line in gateway.admin.get("/api/stats/recent").json()["models"]
+    }
+    assert [recent[each.name]["cost_usd"] for each in (first, second)] == [0.002, 0]
 
 
 def test_a_failed_attempt_holds_only_what_it_owes(charge, upstream):

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from fastproxy.dialects.answer.reported import UNREADABLE, Reported, Tokens
+from fastproxy.dialects.answer.reported import MAX_COST_USD, UNREADABLE, Reported, Tokens
 
-MAX_COST_USD = 10**6
 MAX_ITERATIONS = 1000
 _TICKS_PER_USD = 10**10
 
@@ -70,7 +69,7 @@ def reported_cost(reported: Reported) -> float | None:
     # With one's own key, `cost` is only OpenRouter's fee, and the key's provider bills the rest.
     details = _read_counts(reported.cost_details)
     upstream = details and details.upstream_inference_cost
-    return None if upstream is None else cost + upstream
+    return None if upstream is None else float(min(cost + upstream, MAX_COST_USD))
 
 
 def hour_long_writes(reported: Reported) -> int:

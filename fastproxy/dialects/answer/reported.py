@@ -8,6 +8,7 @@ from msgspec import Raw
 from fastproxy.offload import HUGE_BYTES, give_way
 
 MAX_TOKENS = 10**10
+MAX_COST_USD = 10**6
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _TRIES = 4
 

@@ -31,16 +31,23 @@ def recent(ledger: sqlite3.Connection, minutes: int, now: float) -> dict[str, An
 
     by_step: dict[int, list[Row]] = defaultdict(list)
     by_model: dict[str | None, list[Row]] = defaultdict(list)
+    moved = Counter[str | None]()  # A failed attempt's cost belongs to its own model.
     for row in rows:
         by_step[int(row.time // step)].append(row)
         by_model[row.model].append(row)
+        for model, *_, cost in row.other_charges:
+            moved[row.model] -= cost or 0
+            moved[model] += cost or 0
+            by_model.setdefault(model, [])
     results = Counter(row.result for row in rows)
     return {
         "step_seconds": step,
         "truncated": is_truncated,
         "total": _summary(rows),
         "results": {result: results[result] for result in RESULTS},
-        "models": [{"model": model} | _summary(group) for model, group in by_model.items()],
+        "models": [
+            {"model": model} | _summary(group, moved[model]) for model, group in by_model.items()
+        ],
         "series": [
             {"time": timestamp(number * step)} | _summary(by_step[number])
             for number in range(first, last + 1)
@@ -48,14 +55,15 @@ def recent(ledger: sqlite3.Connection, minutes: int, now: float) -> dict[str, An
     }
 
 
-def _summary(rows: Sequence[Row]) -> dict[str, Any]:
+def _summary(rows: Sequence[Row], other_nanos: int = 0) -> dict[str, Any]:
     latencies = sorted(row.latency_ms for row in rows if row.result != "rejected")
     cache_hits = sum(1 for row in rows if row.cache)
     return {
         "requests": len(rows),
         "errors": len(rows) - len(latencies),
         "cache_hit_rate": round(cache_hits / len(rows), 6) if rows else 0.0,
-        "cost_usd": usd(sum(row.cost or 0 for row in rows)),
+        "cost_usd": usd(sum(row.cost or 0 for row in rows) + other_nanos),
+        "unpriced_requests": sum(row.cost is None or row.lacks_a_price for row in rows),
         "p50_latency_ms": _percentile(latencies, 0.5),
         "p95_latency_ms": _percentile(latencies, 0.95),
     }

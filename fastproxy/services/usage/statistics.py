@@ -139,6 +139,7 @@ def _summary(tally: Tally) -> dict[str, Any]:
         **_timings(tally),
         **{name: tally.get(name, 0) for name in amounts},
         "cost_usd": usd(tally.get("cost", 0)),
+        "unpriced_requests": tally.get("unpriced_requests", 0),
         "error_rate": _ratio(tally.get("errors", 0), requests),
         "fallback_rate": _ratio(tally.get("result:fallback", 0), requests),
         "cache_hit_rate": _ratio(tally.get("cache:hit", 0), requests),

@@ -22,6 +22,11 @@ def own_amounts(row: Row) -> Amounts:
     cost = row.cost or 0
     return [
         *(1, row.result == "rejected", row.prompt_tokens, row.completion_tokens),
-        *(row.cached_tokens, row.cache_write_tokens, row.usage_estimated, row.cost is None),
+        *(
+            row.cached_tokens,
+            row.cache_write_tokens,
+            row.usage_estimated,
+            row.cost is None or row.lacks_a_price,
+        ),
         *(cost, cost * row.project_pays),
     ]

@@ -181,7 +181,7 @@ def _tally_of(rows: list[Row]) -> Tally:
     tally: Tally = defaultdict(int, {name: sum(map(get, rows)) for name, get in _SUMMED.items()})
     costs = [row.cost for row in rows]
     tally["requests"], tally["cost"] = len(rows), sum(filter(None, costs))
-    tally["unpriced_requests"] = costs.count(None)
+    tally["unpriced_requests"] = sum([row.cost is None or row.lacks_a_price for row in rows])
     if rows[0].project:
         tally["project_cost"] = sum(row.cost or 0 for row in rows if row.project_pays)
     for (result, error, status, stop_reason, estimated, cache), count in Counter(
