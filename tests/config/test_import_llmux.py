@@ -52,6 +52,14 @@ def test_sections_of_the_same_name_carry_over():
     assert {name: config[name] for name in same} == same
 
 
+def test_the_price_catalog_is_on_and_its_prices_are_not_written_out():
+    config, _ = imported(
+        providers={"openai": {"base_url": "https://api.openai.com/v1"}},
+        models=[{"provider": "openai", "model": "gpt-4o"}],
+    )
+    assert config["prices"] == {"catalog": True}
+
+
 def test_llmux_defaults_are_written_out():
     config, _ = imported(classification={"summarize": {"min_tier": 2, "require_tools": True}})
     assert config["retry"]["max_retries"] == 2

@@ -26,14 +26,18 @@ model_list:
     rpm: 5
     litellm_params: {model: azure/a, api_base: "http://a", litellm_credential_name: c, order: 1,
       timeout: 1, extra_headers: {h: v}, extra_body: {top_k: 1}, additional_drop_params: [n]}
-    model_info: {max_input_tokens: 9, input_cost_per_token: 0.1, supports_vision: true}
+    model_info: {max_input_tokens: 9, input_cost_per_token: 0.1, supports_vision: true,
+      mode: audio_speech, output_cost_per_second: 1,
+      input_cost_per_token_above_9k_tokens_flex: 1,
+      search_context_cost_per_query: {search_context_size_low: 1}}
   - {model_name: a, litellm_params: {model: m, api_base: os.environ/URL, weight: 2, order: 1}}
-  - {model_name: "b/*", litellm_params: {model: "bedrock/*", aws_region_name: eu}}
+  - {model_name: "b/*", litellm_params: {model: "bedrock/*", aws_region_name: eu, base_model: o3}}
 router_settings: {routing_strategy: least-busy, fallbacks: [{a: [b/c]}], default_fallbacks: [a],
   model_group_alias: {x: a, y: {model: a}}, context_window_fallbacks: [{"*": [x]}]}
 litellm_settings: {cache: true, cache_params: {ttl: 1, type: redis}, max_budget: 1,
   budget_duration: 1d, num_retries: 1}
-general_settings: {master_key: k}
+general_settings: {master_key: k, enforce_user_param: true, user_header_name: a,
+  user_header_mappings: [{header_name: b, litellm_user_role: customer}]}
 """
 LLMUX = b"""
 auth: {llmux_key: k}

@@ -42,7 +42,7 @@ class Imported:
 
 class Draft:
     def __init__(self) -> None:
-        self.sections: Document = {}
+        self.sections: Document = {"prices": {"catalog": True}}
         self.providers: dict[str, Document] = {}
         self.models: dict[str, Document] = {}
         self.frontend_models: dict[str, Document] = {}
@@ -84,22 +84,28 @@ class Draft:
         return self._variables.setdefault(secret, unused_name(spelt, self._variables.values(), "_"))
 
     def finish(self, state: ImportState) -> Imported:
+        self.checked()
+        summary = f"Imported {self.served_deployments} of {self.deployments} deployments"
+        return Imported(self._document(), list(dict.fromkeys(state.notes)), summary)
+
+    def checked(self) -> Config:
+        """The draft so far, with the catalog's prices."""
+        try:
+            return validate(self._document(), Path())
+        except InvalidConfig as invalid:
+            raise InvalidConfig(
+                Problem((), f"would give an invalid configuration: {problem.describe()}")
+                for problem in invalid.problems
+            ) from None
+
+    def _document(self) -> Document:
         sections = self.sections | {
             "providers": self.providers,
             "models": self.models,
             "frontend_models": self.frontend_models,
             "aliases": self.aliases,
         }
-        document = _plain(present({name: sections.get(name) for name in Config.model_fields}))
-        try:
-            validate(document, Path())
-        except InvalidConfig as invalid:
-            raise InvalidConfig(
-                Problem((), f"would give an invalid configuration: {problem.describe()}")
-                for problem in invalid.problems
-            ) from None
-        summary = f"Imported {self.served_deployments} of {self.deployments} deployments"
-        return Imported(document, list(dict.fromkeys(state.notes)), summary)
+        return dict(_plain(present({name: sections.get(name) for name in Config.model_fields})))
 
 
 def unused_name(wanted: str, taken: Container[str], separator: str = "-") -> str:

@@ -21,6 +21,7 @@ _SAFEGUARD = re.compile(
     r"guardrail|llm_?guard|llamaguard|moderation|presidio|lakera|aporia|hide_secrets"
     r"|prompt_injection|banned_keywords|blocked_user|(?<!thinking_)budget(?!_tokens|_duration)"
     r"|[rt]pm_limit|max_parallel_requests|allowed_(ips|routes)|jwt_?auth|custom_auth"
+    r"|user_header|\bheader_name|litellm_user_role|enforce_user_param"
     r"|database_url"  # Which holds the budgets of LiteLLM's keys and teams.
 )
 

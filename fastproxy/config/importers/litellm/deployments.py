@@ -2,31 +2,22 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 import orjson
-from pydantic import Field
 
 from fastproxy.config.importers.draft import Draft
 from fastproxy.config.importers.litellm.clouds import CLAUDE_STARTS, vertex_name
 from fastproxy.config.importers.litellm.files import Files
 from fastproxy.config.importers.litellm.params import Params
+from fastproxy.config.importers.litellm.prices import read_prices
 from fastproxy.config.importers.litellm.providers import Connection
 from fastproxy.config.importers.litellm.vendors import split_model
 from fastproxy.config.importers.source import REFERENCE, Setting, first_of, present
 from fastproxy.config.patterns import matching
 from fastproxy.config.providers import Param
 from fastproxy.config.schema import Document
-from fastproxy.config.values import Count, JsonValue, Name, Positive, Usd, Weight, Whole
+from fastproxy.config.values import Count, JsonValue, Name, Positive, Weight, Whole
 
-TokenPrice = Annotated[Usd, Field(le=1000)]
-
-_PRICES = {
-    "input_per_mtok": "input_cost_per_token",
-    "output_per_mtok": "output_cost_per_token",
-    "cached_input_per_mtok": "cache_read_input_token_cost",
-    "cache_write_per_mtok": "cache_creation_input_token_cost",
-}
 _CAPABILITIES = {
     "tools": "supports_function_calling",
     "json_schema": "supports_response_schema",
@@ -43,7 +34,7 @@ class Deployment:
     order: int | None
     weights: dict[str, float]
     """Whichever of `weight`, `rpm` and `tpm` the deployment sets."""
-    prices: dict[str, float]
+    prices: Document
     context: int | None
     capabilities: list[str]
     strip_params: list[str]
@@ -79,7 +70,7 @@ def read_groups(files: Files, draft: Draft) -> Groups:
         provider = connection.add_provider(upstream)
         draft.served_deployments += draft.providers[provider].get("enabled", True)
         deployment = _deployment(
-            entry, provider, vertex_name(upstream) if prefix == "vertex_ai" else upstream
+            entry, prefix, provider, vertex_name(upstream) if prefix == "vertex_ai" else upstream
         )
         groups.setdefault(name, []).append(deployment)
         for start in CLAUDE_STARTS.get(prefix, ()) if upstream == "*" else ():
@@ -114,7 +105,7 @@ def _model(name: str, params: Params) -> tuple[str, str]:
     return split_model(model or "", declared, bool(params["api_base"]))
 
 
-def _deployment(entry: Setting, provider: str, upstream: str) -> Deployment:
+def _deployment(entry: Setting, prefix: str, provider: str, upstream: str) -> Deployment:
     params, info = entry["litellm_params"], entry["model_info"]
     return Deployment(
         entry=entry,
@@ -122,7 +113,7 @@ def _deployment(entry: Setting, provider: str, upstream: str) -> Deployment:
         upstream=upstream,
         order=params["order"].take(Whole),
         weights=_weights(entry),
-        prices=_prices(params, info),
+        prices=read_prices(entry, prefix),
         context=info["max_input_tokens"].take(Positive),
         capabilities=[ours for ours, theirs in _CAPABILITIES.items() if info[theirs].take(bool)],
         strip_params=params["additional_drop_params"].take_all(Param),
@@ -139,14 +130,6 @@ def _weights(entry: Setting) -> dict[str, float]:
         if weights[rate] is not None:
             setting.note("is not enforced as a limit; at most it weighs the group's backends")
     return present(weights)
-
-
-def _prices(params: Setting, info: Setting) -> dict[str, float]:
-    prices = {}
-    for ours, theirs in _PRICES.items():
-        if (price := first_of(params[theirs], info[theirs]).take(TokenPrice)) is not None:
-            prices[ours] = round(price * 1e6, 9)
-    return prices
 
 
 def _set_params(extra_body: Setting) -> Document:

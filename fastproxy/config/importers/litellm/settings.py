@@ -1,9 +1,11 @@
 """LiteLLM's gateway-wide settings, and the reasons why some are not imported."""
 
 from fastproxy.config.importers.draft import Draft
+from fastproxy.config.importers.litellm.end_users import read_end_users
 from fastproxy.config.importers.litellm.files import Files
 from fastproxy.config.importers.source import Setting, first_of, present
-from fastproxy.config.schema import Document
+from fastproxy.config.pricelist import catalog_entry, price_of, wildcard_prices
+from fastproxy.config.schema import Backend, Config, Document
 from fastproxy.config.selection import Seconds
 from fastproxy.config.values import Count, Text, Usd
 
@@ -29,6 +31,10 @@ REASONS = {
         "its provider has a key or is disabled, or `auth` has no such setting"
     ),
     "guardrails": "there are no guardrail services; see `privacy`",
+    "max_end_user_budget": (
+        "it never resets, and ours is for a day or a month; set a principal's `end_users.budget`"
+    ),
+    "max_end_user_budget_id": "it is in LiteLLM's database; set a principal's `end_users`",
     "*team* *user_budget*": "give `principals` and `projects` their own budgets and limits",
     "mode": "a model serves whichever endpoint is called",
     "credential_values": "no model uses it",
@@ -37,6 +43,7 @@ REASONS = {
 }
 
 _DEFAULT_RETRIES = 2
+_MOST_NAMED = 5
 _MASTER_KEY = "LITELLM_MASTER_KEY"
 _POLICIES = {
     "simple-shuffle": "weighted",
@@ -65,6 +72,7 @@ def read_policy(files: Files) -> str:
 
 def add_settings(files: Files, draft: Draft) -> None:
     _access(files.general["master_key"], draft)
+    draft.sections["principals"]["master"] |= present({"end_users": read_end_users(files.general)})
     retry = {
         "max_retries": files.routing("num_retries").take(Count, _DEFAULT_RETRIES),
         **draft.sections.get("retry", {}),
@@ -126,9 +134,15 @@ def _budgets(source: Setting, draft: Draft) -> Document:
         reason = "there is no `max_budget` above 0"
     elif not period:
         reason = "a budget is for a day or a month"
-    elif not _is_priced(draft):
-        reason = "a budget would shut out the models that have no prices; add those, then `budgets`"
+    elif unpriced := _unpriced_models(draft.checked()):
+        more = f" and {len(unpriced) - _MOST_NAMED} more" if unpriced[_MOST_NAMED:] else ""
+        reason = (
+            "a budget would shut out the models that have no prices here or in the catalog "
+            f"({', '.join(unpriced[:_MOST_NAMED])}{more}); add those, then `budgets`"
+        )
     else:
+        if any("*" in name for name in draft.models):
+            budget.note("a wildcard's names are refused if neither it nor the catalog has a price")
         duration.note("became the calendar day or month in UTC, and also binds the master key")
         return {period: amount}
     budget.drop(reason)
@@ -136,10 +150,20 @@ def _budgets(source: Setting, draft: Draft) -> Document:
     return {}
 
 
-def _is_priced(draft: Draft) -> bool:
-    return all(
-        draft.providers[backend["provider"]].get("local")
-        or {"input_per_mtok", "output_per_mtok"} <= {*model, *backend}
-        for model in draft.models.values()
-        for backend in model["backends"]
+def _unpriced_models(config: Config) -> list[str]:
+    return [
+        name
+        for name, model in config.models.items()
+        if any(_is_shut_out(config, name, backend) for backend in model.backends)
+    ]
+
+
+def _is_shut_out(config: Config, name: str, backend: Backend) -> bool:
+    provider = config.providers[backend.provider]
+    if provider.local or not provider.enabled or wildcard_prices(config, name, backend):
+        return False
+    price = price_of(config, name, backend)
+    # The catalog gives no price for output where there is none, as with embeddings.
+    return price.cost(1, 1) is None and not (
+        price.is_known and catalog_entry(config, name, backend)
     )
