@@ -11,7 +11,7 @@ PATH = "/v1/chat/completions"
 PATHS = {"chat": PATH, "messages": "/v1/messages", "responses": "/v1/responses"}
 
 # Quotes and line breaks, as in real prompts: JSON parsers are slower on escapes.
-_PROSE = (
+PROSE = (
     "The night shift reported that the second pump ran warm for an hour before it settled. "
     'Their note says "check the bearing" and nothing else, so we compared the readings with '
     "those of last week and found the same slow rise after every restart.\n"
@@ -29,8 +29,8 @@ def request_body(
     request = {"model": model, "messages": messages, "max_tokens": max_tokens, "stream": stream}
 
     turn_bytes = (size - len(orjson.dumps(request))) // turns - len('{"role":"user","content":""},')
-    length = max(16, turn_bytes * len(_PROSE) // len(orjson.dumps(_PROSE)[1:-1]))
-    text = (_PROSE * (length // len(_PROSE) + 1))[:length]
+    length = max(16, turn_bytes * len(PROSE) // len(orjson.dumps(PROSE)[1:-1]))
+    text = (PROSE * (length // len(PROSE) + 1))[:length]
     for role in itertools.islice(itertools.cycle(("user", "assistant")), turns):
         messages.append({"role": role, "content": text})
     return orjson.dumps(request)

@@ -52,6 +52,17 @@ def _print(found: dict[str, Any]) -> None:
             f"{old.descriptors} and {new.descriptors} descriptors"
         )
     say(f"spend in nano-dollars: {after.enforced_nanos:,} enforced, {after.billed_nanos:,} billed")
+    enforced = sum(each.enforced_nanos for each in after.end_users.values())
+    billed = sum(each.billed_nanos for each in after.end_users.values())
+    say(f"of that, {len(after.end_users)} end users': {enforced:,} enforced, {billed:,} billed")
+    invoice = found["invoice"]
+    say(
+        f"the provider's invoice: {invoice.invoiced_nanos:,}; "
+        f"the ledger: {invoice.billed_nanos:,}, or {invoice.share:.2%} of it"
+    )
+    say("the ledger less the invoice, by what befell the request:")
+    for cause, gap in invoice.gaps.items():
+        say(f"  {cause}: {gap:+,} ({gap / max(invoice.invoiced_nanos, 1):+.2%})")
 
 
 def main(

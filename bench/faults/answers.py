@@ -1,12 +1,20 @@
 """The expected answer to each request token, and how a client classifies what it received."""
 
+import re
 from enum import StrEnum
 from hashlib import shake_128
 from typing import Any
 
 import orjson
 
+from bench.chat import PROSE
+
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
+_MOST_WORDS = 4096
+
+# To the mock, a token is a word or a punctuation mark: in this prose, not the gateway's four bytes.
+tokens_of = re.compile(r"\s*(?:\w+|[^\w\s])").findall
+_FILLER = tokens_of(f" {PROSE * 100}")[:_MOST_WORDS]
 
 
 class Outcome(StrEnum):
@@ -26,14 +34,23 @@ def words_for(token: str) -> list[str]:
     return [f"{digest[at * 8 : at * 8 + 8]} " for at in range(4 + int(digest[:2], 16) % 20)]
 
 
+def prompt_for(token: str) -> str:
+    """As long as its usage says, since a gateway has only its length to estimate a charge from."""
+    return f"token={token}{''.join(_FILLER[: int(token[:3], 16)])}"
+
+
 def usage_for(token: str) -> tuple[int, int]:
     """The request's prompt and completion tokens, which identify its ledger row."""
-    return 1 + int(token[:3], 16), len(words_for(token))
+    return len(tokens_of(f"token={token}")) + int(token[:3], 16), len(words_for(token))
 
 
-def request_body(dialect: str, model: str, token: str, stream: bool) -> bytes:
-    prompt = f"token={token}"
+def request_body(
+    dialect: str, model: str, token: str, stream: bool, end_user: str | None = None
+) -> bytes:
+    prompt = prompt_for(token)
     body: dict[str, Any] = {"model": model, "stream": stream}
+    if end_user:
+        body |= {"metadata": {"user_id": end_user}} if dialect == "messages" else {"user": end_user}
     if dialect == "responses":
         return orjson.dumps(body | {"input": prompt, "store": False})
     messages = [{"role": "user", "content": prompt}]

@@ -3,11 +3,19 @@
 import asyncio
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
-from bench.faults.gateway import BUDGET_NANOS, PROBE_MODEL, PROBE_NANOS, Gateway, idle_configuration
+from bench.faults.gateway import (
+    BUDGET_NANOS,
+    END_USERS,
+    PROBE_MODEL,
+    PROBE_NANOS,
+    Gateway,
+    idle_configuration,
+)
 from bench.faults.load import Load, PlannedRequest
 
 _GAUGES = ("open_requests", "queued_requests", "provider_inflight")
@@ -24,6 +32,15 @@ class ProcessUsage:
 
 
 @dataclass(frozen=True)
+class EndUserCensus:
+    """As `Census`, for one end user's own budget and concurrency limit."""
+
+    enforced_nanos: int
+    billed_nanos: int
+    probes: list[int]
+
+
+@dataclass(frozen=True)
 class Census:
     """An idle gateway's resources, gauges and spend at one moment."""
 
@@ -33,6 +50,7 @@ class Census:
     billed_nanos: int
     probes: list[int]
     """The statuses of two requests sent when the budget and concurrency limit fit only one."""
+    end_users: dict[str, EndUserCensus] = field(default_factory=dict)
 
 
 def memory_of(pid: int) -> int:
@@ -64,17 +82,39 @@ async def take_census(gateway: Gateway, load: Load, urls: list[str]) -> Census:
     tight = idle_configuration(urls)
     tight["budgets"] = {"monthly_max_usd": (enforced + PROBE_NANOS) / 1e9}
     tight["principals"]["busy"]["limits"]["concurrent"] = 1
-    tight["providers"]["a"]["base_url"] = urls[0]
-    await gateway.publish(tight)
-    probes = [
-        (await load.ask(PlannedRequest(secrets.token_hex(8), model=PROBE_MODEL))).status
-        for _ in "12"
-    ]
+    probes = await _probe(gateway, load, tight, urls[0])
+    end_users = await _end_users(gateway, load, urls)
     load.hang_up()
 
     await gateway.publish(idle_configuration(urls))
     gauges = {name: metrics[name] for name in _GAUGES}
-    return Census(await _process_usage(gateway.pids()), gauges, enforced, billed, probes)
+    usage = await _process_usage(gateway.pids())
+    return Census(usage, gauges, enforced, billed, probes, end_users)
+
+
+async def _end_users(gateway: Gateway, load: Load, urls: list[str]) -> dict[str, EndUserCensus]:
+    billed = {line["end_user"]: int(line["cost_nanos"]) for line in await gateway.bill("end_user")}
+    found = {}
+    for name in END_USERS:
+        enforced, tight = await gateway.spent_by(name), idle_configuration(urls)
+        tight["principals"]["busy"]["end_users"] = {
+            "budget": {"monthly_max_usd": (enforced + PROBE_NANOS) / 1e9},
+            "limits": {"concurrent": 1},
+        }
+        probes = await _probe(gateway, load, tight, urls[0], name)
+        found[name] = EndUserCensus(enforced, billed.get(name, 0), probes)
+    return found
+
+
+async def _probe(
+    gateway: Gateway, load: Load, tight: dict[str, Any], url: str, end_user: str | None = None
+) -> list[int]:
+    tight["providers"]["a"]["base_url"] = url
+    await gateway.publish(tight)
+    asks = (
+        PlannedRequest(secrets.token_hex(8), model=PROBE_MODEL, end_user=end_user) for _ in "12"
+    )
+    return [(await load.ask(ask)).status for ask in asks]
 
 
 async def _process_usage(pids: dict[str, int]) -> dict[str, ProcessUsage]:

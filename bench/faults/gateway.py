@@ -19,6 +19,7 @@ import orjson
 
 from bench.command import BenchError
 from bench.contenders import fastproxy_command, launch_fastproxy_with
+from bench.faults.invoice import PRICE_LIST
 from bench.processes import REPOSITORY, Server, environment, serving
 
 MODEL, BULK_MODEL, NARROW_MODEL, PROBE_MODEL = "chat", "bulk", "narrow", "probe"
@@ -32,10 +33,12 @@ _LIMITS = {
     "uploading": {"concurrent": MOST_UPLOADS},
 }
 KEYS = {name: f"sk-{secrets.token_hex(24)}" for name in _LIMITS}
+END_USERS = tuple(f"customer-{number}" for number in range(6))
+"""Those of the principal `busy`."""
 UPSTREAM_PORTS = 4
 MAX_RESPONSE_BYTES = 16 * 2**20
 BUDGET_NANOS = 10**12
-PROBE_NANOS = 1000
+PROBE_NANOS = PRICE_LIST[PROBE_MODEL].request
 
 _WAIT_SECONDS = 30
 
@@ -43,11 +46,12 @@ _WAIT_SECONDS = 30
 def configuration(urls: list[str], edition: int) -> dict[str, Any]:
     """One edition of the configuration, with an alias of its own.
 
+    Every other edition asks for dearer models, so that prices change under open requests.
     Every tenth edition moves a provider to another address, which retires a connection pool.
     """
     slots = 9 + edition % 3
     budget = {"monthly_max_usd": BUDGET_NANOS / 1e9}
-    prices = {"input_per_mtok": 0.4 + edition % 2, "output_per_mtok": 1.6}
+    grade = "dear" if edition % 2 else "cheap"
     # No timeout may end a stalled reader's request before its connection is cut.
     patient = {"first_token_ms": 30_000, "idle_ms": 30_000, "total_ms": 300_000}
     return {
@@ -59,9 +63,9 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
             SPARE_PROVIDER: {"base_url": urls[0]},
         },
         "models": {
-            MODEL: {"backends": ["a", "b"], **prices},
-            BULK_MODEL: {"backends": ["bulk"], **prices},
-            NARROW_MODEL: {"backends": ["narrow"], **prices},
+            MODEL: {"backends": ["a", "b"], **_priced(f"{MODEL}-{grade}")},
+            BULK_MODEL: {"backends": ["bulk"], **_priced(f"{BULK_MODEL}-{grade}")},
+            NARROW_MODEL: {"backends": ["narrow"], **_priced(f"{NARROW_MODEL}-{grade}")},
         },
         "aliases": {f"edition-{edition}": MODEL},
         "roles": {"user": {"models": ["*"]}},
@@ -72,6 +76,7 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
                 "budget": budget,
                 "limits": dict(limits),
             }
+            | ({"end_users": {"budget": budget}} if name == "busy" else {})
             for name, limits in _LIMITS.items()
         },
         "budgets": budget,
@@ -84,6 +89,15 @@ def configuration(urls: list[str], edition: int) -> dict[str, Any]:
             "heartbeat_ms": 900,
         },
         "limits": {"max_response_bytes": MAX_RESPONSE_BYTES},
+    }
+
+
+def _priced(upstream_model: str) -> dict[str, Any]:
+    tariff = PRICE_LIST[upstream_model]
+    return {
+        "model": upstream_model,
+        "input_per_mtok": tariff.prompt_token / 1000,
+        "output_per_mtok": tariff.output_token / 1000,
     }
 
 
@@ -188,8 +202,19 @@ class Gateway:
                 sums[family] = sums.get(family, 0) + float(value)
         return sums
 
-    async def bill(self) -> list[dict[str, str]]:
-        return await self._table("usage", group_by="principal")
+    async def bill(self, by: str = "principal") -> list[dict[str, str]]:
+        return await self._table("usage", group_by=by)
+
+    async def spent_by(self, end_user: str) -> int:
+        """The nano-dollars that count against an end user's monthly budget."""
+        reply = await self._http.get(
+            f"http://127.0.0.1:{self.port}/v1/usage",
+            params={"user": end_user},
+            headers={"authorization": f"Bearer {KEYS['busy']}"},
+        )
+        if reply.is_error:
+            raise BenchError(f"/v1/usage answered {reply.status_code}: {reply.text}")
+        return round(float(reply.json()["spent_month_usd"]) * 1e9)
 
     async def rows(self) -> list[dict[str, str]]:
         return await self._table("requests")

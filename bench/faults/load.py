@@ -7,7 +7,7 @@ from random import Random
 from time import monotonic
 
 from bench.faults.answers import PATHS, Outcome, classify, request_body, words_for
-from bench.faults.gateway import KEYS, MODEL
+from bench.faults.gateway import END_USERS, KEYS, MODEL
 from bench.faults.upstream import FAULTS, Upstream
 from bench.faults.wire import Connection, Reply, request_bytes
 
@@ -33,6 +33,7 @@ class PlannedRequest:
     leaves_after: float = 0.0
     key: str | None = None
     """A minted key, in place of the principal's own."""
+    end_user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ class Load:
                 stream=random.random() < 0.5,
                 principal="limited" if random.random() < 0.05 else "busy",
             )
+            if ask.principal == "busy" and random.random() < 0.3:
+                ask = replace(ask, end_user=random.choice(END_USERS))
             if random.random() < 0.12:
                 # A single fault is failed over. Four faults outlast every retry.
                 ask = replace(ask, faults=tuple(random.choices(FAULTS, k=random.choice((1, 1, 4)))))
@@ -100,7 +103,7 @@ class Load:
             self._upstream.scripts[ask.token] = list(ask.faults)
         elif (script := self._upstream.scripts.get(ask.token)) is not None:
             script.clear()
-        body = request_body(ask.dialect, ask.model, ask.token, ask.stream)
+        body = request_body(ask.dialect, ask.model, ask.token, ask.stream, ask.end_user)
         request = request_bytes(PATHS[ask.dialect], ask.key or KEYS[ask.principal], body)
         connection = self._idle.popleft() if self._idle else Connection()
         reply, began, has_left = Reply(), monotonic(), False

@@ -57,11 +57,16 @@ class Stall:
     """As `memory`, before the workers gave back what making the answer had used."""
 
 
+def _short_token() -> str:
+    """Of a short prompt, since several requests must fit in HTTP/2's first window."""
+    return f"0000{secrets.token_hex(6)}"
+
+
 class StalledReader:
     def __init__(self, gateway: Gateway, load: Load, kind: _Kind) -> None:
         self.replies = {
             PlannedRequest(
-                secrets.token_hex(8), kind.dialect, kind.stream, BULK_MODEL, leaves="stall"
+                _short_token(), kind.dialect, kind.stream, BULK_MODEL, leaves="stall"
             ): Reply()
             for _ in range(kind.http2_requests or 1)
         }

@@ -18,6 +18,7 @@ from bench.faults.census import Census, settled_metrics, take_census
 from bench.faults.flooding import FLOOD_SECONDS, Flood, flood
 from bench.faults.gateway import Gateway, configuration
 from bench.faults.load import Load, PlannedRequest
+from bench.faults.reconciling import reconcile
 from bench.faults.stalling import Stall, stall_readers
 from bench.faults.upstream import Upstream
 from bench.faults.verdicts import BACKLOG_SECONDS, EVERY_PROCESS, Kill
@@ -146,6 +147,8 @@ class Trial:
     async def _findings(self, before: Census, after: Census) -> dict[str, Any]:
         exchanges, kills = self._load.exchanges, self._kills
         live, log = await holdings_of(self._gateway), self._gateway.log()
+        # Before the restored gateways add to the invoice.
+        invoice = reconcile(self._upstream.invoice, live.rows, exchanges)
         remarks.print(f"restoring {len(self._backups.taken)} backups")
         bad_backups: list[str] = []
         for backup in self._backups.taken:
@@ -173,10 +176,13 @@ class Trial:
             "stalls": self._stalls,
             "before": before,
             "after": after,
+            "invoice": invoice,
             "broken": [
                 *verdicts.of_answers(exchanges, kills),
                 *verdicts.of_rows(exchanges, live.rows, live.billed_requests, kills[-1].ended),
                 *verdicts.of_leaks(before, after, workers_killed),
+                *verdicts.of_invoice(invoice),
+                *verdicts.of_end_users(before, after, workers_killed),
                 *verdicts.of_stalls(self._stalls),
                 *verdicts.of_stops(kills, log),
                 *verdicts.of_floods(self._floods),

@@ -1,4 +1,4 @@
-"""A chat upstream that answers each token in its own way, and fails as it is told to."""
+"""A chat upstream that answers each token in its own way, fails as told, and keeps an invoice."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ import orjson
 
 from bench.faults.answers import usage_for, words_for
 from bench.faults.gateway import NARROW_MODEL, NARROW_SECONDS
+from bench.faults.invoice import InvoiceLine
 
 FAULTS = (
     *("stall at once", "stall midway", "reset at once", "reset midway", "close midway"),
@@ -36,6 +37,7 @@ class Upstream:
         self.floods: dict[str, int] = {}
         """The size of a huge answer, by request token."""
         self.faults = Counter[str]()
+        self.invoice: list[InvoiceLine] = []
         self.urls: list[str] = []
         self._random = Random(seed)
         self._servers: list[asyncio.Server] = []
@@ -79,18 +81,22 @@ class Upstream:
         request = orjson.loads(body)
         token, stream = body.partition(b"token=")[2][:16].decode(), bool(request.get("stream"))
         kind = _EVENTS if stream else _JSON
+        line = InvoiceLine(token, request["model"], None, *usage_for(token))
+        self.invoice.append(line)
         if size := self.floods.get(token):
             each = len(_delta(FLOOD_WORD)) if stream else len(FLOOD_WORD)
             writer.write(_whole(200, kind, _flood(token, size // each, stream)))
             return
-        if request["model"] == NARROW_MODEL:
+        if line.model.startswith(NARROW_MODEL):
             await asyncio.sleep(NARROW_SECONDS)
         script = self.scripts.get(token)
         if fault := script.pop() if script else None:
             self.faults[fault] += 1
+            line.fault = fault
         parts = _parts(token, stream)
         match fault:
             case "stall at once":
+                line.cut_after(0)
                 await reader.read()
             case "reset at once":
                 _reset(writer)
@@ -113,30 +119,37 @@ class Upstream:
                 writer.close()
             case _:
                 writer.write(_head(200, kind, _CHUNKED))
-                await _send_parts(parts, stream, fault, reader, writer)
+                await _send_parts(parts, stream, line, reader, writer)
 
 
 async def _send_parts(
     parts: list[bytes],
     stream: bool,
-    fault: str | None,
+    line: InvoiceLine,
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> None:
-    half = max(len(parts) // 2 - 1, 1)
+    fault, half = line.fault, max(len(parts) // 2 - 1, 1)
+
+    def note_cut(parts_sent: int) -> None:
+        # A stream's first part holds no word. A plain answer is whole before any of it is sent.
+        line.cut_after(max(parts_sent - 1, 0) if stream else line.output_tokens)
+
     if fault == "malformed midway":
         parts[half] = b'data: {"choices":[{"del\x00\xff\n\n'
     elif fault == "error midway":
         parts[half:] = [b"data: %b\n\n" % _ERROR]
     elif fault:
         del parts[half:]
-    for part in parts:
+    for sent, part in enumerate(parts):
         if writer.is_closing():
+            note_cut(sent)
             return
         writer.write(b"%x\r\n%b\r\n" % (len(part), part))
         if stream:
             await asyncio.sleep(_EVENT_SECONDS)
     if fault == "stall midway":
+        note_cut(len(parts))
         await reader.read()
     elif fault == "reset midway":
         _reset(writer)

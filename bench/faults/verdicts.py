@@ -11,13 +11,15 @@ from bench.faults.census import Census
 from bench.faults.flooding import Flood
 from bench.faults.gateway import MAX_RESPONSE_BYTES, MOST_UPLOADS, NARROW_SECONDS, PROBE_MODEL
 from bench.faults.load import Exchange
+from bench.faults.reconciling import Reconciliation
 from bench.faults.stalling import DROP_SECONDS, Stall
 from fastproxy.supervisor.stuck import STUCK_SECONDS
 
 MIB = 2**20
 MEMORY_SLACK = 4 * MIB
-# 4,096 prompt tokens and a few of output, at the higher price.
-_DEAREST_REQUEST_NANOS = 6_000_000
+INVOICE_TOLERANCE = 0.01
+# Four charged attempts, each with the gateway's estimate of the longest prompt, at the dear price.
+_DEAREST_REQUEST_NANOS = 4 * 7_000_000
 # The requests that waited out a stop then arrive all at once.
 BACKLOG_SECONDS = 5
 EVERY_PROCESS = "every process"
@@ -115,6 +117,42 @@ def of_rows(
             != ((0, 0) if each.is_cached else usage_for(each.ask.token))
         ],
     )
+    yield from _some(
+        "rows of another end user than their request's",
+        [
+            (each, row)
+            for each in owed
+            if each.outcome is Outcome.WHOLE
+            and (row := by_id.get(each.id or ""))
+            and (row.get("end_user") or None) != each.ask.end_user
+        ],
+    )
+
+
+def of_invoice(found: Reconciliation) -> Iterator[str]:
+    if abs(found.share - 1) > INVOICE_TOLERANCE:
+        yield (
+            f"the ledger has {found.billed_nanos:,} nano-dollars, which is {found.share:.2%} "
+            f"of the provider's invoice of {found.invoiced_nanos:,}"
+        )
+
+
+def of_end_users(before: Census, after: Census, workers_killed: int) -> Iterator[str]:
+    for name, old in before.end_users.items():
+        new = after.end_users[name]
+        for when, probes in (("after warm-up", old.probes), ("at the end", new.probes)):
+            if probes != [200, 402]:
+                yield (
+                    f"a leaked hold or slot of {name} {when}: with room for exactly one request, "
+                    f"two were answered {probes}"
+                )
+        if not old.billed_nanos:
+            yield f"nothing was billed to {name}"
+        excess = old.enforced_nanos - old.billed_nanos
+        if not 0 <= excess <= workers_killed * _DEAREST_REQUEST_NANOS:
+            yield f"after the kills, {name}'s spend is {excess:+} nano-dollars from the ledger's"
+        if drift := new.enforced_nanos - new.billed_nanos - excess:
+            yield f"with no kill, {name}'s spend moved {drift:+} nano-dollars from the ledger's"
 
 
 def of_leaks(before: Census, after: Census, workers_killed: int) -> Iterator[str]:

@@ -1,19 +1,34 @@
 """Each of the fault run's checks passes a correct run and names what is wrong with a bad one."""
 
+import asyncio
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from bench.faults import verdicts
-from bench.faults.answers import Outcome, classify, usage_for
+from bench.faults.answers import (
+    Outcome,
+    classify,
+    prompt_for,
+    request_body,
+    tokens_of,
+    usage_for,
+    words_for,
+)
 from bench.faults.backups import Backup, Holdings, Restored
-from bench.faults.census import Census, ProcessUsage
+from bench.faults.census import Census, EndUserCensus, ProcessUsage
 from bench.faults.flooding import Flood
 from bench.faults.gateway import MAX_RESPONSE_BYTES
+from bench.faults.invoice import InvoiceLine
 from bench.faults.load import Exchange, PlannedRequest
+from bench.faults.reconciling import Reconciliation, reconcile
 from bench.faults.stalling import Stall
+from bench.faults.upstream import Upstream
 from bench.faults.verdicts import EVERY_PROCESS, MIB, Kill
+from bench.faults.wire import Connection, Reply, request_bytes
+from tests.harness.waiting import wait_until
 
 ONE, TWO = (b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n' % each for each in (b"1", b"2"))
 DONE, ERROR = b"data: [DONE]\n\n", b'data: {"error":{}}\n\n'
@@ -140,6 +155,7 @@ def test_rows():
     assert "lost rows" in only(found([ROW], last_kill=5))
     assert "doubled rows" in only(found([ROW, ROW]))
     assert "another usage" in only(found([ROW | {"prompt_tokens": 1}]))
+    assert "another end user" in only(found([ROW | {"end_user": "ada"}]))
     assert "the bill" in only(verdicts.of_rows([GOOD], [ROW], 2, 0))
 
 
@@ -157,6 +173,78 @@ def test_rows():
 def test_leaks(change, named):
     assert not list(verdicts.of_leaks(CALM, CALM, 3))
     assert named in only(verdicts.of_leaks(CALM, replace(CALM, **change), 3))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ({}, {"probes": [429, 429]}, "leaked hold"),
+        ({}, {"enforced_nanos": 6}, "with no kill"),
+        ({"enforced_nanos": 4}, {"enforced_nanos": 4}, "after the kills"),
+        ({"billed_nanos": 0}, {"billed_nanos": 0}, "nothing was billed"),
+    ],
+)
+def test_end_users(before, after, named):
+    def census(**change):
+        return replace(CALM, end_users={"ada": replace(EndUserCensus(5, 5, [200, 402]), **change)})
+
+    assert not list(verdicts.of_end_users(census(), census(), 3))
+    assert named in only(verdicts.of_end_users(census(**before), census(**after), 3))
+
+
+def test_a_prompt_has_the_tokens_that_are_charged_for():
+    for token in ("000", "abc", "fff"):
+        assert len(tokens_of(prompt_for(token))) == usage_for(token)[0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "output"),
+    [
+        (None, len),
+        ("damaged gzip", len),
+        ("stall at once", lambda words: 0),
+        ("stall midway", lambda words: (len(words) + 4) // 2 - 2),
+        ("status 500", None),
+        ("error midway", None),
+    ],
+)
+def test_what_the_provider_charges(fault, output):
+    token = "abc" + "0" * 13
+
+    async def invoice():
+        upstream, connection = Upstream(0), Connection()
+        await upstream.listen(1)
+        upstream.scripts[token] = [fault]
+        request = request_bytes("/v1", "key", request_body("chat", "chat-dear", token, True))
+        await connection.send(urlsplit(upstream.urls[0]).port, request)
+        if fault and "stall" in fault:
+            await asyncio.to_thread(
+                wait_until, lambda: any(e.was_cut for e in upstream.invoice), "the stall"
+            )
+        else:
+            await connection.receive(Reply())
+        connection.close()
+        upstream.close()
+        return upstream.invoice
+
+    wanted = usage_for(token)[0] * 1400 + output(words_for(token)) * 1600 if output else 0
+    assert only(asyncio.run(invoice())).nanos == wanted
+
+
+def test_the_invoice():
+    assert not list(verdicts.of_invoice(Reconciliation(1000, 991, {})))
+    for billed in (989, 1011):
+        assert f"{billed / 10}0%" in only(verdicts.of_invoice(Reconciliation(1000, billed, {})))
+
+
+def test_the_gap_is_split_by_its_causes():
+    faults = {"abc": "damaged gzip", "b": None, "c": None}
+    invoice = [InvoiceLine(token, "probe", fault, 1, 1) for token, fault in faults.items()]
+    killed = Exchange(PlannedRequest("b"), Outcome.CUT)
+    left = Exchange(PlannedRequest("c"), Outcome.LEFT)
+    rows = [PAID, {"id": "unread", "real_cost_usd": "1.2e-06"}]
+    gaps = {"damaged gzip, plain": -993, "cut by a kill": -1000, "its client left": 200}
+    assert reconcile(invoice, rows, [GOOD, killed, left]) == Reconciliation(3000, 1207, gaps)
 
 
 def test_stalled_readers():
