@@ -22,6 +22,7 @@ python -m bench.fleet.scenarios a fleet that changes size, slows down or stalls
 python -m bench.semantic        semantic hits and false hits, prompt classes, look-up time
 python -m bench.classifiers     the accuracy of the keyword, embedding and LLM classifiers
 python -m bench.ledger          the Stats API on ten million rows, and the intake of rows
+python -m bench.end_users       a million end users: CPU, memory, their bill and a start
 python -m bench.publish_replay  `publish --replay` on a million rows
 python -m bench.loadtest        an open-loop load test for your own gateway
 python -m bench.mock            the mock upstream alone

@@ -18,6 +18,7 @@ import platform
 import sys
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -82,11 +83,17 @@ def _take_turn(workload: Workload, name: str, server: Server, control: Control |
     ProcessTree(server.pid).wait_until_quiet()
     if control:
         control.check_rows(rows + (connections if workload.is_streamed else measured.count))
+        if workload.end_users and not workload.is_streamed:
+            control.check_end_users()
     return measured
 
 
 def run_rounds(
-    workload: Workload, servers: Mapping[str, Server], controls: Mapping[str, Control], count: int
+    workload: Workload,
+    servers: Mapping[str, Server],
+    controls: Mapping[str, Control],
+    count: int,
+    end_users: Mapping[str, int] | None = None,
 ) -> dict[str, list[Round]]:
     rounds: dict[str, list[Round]] = {name: [] for name in servers}
     order = list(servers)
@@ -100,7 +107,8 @@ def run_rounds(
     )
     for _ in numbers:
         for name in order:
-            rounds[name].append(_take_turn(workload, name, servers[name], controls.get(name)))
+            own = replace(workload, end_users=(end_users or {}).get(name, 0))
+            rounds[name].append(_take_turn(own, name, servers[name], controls.get(name)))
         order.reverse()  # so that a steady drift favours nobody
     return {name: measured[1:] for name, measured in rounds.items()}  # the first warmed up
 
@@ -139,7 +147,7 @@ def main(
             for number in range(max(PROFILES[name].backends for name in profiles))
         ]
         upstreams = [mock.url for mock in mocks]
-        servers, controls = {}, {}
+        servers, controls, end_users = {}, {}, {}
         for contender, each in itertools.product(entrants, profiles):
             is_ours = contender.name in builds
             name = f"{contender.name} {each}" if is_ours and len(profiles) > 1 else contender.name
@@ -155,11 +163,12 @@ def main(
             check_answer(servers[name])
             if is_ours:
                 controls[name] = Control(DataDir(folder / "data"))
+                end_users[name] = PROFILES[each].end_users
                 stack.callback(controls[name].close)
 
         for workload in chosen:
             baseline = {report.DIRECT: mocks[0]} if workload.measures_latency else {}
-            measured = run_rounds(workload, baseline | servers, controls, rounds)
+            measured = run_rounds(workload, baseline | servers, controls, rounds, end_users)
             figures = report.summarise(measured, reference)
             command.results.print(report.table(workload, figures, reference), "")
             saved[workload.name] = {"title": workload.title, "figures": figures, "rounds": measured}

@@ -64,6 +64,11 @@ class Control:
         if any(line["model"] == UNUSED_MODEL for line in models):
             raise BenchError("a rule matched that every request should pass over")
 
+    def check_end_users(self) -> None:
+        lines = self.get("/api/stats/usage?group_by=end_user&limit=2").json()["usage"]
+        if not any(line["end_user"] for line in lines):
+            raise BenchError("requests named end users, and the bill has none")
+
 
 def control_of(server: Server) -> Control:
     """For one that was launched with the folder that it is served in."""

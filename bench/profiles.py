@@ -65,6 +65,13 @@ def cached(upstreams: list[str]) -> dict[str, Any]:
     return production(upstreams) | {"cache": {"enabled": True, "max_conversation_messages": 99}}
 
 
+def with_end_users(upstreams: list[str]) -> dict[str, Any]:
+    """The production profile, with a daily budget for each end user."""
+    document = production(upstreams)
+    document["principals"]["ada"]["end_users"] = {"budget": {"daily_max_usd": 100_000}}
+    return document
+
+
 def mint_keys(data_dir: Path, count: int, ours: str) -> None:
     """In one transaction, where `keys create` would wait for the disk each time."""
     folder = DataDir(data_dir)
@@ -80,6 +87,8 @@ class Profile:
     config: Callable[[list[str]], dict[str, Any]]
     backends: int = 1
     minted_keys: int = 0
+    end_users: int = 0
+    """How many the requests name in turn, in the field `user`. Streams name none."""
 
 
 PROFILES = {
@@ -88,4 +97,5 @@ PROFILES = {
     "production": Profile(production, backends=2, minted_keys=10_000),
     "large": Profile(large, backends=2, minted_keys=100_000),
     "cached": Profile(cached, backends=2, minted_keys=10_000),
+    "end-users": Profile(with_end_users, backends=2, minted_keys=10_000, end_users=300),
 }

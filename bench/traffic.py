@@ -11,13 +11,16 @@ PRINCIPALS, PROJECTS, MODELS, PROVIDERS, TAGS = 200, 20, 12, 8, 8
 _MODELS_EACH, _TAGS_EACH = 4, 3
 _SAMPLE_ROWS = 100_000
 EPOCH_DAY = 719_163
+END_USER_FORMAT = "user-%07d"
 _REFUSALS = ((429, "rate_limited"), (402, "budget_exceeded"), (502, "upstream_error"))
 
 
 class Traffic:
     """Seeded. Name 0 of each kind is the busiest; model N is on providers N and N+1."""
 
-    def __init__(self) -> None:
+    def __init__(self, end_users: int = 0) -> None:
+        """With `end_users`, all rows are one application's, whose end users take turns."""
+        self._end_users = end_users
         self._random = random.Random(0)
         self._made = 0
         self._habits = [
@@ -41,6 +44,8 @@ class Traffic:
             row = copy(like)
             row.id, row.time = request_id(made), start + number * step
             row.day = EPOCH_DAY + int(row.time // 86_400)
+            if self._end_users:
+                row.end_user = end_user((made - 1) % self._end_users)
             if row.session:
                 row.session = f"{row.principal}-{int(row.time // 1800)}"
             yield row
@@ -56,6 +61,8 @@ class Traffic:
         models, tags = self._habits[caller]
         [model] = draw.choices(models, cum_weights=_zipf(_MODELS_EACH))
         [tag] = draw.choices(tags, cum_weights=_zipf(_TAGS_EACH))
+        if self._end_users:
+            caller = 0
         row = Row(
             id="",
             time=0,
@@ -95,6 +102,10 @@ class Traffic:
 
 def request_id(number: int) -> str:
     return f"req_{number % 4:016x}{number // 4:08x}"
+
+
+def end_user(number: int) -> str:
+    return END_USER_FORMAT % number
 
 
 def _zipf(count: int) -> list[float]:

@@ -22,6 +22,7 @@ class Workload:
     connections: int
     request_bytes: int = 1024
     is_streamed: bool = False
+    end_users: int = 0
 
     @property
     def measures_latency(self) -> bool:
@@ -76,7 +77,7 @@ def run_round(
     try:
         if workload.is_streamed:
             return uvloop.run(_stream_round(server, tree, connections, seconds))
-        return _request_round(server, tree, connections, seconds, workload.request_bytes, settle)
+        return _request_round(server, tree, connections, seconds, workload, settle)
     except (BenchError, OSError) as error:
         raise server.error(f"{workload.name}: {error}") from None
 
@@ -86,13 +87,12 @@ def _request_round(
     tree: ProcessTree,
     connections: int,
     seconds: int,
-    request_bytes: int,
+    workload: Workload,
     settle: Callable[[], object],
 ) -> Round:
     cpu_before = tree.cpu_seconds()
-    with wrk.running(
-        server.url, KEY, chat.request_body(request_bytes), connections, seconds
-    ) as run:
+    body = chat.request_body(workload.request_bytes)
+    with wrk.running(server.url, KEY, body, connections, seconds, workload.end_users) as run:
         result = run.wait()
     if result.errors:
         raise BenchError(f"errors in {result.requests} requests: {result.errors}")

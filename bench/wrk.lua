@@ -1,5 +1,5 @@
 -- Posts one file again and again, and ends with a line of JSON for wrk.py to read.
--- Arguments: the file, and the key.
+-- Arguments: the file, the key, and how many end users to name in turn.
 
 function init(args)
   local file = assert(io.open(args[1], "rb"))
@@ -8,6 +8,18 @@ function init(args)
   wrk.headers["Content-Type"] = "application/json"
   wrk.headers["Authorization"] = "Bearer " .. args[2]
   file:close()
+
+  local end_users, named, turn = tonumber(args[3]), {}, 0
+  for number = 1, end_users do
+    named[number] = wrk.format(nil, nil, nil, wrk.body:sub(1, -2) .. ',"user":"user-' .. number .. '"}')
+  end
+  -- Without this function, wrk sends its one request with no call into Lua.
+  if end_users > 0 then
+    function request()
+      turn = turn % end_users + 1
+      return named[turn]
+    end
+  end
 end
 
 function done(summary, latency)

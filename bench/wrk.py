@@ -77,13 +77,15 @@ class Run:
 
 
 @contextlib.contextmanager
-def running(url: str, key: str, body: bytes, connections: int, seconds: int) -> Iterator[Run]:
+def running(
+    url: str, key: str, body: bytes, connections: int, seconds: int, end_users: int = 0
+) -> Iterator[Run]:
     with tempfile.NamedTemporaryFile(buffering=0) as body_file:
         body_file.write(body)
         argv = [
             *("wrk", "--threads", "1", "--connections", str(connections)),
             *("--duration", f"{seconds}s", "--timeout", "10s", "--script", str(_SCRIPT)),
-            *(url + chat.PATH, "--", body_file.name, key),
+            *(url + chat.PATH, "--", body_file.name, key, str(end_users)),
         ]
         env = environment({"WRK_HISTOGRAM": "1"} if connections == 1 else {})
         with subprocess.Popen(
