@@ -14,6 +14,7 @@ python -m bench.cluster         the time a change takes, and what --cluster cost
 python -m bench.decision        the time and memory of one routing decision
 python -m bench.placement       the time of placing a request among engines
 python -m bench.selection       what `auto` and the privacy scan add to it
+python -m bench.hooks           what a hook adds to a request
 python -m bench.affinity        prefix cache hits on two real engines, by router
 python -m bench.fleet           first-token times on a simulated fleet, through real gateways
 python -m bench.fleet.chart     draw a chart from its run on a trace

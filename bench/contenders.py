@@ -74,7 +74,7 @@ def launch_profile(
     document = profile.config(upstreams[: profile.backends])
     if profile.minted_keys:
         build.mint_keys(folder / "data", profile.minted_keys, KEY)
-    return launch_fastproxy_with(document, folder, build=build)
+    return launch_fastproxy_with(document, folder, build=build).with_options(profile.flags)
 
 
 def _launch_vllm_router(policy: str, upstreams: list[str], folder: Path) -> Launch:

@@ -13,6 +13,7 @@ from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import KeyRecord, Store
 
 UNUSED_MODEL = "large"
+HOOKS_FILE = Path(__file__).resolve().with_name("sample_hooks.py")
 _PRICES = {"input_per_mtok": 0.4, "output_per_mtok": 1.6}
 _METERS = {"limits": {"requests_per_minute": 10**8}, "budget": {"monthly_max_usd": 100_000}}
 
@@ -65,6 +66,11 @@ def cached(upstreams: list[str]) -> dict[str, Any]:
     return production(upstreams) | {"cache": {"enabled": True, "max_conversation_messages": 99}}
 
 
+def hooked(upstreams: list[str]) -> dict[str, Any]:
+    """The production profile with a hook whose `on_request` does nothing."""
+    return production(upstreams) | {"hooks": [{"use": "Empty"}]}
+
+
 def mint_keys(data_dir: Path, count: int, ours: str) -> None:
     """In one transaction, where `keys create` would wait for the disk each time."""
     folder = DataDir(data_dir)
@@ -80,6 +86,7 @@ class Profile:
     config: Callable[[list[str]], dict[str, Any]]
     backends: int = 1
     minted_keys: int = 0
+    flags: tuple[str, ...] = ()
 
 
 PROFILES = {
@@ -88,4 +95,5 @@ PROFILES = {
     "production": Profile(production, backends=2, minted_keys=10_000),
     "large": Profile(large, backends=2, minted_keys=100_000),
     "cached": Profile(cached, backends=2, minted_keys=10_000),
+    "hooked": Profile(hooked, backends=2, minted_keys=10_000, flags=("--hooks", str(HOOKS_FILE))),
 }

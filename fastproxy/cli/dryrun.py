@@ -94,7 +94,9 @@ def _print_decision(answer: dict[str, Any]) -> None:
             typer.echo(f"{step['model']} is {step['step'].replace('_', ' ')}: {step['reason']}")
     chain = [f"{model} ({', '.join(answer['backends'][model])})" for model in answer["chain"]]
     denied, cost = answer["denied"], answer["request_cost_micros"]
+    hooks = ", ".join(hook["use"] for hook in answer.get("hooks", ()))
     summary = {
+        "Hooks": hooks and f"{hooks} (not run here, and may change all that follows)",
         "Route": answer["route"],
         "Chain": " > ".join(chain),
         "Denied": denied and typer.style(f"{denied['status']} {denied['message']}", fg="red"),

@@ -35,6 +35,9 @@ UrlOption = Annotated[
         callback=_unless_outranked,
     ),
 ]
+HooksOption = Annotated[
+    list[Path] | None, option("--hooks", "A Python file of hooks. Repeatable.", metavar="FILE")
+]
 JsonOption = Annotated[bool, option("--json", "Print JSON.")]
 
 

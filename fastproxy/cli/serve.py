@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from fastproxy.cli.options import DataDirOption, option
+from fastproxy.cli.options import DataDirOption, HooksOption, option
 from fastproxy.errors import OperatorError
 from fastproxy.services.telemetry.logs import start_logging
 
@@ -22,6 +22,7 @@ def serve(
     ] = None,
     demo: Annotated[bool, option("--demo", "Run built-in engines and sample traffic.")] = False,
     data_dir: DataDirOption = None,
+    hooks: HooksOption = None,
     workers: Annotated[
         int | None, option("--workers", "Worker processes.", min=1, max=256, show_default="CPUs")
     ] = None,
@@ -63,6 +64,7 @@ def serve(
 ) -> None:
     """Run the gateway."""
     # Imported late: the other commands start sooner, and workers inherit only what is in use.
+    from fastproxy.hooks.registry import SERVED
     from fastproxy.scraper.monitor import Intervals
     from fastproxy.supervisor import host as machine
     from fastproxy.supervisor import serve as gateway
@@ -91,6 +93,7 @@ def serve(
         drain_delay=drain_delay,
         drain_seconds=drain_seconds,
     )
+    SERVED.load(hooks or ())
     source = sources.StoredSnapshot()
     if cluster:
         source = ClusterNode(cluster, config)

@@ -9,7 +9,9 @@ from zoneinfo import ZoneInfo
 
 from fastproxy.cli.admin import Admin, segment
 from fastproxy.cli.options import data_dir_at, existing_data_dir
+from fastproxy.cli.output import warn
 from fastproxy.config.difference import changes
+from fastproxy.config.problems import InvalidConfig
 from fastproxy.config.schema import Config, Document
 from fastproxy.errors import OperatorError
 from fastproxy.services.admin import history, keys, publishing
@@ -34,6 +36,8 @@ class Local:
         return publishing.stored_document(self._folder)
 
     def publish(self, config: Config, name: str, dry_run: bool, force: bool) -> Answer:
+        if config.hooks:
+            self._check_hooks(config, self.stored_document())
         if not self._folder.has_store() and dry_run:  # A dry run creates nothing.
             first = publishing.Publication(1, list(changes({}, config.document())), True, {})
             return asdict(first) | {"needs_force": False}
@@ -48,7 +52,8 @@ class Local:
         return self._commit(lambda txn: publishing.publish(txn, config, origin, force))
 
     def roll_back(self, version: int | None) -> Answer:
-        return self._commit(lambda txn: publishing.roll_back(txn, version, publishing.local_user()))
+        user = publishing.local_user()
+        return self._commit(lambda txn: publishing.roll_back(txn, version, user, self._check_hooks))
 
     def history(self, limit: int) -> Answer:
         return self._read(lambda txn: history.list_snapshots(txn, limit))
@@ -83,6 +88,25 @@ class Local:
             while replay.advance():
                 yield {"done": replay.done, "total": replay.total}
             yield {"report": replay.report()}
+
+    def _check_hooks(self, config: Config, stored: Document | None) -> None:
+        """Only a running gateway knows its --hooks files and its secrets."""
+        # Imported late, so that commands without hooks start quickly.
+        from fastproxy.hooks.building import changes_hooks, check_offline
+        from fastproxy.hooks.registry import Registry
+
+        if not changes_hooks(config, stored):
+            return
+        if self._folder.is_served() and self._folder.gateway.exists():
+            hooks = [each | {"projects": None} for each in config.document()["hooks"]]
+            admin = Admin(self._folder.path, None)
+            admin.call("POST", "/admin/snapshots", {"hooks": hooks}, dry_run=True)
+            return
+        errors, warnings = check_offline(config, Registry(), may_lack_files=True)
+        if errors:
+            raise InvalidConfig(errors)
+        for warning in warnings:
+            warn(warning.describe())
 
     def _read(self, query: Callable[[Transaction], Answer]) -> Answer:
         with Store(existing_data_dir(self._folder.path).store) as store, store.reading() as txn:

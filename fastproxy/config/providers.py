@@ -30,7 +30,7 @@ from fastproxy.config.values import (
 from fastproxy.config.vendors.table import VENDORS, vendor_at
 from fastproxy.config.vendors.vendor import Dialect, Kind, Vendor
 
-_FRAMING_HEADERS = {
+FRAMING_HEADERS = {
     "accept-encoding",
     "connection",
     "content-encoding",
@@ -40,8 +40,8 @@ _FRAMING_HEADERS = {
     "transfer-encoding",
     "upgrade",
 }
-_CREDENTIAL_NAME = re.compile(r"(^|[-_])(authorization|(api)?key|token|secret|password)$", re.I)
-_NEVER_STORED = "secrets are never stored; write {env: NAME} or {file: PATH}"
+CREDENTIAL_NAME = re.compile(r"(^|[-_])(authorization|(api)?key|token|secret|password)$", re.I)
+NEVER_STORED = "secrets are never stored; write {env: NAME} or {file: PATH}"
 
 # Tags in angle brackets are left out of the paths in error messages.
 TextOrSecret = Annotated[
@@ -111,15 +111,15 @@ class Provider(Section):
     @classmethod
     def _no_literal_keys(cls, keys: Any) -> Any:
         if isinstance(keys, list) and any(isinstance(key, str) for key in keys):
-            raise ValueError(_NEVER_STORED)
+            raise ValueError(NEVER_STORED)
         return keys
 
     @field_validator("headers", "query")
     @classmethod
     def _no_literal_credentials(cls, values: dict[str, str | Secret]) -> dict[str, str | Secret]:
         for name, value in values.items():
-            if isinstance(value, str) and _CREDENTIAL_NAME.search(name):
-                raise ValueError(f"`{name}` holds a credential, and {_NEVER_STORED}")
+            if isinstance(value, str) and CREDENTIAL_NAME.search(name):
+                raise ValueError(f"`{name}` holds a credential, and {NEVER_STORED}")
         return values
 
     @field_validator("headers")
@@ -128,7 +128,7 @@ class Provider(Section):
         for name in headers:
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
                 raise ValueError(f"`{name}` is not a valid header name")
-            if name.lower() in _FRAMING_HEADERS:
+            if name.lower() in FRAMING_HEADERS:
                 raise ValueError(f"`{name}` is set by the gateway")
         return headers
 
@@ -136,7 +136,7 @@ class Provider(Section):
     @classmethod
     def _plain_proxy(cls, proxy: str | Secret | None) -> str | Secret | None:
         if isinstance(proxy, str) and "@" in checked_url(proxy, ("http",)):
-            raise ValueError(f"holds a password, and {_NEVER_STORED}")
+            raise ValueError(f"holds a password, and {NEVER_STORED}")
         return proxy
 
     @field_validator("vendor")

@@ -36,6 +36,8 @@ class _Checker:
         yield from self._pools()
         yield from self._frontend_models()
         yield from self._selection()
+        for index, hook in enumerate(config.hooks):
+            yield from self._find_all(("hooks", index, "projects"), hook.projects or (), "projects")
         for name, model in config.aliases.items():
             yield from self._find(("aliases", name), model, "models")
         if config.default_model and config.default_model != AUTO:

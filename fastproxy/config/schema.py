@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from fastproxy.config.hooks import MAX_HOOKS, HookUse
 from fastproxy.config.pricing import CatalogName, Priced, Prices
 from fastproxy.config.providers import Discover as Discover
 from fastproxy.config.providers import Param as Param
@@ -286,6 +287,7 @@ class Config(Section):
     routing: Routing = Routing()
     cache: Cache = Cache()
     responses: Responses = Responses()
+    hooks: list[HookUse] = Field(default=[], max_length=MAX_HOOKS)
     retry: Retry = Retry()
     timeouts: Timeouts = Timeouts()
     queue: Queue = Queue()

@@ -125,6 +125,8 @@ def _valid_part(document: dict[str, Any], errors: list[ErrorDetails]) -> dict[st
         for error in errors:
             location = _location(error)
             *parents, last = location if error["type"] == "extra_forbidden" else location[:2]
+            if location[0] == "hooks":  # Taking one out of the list would renumber the others.
+                parents, last = [], "hooks"
             try:
                 holder: Any = valid
                 for step in parents:

@@ -104,6 +104,11 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
             for name, backends in orders.items()
             if any(backend.placed_by or backend.endpoint_address for backend in backends)
         },
+        "hooks": [
+            {"use": hook.use, "timeout_ms": hook.timeout_ms, "on_error": hook.on_error}
+            for hook in compiled.config.hooks
+            if hook.covers(facts.project)
+        ],
         "trace": trace.steps,
     }
     if end_users is not None:

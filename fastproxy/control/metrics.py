@@ -46,6 +46,7 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "failed_attempts_total": (Counter, "Attempts that a backend failed."),
     "retries_total": (Counter, "Attempts beyond each request's first."),
     "cache_requests_total": (Counter, "Requests that were looked for in the gateway's cache."),
+    "hook_outcomes_total": (Counter, "Calls of hooks that refused, failed or were not made."),
     "cache_entries": (Gauge, "Answers in the cache."),
     "cache_bytes": (Gauge, "Their size, as cache.max_bytes counts it."),
     "request_duration_seconds": (Histogram, "From arrival to the end of a served request."),
@@ -111,6 +112,9 @@ class _Page:
         self._set("ledger_rows_lost_total", control.flusher.rows_lost)
         for outcome, cell in counters.CACHE_CELLS.items():
             self._set("cache_requests_total", totals[cell], outcome=outcome or "miss")
+        for (method, ending), cell in counters.HOOK_CELLS.items():
+            if totals[cell]:
+                self._set("hook_outcomes_total", totals[cell], method=method, outcome=ending)
         entries, size = control.sweeper.size
         self._set("cache_entries", entries)
         self._set("cache_bytes", size)

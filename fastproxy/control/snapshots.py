@@ -14,6 +14,7 @@ from fastproxy.control.writes import (
     etag,
     schema_named,
 )
+from fastproxy.hooks.building import refuse_unusable
 from fastproxy.services.admin import history, publishing
 from fastproxy.state.store import SNAPSHOTS_KEPT, Transaction
 
@@ -77,4 +78,6 @@ async def publish(
 async def roll_back(version: int | Literal["previous"], writer: CurrentWriter) -> dict[str, Any]:
     """Makes an earlier configuration the newest version. Keys and drains stay as they are."""
     number = None if version == "previous" else version
-    return await writer.commit(lambda txn: publishing.roll_back(txn, number, writer.author))
+    return await writer.commit(
+        lambda txn: publishing.roll_back(txn, number, writer.author, refuse_unusable)
+    )

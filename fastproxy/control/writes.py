@@ -15,6 +15,7 @@ from fastproxy.config.validation import validate
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.control.context import CurrentControl
 from fastproxy.errors import Refusal
+from fastproxy.hooks.building import refuse_unusable
 from fastproxy.services.admin.publishing import Origin, Publication, publish
 from fastproxy.state.datadir import read_json
 from fastproxy.state.store import Transaction
@@ -64,7 +65,10 @@ class Writer:
 
     def validate(self, txn: Transaction, document: Any) -> Config:
         current = txn.snapshot()
-        return validate(document, self.control.data_dir.path, current.document if current else None)
+        stored = current.document if current else None
+        config = validate(document, self.control.data_dir.path, stored)
+        refuse_unusable(config, stored)
+        return config
 
     async def edit(self, change: Callable[[Document], object]) -> dict[str, Any]:
         def write(txn: Transaction) -> Publication:

@@ -44,7 +44,7 @@ class Accountant:
         self._counts[counters.SHED] += more
         self._counts[503] += more
 
-    def settle(self, call: Call, attempts: list[Attempt]) -> None:
+    def settle(self, call: Call, attempts: list[Attempt]) -> Row:
         now, payer = time(), call.payer
         periods = payer.calendar.periods(now)
         caller, peer, last = call.caller, call.peer, attempts[-1] if attempts else None
@@ -67,6 +67,8 @@ class Accountant:
                 _add_routing(row, call, call.facts)
             if call.cache_key is not None:
                 self._add_cache(row, call)
+            if call.hooked is not None:
+                row.hooks = call.hooked.outcomes
             if peer is not None:
                 row.model, row.provider = peer.backend.model, peer.backend.provider
                 row.tier, row.endpoint_address = peer.tier, peer.backend.endpoint_address
@@ -88,6 +90,7 @@ class Accountant:
             else:
                 self._counts[counters.ROWS_LOST] += 1
             self._count(row, self._unserved_counts if peer is None else peer.counters)
+        return row
 
     def _add_cache(self, row: Row, call: Call) -> None:
         self._counts[counters.CACHE_CELLS[call.cache]] += 1

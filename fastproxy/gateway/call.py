@@ -8,6 +8,7 @@ from urllib.parse import quote
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.request.amendment import Amendment
 from fastproxy.dialects.request.body import Body
+from fastproxy.gateway.hooked import Hooked
 from fastproxy.gateway.peers import Peer, header_text
 from fastproxy.gateway.response.recorder import Recorder
 from fastproxy.gateway.response.writer import JSON, ResponseWriter
@@ -42,6 +43,7 @@ class ConversationContext:
     __slots__ = (
         *("dialect_headers", "guarded_tools", "is_answered", "is_expanded", "is_kept", "location"),
         *("offered", "origins", "previous_response_id", "query", "required", "response_id"),
+        "was_private",
     )
 
     def __init__(self) -> None:
@@ -65,6 +67,8 @@ class ConversationContext:
         # With `responses.store`.
         self.is_expanded = False
         """Whether stored turns have been written out in the request."""
+        self.was_private = False
+        """Whether any of them was private."""
         self.previous_response_id: str | None = None
         """The field that they replaced."""
         self.is_kept = False
@@ -92,7 +96,7 @@ class Call:
         *("has_expired", "hides_usage", "id", "is_ordinary", "is_read", "lease_wait", "payer"),
         *("peer", "queued_at", "recorder", "reschedule", "response", "runtime", "started"),
         *("is_confirmed", "is_hedged", "redecisions", "requests_left", "streams", "has_copies"),
-        "end_user",
+        *("end_user", "hooked"),
     )
 
     # Set by authentication.
@@ -131,6 +135,8 @@ class Call:
         self.conversation: ConversationContext | None = None
 
         self.end_user: EndUser | None = None
+        self.hooked: Hooked | None = None
+        """Set if any hook covers it."""
         self.decision: Decision | None = None
         self.counted: tuple[int, int] | None = None
         """The second in which the rate limits counted it, and how many tokens."""
@@ -186,6 +192,8 @@ class Call:
         if self.response.send is None:
             self._add_routing_headers()
         send = self.response.begin_output(status, headers)
+        if self.hooked is not None:
+            send = self.hooked.recording(send, self.endpoint, self.downstream)
         if self.cache_key is None:
             return send
         self.recorder = Recorder(headers[0][1])

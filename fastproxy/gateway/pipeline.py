@@ -5,6 +5,7 @@
     receive        the body, if there is room for it     admission/receiving.py
     read           the body, and the headers that count  admission/reading.py, conversation/
     identify       its end user, and that one's limits   admission/rate_limits.py
+    on_request     hooks may refuse or rewrite it        hooking/request.py
     route          a chain of models to try              fastproxy/routing/decide.py
     limit_tokens   now that the prompt is known          admission/rate_limits.py
     ask_for_facts  what routing needs a model or Redis for, and then route again
@@ -13,8 +14,11 @@
       plan         which backend, retries and failover   dispatch/plan.py
       hold         money, against the budgets            admission/budgets.py
       queue        for a slot under max_inflight         admission/slots.py
+      on_upstream  hooks may add headers                 hooking/upstream.py
       hedge        a second attempt at a slow stream     dispatch/hedging.py
+    on_response    hooks may refuse or rewrite an answer hooking/response.py
     settle         the bill, the row and the counters    accounting.py
+    on_finish      hooks are told, afterwards            hooking/finish.py
 
 A phase refuses a request by raising `Refusal`. Once a request is authenticated, `_settle` runs
 exactly once, however the request ends.
@@ -40,6 +44,9 @@ from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.dispatch.counting import count_locally
 from fastproxy.gateway.dispatch.dispatcher import Dispatcher
 from fastproxy.gateway.dispatch.timeouts import Watchdog
+from fastproxy.gateway.hooking.finish import Finishing
+from fastproxy.gateway.hooking.request import on_request
+from fastproxy.gateway.hooking.response import on_response
 from fastproxy.gateway.outcome import Outcome
 from fastproxy.gateway.watcher import WorkerWatcher
 from fastproxy.routing.decide import Decision, decide
@@ -61,6 +68,7 @@ class Pipeline:
         dispatcher: Dispatcher,
         watchdog: Watchdog,
         accountant: Accountant,
+        finishing: Finishing,
     ) -> None:
         self._index = index
         self._watcher = watcher
@@ -72,6 +80,7 @@ class Pipeline:
         self._dispatcher = dispatcher
         self._watchdog = watchdog
         self._accountant = accountant
+        self._finishing = finishing
 
     async def serve(self, call: Call) -> None:
         if self._authenticate(call) is Outcome.ANSWERED:
@@ -87,6 +96,8 @@ class Pipeline:
             await read_request(call, await receive_body(call))
             if call.payer.end_users is not None:
                 self._limiter.admit_end_user(call, call.payer.end_users)
+            if (chains := call.runtime.hooks) is not None:
+                await on_request(call, chains, self._sessions)
             outcome = Outcome.CONTINUE
             if _has_context(call):
                 outcome = await read_context(call, self._sessions)
@@ -96,6 +107,8 @@ class Pipeline:
                 await sleep(0)  # Let other requests go on first.
                 call.runtime = call.runtime.newest()
                 outcome = await self._answer(call, attempts)
+            if call.hooked is not None and call.hooked.chain.on_response:
+                await on_response(call, call.hooked)
         except Refusal as refusal:
             call.response.refuse(refusal)
         except CancelledError:
@@ -193,10 +206,12 @@ class Pipeline:
         self._open_requests[self._index] -= 1
         self._watchdog.remove(call)
         try:
-            self._accountant.settle(call, attempts)
+            row = self._accountant.settle(call, attempts)
         finally:
             call.downstream.release(call.downstream.reserved)
             call.finish()
+        if call.hooked is not None and call.hooked.chain.on_finish:
+            self._finishing.start(call, call.hooked, row)
 
 
 def _has_context(call: Call) -> bool:

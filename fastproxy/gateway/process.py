@@ -1,5 +1,6 @@
 """A worker process from start to end."""
 
+import asyncio
 import gc
 import os
 import socket
@@ -13,6 +14,7 @@ from fastproxy.gateway.conversation.store import SessionStore
 from fastproxy.gateway.conversation.stored import SWEEP_SECONDS, Sweeper
 from fastproxy.gateway.dispatch.reporting import Reporter
 from fastproxy.gateway.dispatch.retry_budget import RetryBudget
+from fastproxy.gateway.hooking.finish import Finishing
 from fastproxy.gateway.server.clients import Clients, most_connections
 from fastproxy.gateway.server.granian import Tls, serve_handler
 from fastproxy.gateway.server.timers import every
@@ -50,7 +52,10 @@ def run_worker(
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     ConnectionPool.most_connections = most_connections()
     port = listener.getsockname()[1]
-    serve_handler(partial(_start, index, data_dir, board, wakeups, node, port), listener, tls)
+    finishing = Finishing()
+    start = partial(_start, index, data_dir, board, wakeups, node, port, finishing)
+    serve_handler(start, listener, tls)
+    asyncio.get_event_loop().run_until_complete(finishing.wait())
 
 
 async def _start(
@@ -60,6 +65,7 @@ async def _start(
     wakeups: Sequence[int],
     node: NodeSettings | None,
     port: int,
+    finishing: Finishing,
 ) -> Worker:
     board.pids[index] = os.getpid()
     watcher = WorkerWatcher(index, data_dir, board)
@@ -77,7 +83,7 @@ async def _start(
     conversations = Conversations(data_dir, board, node)
     sessions = SessionStore(ResponseLocations(data_dir.responses), conversations, cluster)
     spool, placer = SpoolWriter(data_dir.spool), Placer(index, outbox)
-    worker = Worker(index, watcher, slots, spool, cache, sessions, placer, Clients(port))
+    worker = Worker(index, watcher, slots, spool, cache, sessions, placer, Clients(port), finishing)
 
     def sweep_pools() -> None:
         for pool in watcher.current.pools.values() if watcher.current else ():

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Set
 
 from fastproxy.gateway.peers import HedgePolicy, Key, Peer, TimeoutSeconds
+from fastproxy.hooks.chains import Chains
+from fastproxy.hooks.registry import SERVED
 from fastproxy.services.admin.keys import configured_keys, digest_of
 from fastproxy.services.inference.facts import OPTION_HEADERS
 from fastproxy.services.snapshot.endpoints import EndpointReader
@@ -25,6 +27,7 @@ class Runtime(Compiled):
         drained: Set[str],
         endpoints: EndpointReader,
         old_pools: Mapping[Route, ConnectionPool],
+        old_hooks: Chains | None,
     ) -> None:
         super().__init__(snapshot, board, drained, endpoints)
         self.successor: Runtime | None = None
@@ -49,6 +52,8 @@ class Runtime(Compiled):
             "chat" not in provider.spoken_dialects for provider in config.providers.values()
         )
         self.cooldown_until = board.cooldown_until
+        self.hooks = Chains(config.hooks, SERVED, self.secrets, old_hooks) if config.hooks else None
+        self.worker_counts = board.worker_counters[worker]
 
         self.pools: dict[Route, ConnectionPool] = {}
         self.peers: list[Peer] = []

@@ -48,13 +48,22 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
 
     def compile(self, snapshot: Snapshot) -> Runtime:
         old_pools = self.current.pools if self.current else {}
+        old_hooks = self.current.hooks if self.current else None
         with _kept_from_the_collector():
             runtime = Runtime(
-                self._index, snapshot, self.board, self.drained, self.endpoints, old_pools
+                self._index,
+                snapshot,
+                self.board,
+                self.drained,
+                self.endpoints,
+                old_pools,
+                old_hooks,
             )
         for address in runtime.addresses.values():
             if address.signer is not None:
                 address.signer.credentials.start()  # So that the first request need not wait.
+        for problem in runtime.hooks.problems if runtime.hooks else ():
+            log.error("requests that need a hook are refused: %s", problem)
         if self._index == 0:  # All workers find the same, so one speaks for them.
             for problem in runtime.secrets.problems:
                 log.warning("%s", problem)

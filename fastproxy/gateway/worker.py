@@ -18,6 +18,7 @@ from fastproxy.gateway.call import Call
 from fastproxy.gateway.conversation.store import SessionStore
 from fastproxy.gateway.dispatch.dispatcher import Dispatcher
 from fastproxy.gateway.dispatch.timeouts import Watchdog
+from fastproxy.gateway.hooking.finish import Finishing
 from fastproxy.gateway.pipeline import Pipeline
 from fastproxy.gateway.response.writer import JSON
 from fastproxy.gateway.routes import serve_own_route
@@ -46,6 +47,7 @@ class Worker(Handler):
         sessions: SessionStore,
         placer: Placer,
         clients: Clients,
+        finishing: Finishing,
     ) -> None:
         board = watcher.board
         cache, limiter = ResponseCache(answers, watcher.embedder), RateLimiter(index, board)
@@ -54,7 +56,7 @@ class Worker(Handler):
         self._watchdog = watchdog = Watchdog()
         self._accountant = accountant = Accountant(index, board, spool, limiter)
         self._pipeline = Pipeline(
-            index, watcher, sessions, limiter, cache, dispatcher, watchdog, accountant
+            index, watcher, sessions, limiter, cache, dispatcher, watchdog, accountant, finishing
         )
         clients.with_open_requests = watchdog.clients
         self._clients = clients

@@ -1,6 +1,6 @@
 """The layout of the metric counters. Each worker has its own copy of every row."""
 
-from itertools import count
+from itertools import count, product
 
 RESULTS = ("allowed", "forced", "cached", "fallback", "degraded", "rejected")
 BUCKETS_MS = (
@@ -43,4 +43,9 @@ ROWS_SPOOLED = 7
 """The first worker's starts at the number of rows that the ledger had or was due at the start."""
 # Only in the first worker's row. The supervisor writes one, and control the other.
 ROWS_DAMAGED_BEFORE, ROWS_LOST_IN_SPOOL = 8, 9
+_HOOK_OUTCOMES = product(
+    ("on_request", "on_upstream", "on_response", "on_finish"),
+    ("refused", "failed", "timed_out", "unavailable", "dropped"),
+)
+HOOK_CELLS = dict(zip(_HOOK_OUTCOMES, range(80, 100), strict=True))
 WORKER_CELLS = 1000  # An upstream may answer with any three digits.

@@ -10,6 +10,9 @@ FailedAttempt = tuple[str, str, int, str | None]
 OtherCharge = tuple[str, str, int, int, int, int, int | None]
 """For an attempt that did not answer: model, provider, the four counts of tokens, and the cost."""
 
+HookOutcome = tuple[str, str, str]
+"""The hook, its method, and how the call ended, if it refused or failed."""
+
 _TRACEPARENT = re.compile(
     r"(?!ff|00.{53}-)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?=-|\Z)"
 )
@@ -85,6 +88,7 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     other_charges: tuple[OtherCharge, ...] = ()
     """Their costs are part of `cost`. Their tokens are not part of the row's."""
     end_user: str | None = None
+    hooks: tuple[HookOutcome, ...] = ()
 
 
 def valid_traceparent(header: str | None) -> str | None:

@@ -1,13 +1,17 @@
 """Where a starting gateway gets its configuration."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from fastproxy.config import catalog
 from fastproxy.config.loading import LoadedFile, load_file
+from fastproxy.config.problems import InvalidConfig
 from fastproxy.config.schema import Config, as_written
 from fastproxy.errors import OperatorError, Refusal
+from fastproxy.hooks.building import served_problems
 from fastproxy.services.admin.publishing import (
     Origin,
     local_user,
@@ -21,6 +25,8 @@ from fastproxy.state.store import Source, Store
 from fastproxy.supervisor.children import Child
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 
 class StoredSnapshot:
@@ -87,16 +93,19 @@ class ConfigFile(StoredSnapshot):
 
 
 def load_for_serving(path: Path, data_dir: DataDir) -> LoadedFile:
-    return load_file(path, stored_document(data_dir), _look_up_apart)
+    loaded = load_file(path, stored_document(data_dir), partial(_apart, catalog.look_up))
+    if loaded.config.hooks and (problems := _apart(served_problems, loaded.config.hooks)):
+        raise InvalidConfig(problems, str(path))
+    return loaded
 
 
-def _look_up_apart(names: Sequence[str]) -> dict[str, catalog.Entry]:
-    """In a process of its own, or every child would inherit the catalog."""
+def _apart(work: Callable[[Any], Result], argument: object) -> Result:
+    """In a process of its own, or every child would inherit the catalog, or what hooks load."""
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
     with ProcessPoolExecutor(1, get_context("fork")) as pool:
-        return pool.submit(catalog.look_up, names).result()
+        return pool.submit(work, argument).result()
 
 
 def publish_generated(data_dir: DataDir, config: Config, source: Source) -> None:

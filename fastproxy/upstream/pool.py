@@ -9,6 +9,7 @@ import ssl
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from time import monotonic
 from urllib.parse import unquote, urlsplit
 
 from fastproxy.upstream.connection import (
@@ -22,6 +23,7 @@ from fastproxy.upstream.errors import ClosedOnReuse, ConnectTimedOut, NoRoom, Un
 from fastproxy.upstream.resolver import Resolver
 
 FOLLOW_NAME_SECONDS = 5
+_RENEW_SECONDS = 30
 _OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
@@ -185,6 +187,23 @@ class ConnectionPool:
             raise
         assert secured is not None
         connection.connection_made(secured)
+
+
+class RenewedPools:
+    """Pools that nobody sweeps. They are replaced now and then, to follow names and endpoints."""
+
+    def __init__(self) -> None:
+        self._pools: dict[Route, ConnectionPool] = {}
+        self._renew_at = 0.0
+
+    def get(self, route: Route) -> ConnectionPool:
+        if monotonic() > self._renew_at:
+            self._renew_at = monotonic() + _RENEW_SECONDS
+            while self._pools:
+                self._pools.popitem()[1].retire()
+        if route not in self._pools:
+            self._pools[route] = ConnectionPool(route)
+        return self._pools[route]
 
 
 class _Tunnel(asyncio.Protocol):

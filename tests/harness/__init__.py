@@ -7,6 +7,7 @@ replies    what that server can be told to do
            (`vendor_errors` has the errors of real vendors)
 configs    configurations over such servers
 client     reading streams and errors, and writing requests by hand
+hooks      a gateway with hooks, which are in `acme_hooks`
 load       clients that keep a gateway busy
 clocks     a wall clock that a test can set, for one gateway
 waiting    waiting on conditions, and doing things at once

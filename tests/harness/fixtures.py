@@ -12,6 +12,7 @@ import trustme
 from .cluster import Cluster
 from .commands import invoke_on
 from .gateway import Gateway, replace_file
+from .hooks import gateway_with_hooks, publish
 from .money import as_, priced, unused_name
 from .upstream import Upstream
 from .waiting import wait_until
@@ -113,6 +114,40 @@ def charge(four_workers, tmp_path):
     yield configure
     four_workers.hang_up()
     four_workers.check_log()
+
+
+@pytest.fixture(scope="session")
+def hooked_gateway(tmp_path_factory):
+    gateway = gateway_with_hooks(tmp_path_factory.mktemp("hooked"))
+    try:
+        yield gateway.wait_until_ready()
+    finally:
+        gateway.stop()
+    gateway.check_log()
+
+
+@pytest.fixture
+def notes(tmp_path):
+    """The file in which the hooks of `acme_hooks` write what they saw."""
+    return tmp_path / "notes.jsonl"
+
+
+@pytest.fixture
+def with_hooks(hooked_gateway, notes):
+    """`with_hooks(config, *hooks)` is as `serve`, with one worker and `acme_hooks` installed."""
+
+    def configure(config, *hooks):
+        hooks = [{"use": each} if isinstance(each, str) else dict(each) for each in hooks]
+        for hook in hooks:
+            hook.setdefault("timeout_ms", 60_000)
+            if hook["use"] in ("acme_guard", "puppet"):
+                hook["with"] = {"notes": str(notes), **hook.get("with", {})}
+        publish(hooked_gateway, config | {"hooks": hooks})
+        return hooked_gateway
+
+    yield configure
+    hooked_gateway.hang_up()
+    hooked_gateway.check_log()
 
 
 @pytest.fixture(scope="session")

@@ -101,6 +101,9 @@ class FormBody(Body):
                 parts.append(model if part.name == "model" else part)
         for name, value in edits.added.items():
             parts.append(Part(name, value.encode() if type(value) is str else orjson.dumps(value)))
+        return self.framed(parts)
+
+    def framed(self, parts: list[Part]) -> bytes:
         pieces: list[bytes] = []
         for part in parts:
             pieces += (b"--", self._boundary, b"\r\n", part.head(), part.data, b"\r\n")

@@ -52,6 +52,7 @@ class JsonBody(Body):
 
     def __init__(self, data: bytes, is_rewritten: bool = False) -> None:
         """`is_rewritten` says that the gateway made it, from a body that was within the limits."""
+        self.data = data  # The fields are views of it, so keeping it costs nothing.
         self.size = len(data)
         self.is_large = self.size > LARGE_BYTES
         try:

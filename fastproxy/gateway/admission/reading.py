@@ -7,15 +7,16 @@ from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.runtime import FORWARDED_HEADERS
 from fastproxy.offload import LARGE_BYTES, off_loop
+from fastproxy.routing.eligibility import keep_local
 from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
 from fastproxy.services.inference.large import LargeRequestFacts
 
 
-async def read_request(call: Call, data: bytes) -> None:
+async def read_request(call: Call, data: bytes, given_type: str = "") -> None:
     headers = call.downstream.headers
     endpoint = call.endpoint
     body: Body
-    content_type = headers.get("content-type", "") if endpoint.takes_forms else ""
+    content_type = (given_type or headers.get("content-type", "")) if endpoint.takes_forms else ""
     is_form = endpoint.takes_forms and _is_form(content_type)
     if endpoint.method != "POST":
         data = b"{}"
@@ -40,6 +41,18 @@ async def read_request(call: Call, data: bytes) -> None:
         call.forwarded_headers = "".join(
             f"{name}: {value}\r\n" for name in FORWARDED_HEADERS if (value := headers.get(name))
         ).encode()
+
+
+async def read_again(call: Call, data: bytes, form_type: str) -> None:
+    """Reads a body that the gateway has rewritten. What was learnt from elsewhere stays."""
+    before = call.facts
+    await read_request(call, data, form_type)
+    facts = call.facts
+    facts.end_user, facts.no_cache = before.end_user, before.no_cache
+    # A hook's choice of model outranks the caller's pin.
+    facts.pin = before.pin if facts.model == before.model else None
+    if call.conversation is not None and call.conversation.was_private:
+        keep_local(facts, call.runtime.table.content_policy)
 
 
 def _read_large(call: Call, data: bytes, form_type: str | None) -> tuple[Body, RequestFacts]:

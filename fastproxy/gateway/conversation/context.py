@@ -26,7 +26,7 @@ _PASSED_QUERY = ("beta", "include", "include[]")
 
 async def read_context(call: Call, sessions: SessionStore) -> Outcome:
     """`ANSWERED` if the request is for a response that the gateway itself keeps."""
-    context = call.conversation = ConversationContext()
+    context = call.conversation = call.conversation or ConversationContext()
     endpoint, headers = call.endpoint, call.downstream.headers
     if prefix := endpoint.dialect.header_prefix:
         context.dialect_headers = [
@@ -57,6 +57,16 @@ async def read_context(call: Call, sessions: SessionStore) -> Outcome:
     except OperatorError as error:
         raise Refusal(503, "unavailable", str(error), retry_after=1) from None
     return Outcome.CONTINUE
+
+
+async def expand_ahead(call: Call, sessions: SessionStore) -> None:
+    """Writes out the stored turns that a Responses request names, ahead of `read_context`."""
+    context = call.conversation = ConversationContext()
+    previous, references = _previous_response(call), (await _read_turns(call))[1]
+    try:
+        await expand_request(call, context, sessions.conversations, previous, references)
+    except OperatorError as error:
+        raise Refusal(503, "unavailable", str(error), retry_after=1) from None
 
 
 async def _read_turns(call: Call) -> tuple[Signatures, References]:

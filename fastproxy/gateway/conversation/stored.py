@@ -15,11 +15,10 @@ from fastproxy.dialects.request.references import References
 from fastproxy.dialects.responses.writer import ResponsesWriter
 from fastproxy.dialects.translation import Translation
 from fastproxy.errors import OperatorError, Refusal
-from fastproxy.gateway.admission.reading import read_request
+from fastproxy.gateway.admission.reading import read_again
 from fastproxy.gateway.call import Call, ConversationContext
 from fastproxy.offload import LARGE_BYTES, off_loop
 from fastproxy.rate_limited_log import RateLimitedLog
-from fastproxy.routing.eligibility import keep_local
 from fastproxy.services.conversations import Conversations
 
 SWEEP_SECONDS = 5
@@ -52,12 +51,11 @@ async def expand_request(
     if expansion is None:
         return False
     call.downstream.reserve(max(len(expansion.body) - body.size, 0))
-    await read_request(call, expansion.body)
+    context.was_private |= expansion.is_private
+    await read_again(call, expansion.body, "")
     context.is_expanded = call.facts.no_cache = True
     if previous in expansion.found:
         context.previous_response_id = previous
-    if expansion.is_private:
-        keep_local(call.facts, runtime.table.content_policy)
     return True
 
 

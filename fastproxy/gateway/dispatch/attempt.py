@@ -23,6 +23,7 @@ from fastproxy.gateway.dispatch.failures import (
 )
 from fastproxy.gateway.dispatch.outgoing import Outgoing, needs_preparing, prepare
 from fastproxy.gateway.dispatch.plain import read_plain_answer
+from fastproxy.gateway.hooking.upstream import on_upstream
 from fastproxy.gateway.peers import Key, Peer
 from fastproxy.gateway.response.events import ErrorEvent, EventRelay
 from fastproxy.gateway.response.relay import AudioRelay, Relay, RelayOwner
@@ -115,6 +116,10 @@ class Attempt(RelayOwner):
             call.body.content_type,
             len(body),
         )
+        if call.hooked is not None and call.hooked.chain.on_upstream:
+            head = await on_upstream(call.hooked, peer.backend, head)
+            if self.has_lost:  # A hook has swallowed the cancellation.
+                return None
         call.peer, call.dropped = peer, self._dropped
         self.started = monotonic()
         if peer.signer is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Final
 
+from fastproxy.errors import Refusal
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.dispatch.failures import Failure
@@ -64,7 +65,7 @@ class Race:
                     pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
                 for task in done:
                     attempt = self._running.pop(task)
-                    failure = None if attempt.has_lost else task.result()
+                    failure = None if attempt.has_lost else self._result_of(task, attempt)
                     if attempt is (self._winner or first):
                         outcome = failure
                     if attempt is not self._winner:
@@ -72,6 +73,11 @@ class Race:
             return outcome
         finally:
             await self._finish()
+
+    def _result_of(self, task: asyncio.Task[Failure | None], attempt: Attempt) -> Failure | None:
+        """A hook's refusal of one attempt ends the request only if that attempt is the main one."""
+        is_spare = attempt is not (self._winner or self._first)
+        return None if is_spare and isinstance(task.exception(), Refusal) else task.result()
 
     def _start(self, attempt: Attempt) -> None:
         attempt.on_output = self._on_output

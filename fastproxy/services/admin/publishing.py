@@ -4,6 +4,7 @@ import hashlib
 import os
 import pwd
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,12 +101,19 @@ def publish_if_changed(txn: Transaction, config: Config, name: str) -> Publicati
     return publication
 
 
-def roll_back(txn: Transaction, version: int | None, author: str) -> Publication:
+def roll_back(
+    txn: Transaction,
+    version: int | None,
+    author: str,
+    check: Callable[[Config, Document], None] | None = None,
+) -> Publication:
     """An old configuration becomes the newest version. By default, the one before the current."""
     if version is None and txn.version() < 2:
         raise Refusal(404, "not_found", "there is no earlier version to roll back to")
     old = find_snapshot(txn, txn.version() - 1 if version is None else version)
     config = validate(old.document, Path(), old.document)
+    if check is not None:
+        check(config, find_snapshot(txn, None).document)
     return publish(txn, config, Origin("rollback", author, f"rollback to version {old.version}"))
 
 

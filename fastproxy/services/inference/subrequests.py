@@ -1,7 +1,6 @@
 """Calls that the gateway makes for itself, to a classifier or an embedding model."""
 
 from collections.abc import Container
-from time import monotonic
 from typing import Any
 
 import orjson
@@ -11,17 +10,14 @@ from fastproxy.routing.catalog import Backend
 from fastproxy.routing.fleet import HEALTHY
 from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.upstream.errors import UpstreamError
-from fastproxy.upstream.pool import ConnectionPool, Route
-
-_POOL_SECONDS = 30
+from fastproxy.upstream.pool import RenewedPools
 
 
 class Subrequests:
     """The gateway's own upstream calls. They leave no ledger row, and never queue."""
 
     def __init__(self) -> None:
-        self._pools: dict[Route, ConnectionPool] = {}
-        self._renew_at = 0.0
+        self._pools = RenewedPools()
 
     async def post(
         self,
@@ -55,7 +51,7 @@ class Subrequests:
         self, compiled: Compiled, backend: Backend, path: str, request: dict[str, Any]
     ) -> Any:
         config, address = compiled.config, compiled.addresses[backend.provider]
-        pool = self._pool_for(address.route_to(backend.endpoint_address))
+        pool = self._pools.get(address.route_to(backend.endpoint_address))
         model = config.models[backend.model]
         stripped = {*address.provider.strip_params, *model.strip_params}
         fields = {name: value for name, value in request.items() if name not in stripped}
@@ -80,16 +76,6 @@ class Subrequests:
             return orjson.loads(answer)
         except orjson.JSONDecodeError:
             raise UpstreamError("did not answer with JSON") from None
-
-    def _pool_for(self, route: Route) -> ConnectionPool:
-        """Pools are replaced now and then, so that they follow names and endpoints."""
-        if monotonic() > self._renew_at:
-            self._renew_at = monotonic() + _POOL_SECONDS
-            while self._pools:
-                self._pools.popitem()[1].retire()
-        if route not in self._pools:
-            self._pools[route] = ConnectionPool(route)
-        return self._pools[route]
 
 
 def _has_room(compiled: Compiled, backend: Backend) -> bool:

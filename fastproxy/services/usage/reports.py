@@ -42,6 +42,7 @@ ROW_COLUMNS = [
     "end_user",
     "project_pays",
     "other_charges",
+    "hooks",
 ]
 _CHARGE_FIELDS = ("model", "provider", *(name for name in BILL_AMOUNTS if "tokens" in name))
 _COUNTS = [name for name in BILL_AMOUNTS if "cost" not in name]
@@ -75,6 +76,10 @@ def describe_row(row: Row) -> dict[str, Any]:
         "other_charges": [
             dict(zip(_CHARGE_FIELDS, charge, strict=False)) | {"cost_usd": usd(charge[-1])}
             for charge in row.other_charges
+        ],
+        "hooks": [
+            {"hook": hook, "method": method, "outcome": outcome}
+            for hook, method, outcome in row.hooks
         ],
     }
 

@@ -24,6 +24,13 @@ PUBLIC = """
     config.problems.InvalidConfig
     config.schema.Config
     config.validation.validate
+    hooks.Hook
+    hooks.Hook.on_finish
+    hooks.Hook.on_request
+    hooks.Hook.on_response
+    hooks.Hook.on_upstream
+    hooks.Refuse
+    hooks.testing.run_hook
     routing.compiler.compile_table
     routing.decide.Decision
     routing.decide.decide

@@ -27,6 +27,7 @@ export function inspect(row) {
         Model: row.model && [row.model, row.tier && muted(` tier ${row.tier}`)],
         Address: row.endpoint_address,
         Cache: row.cache,
+        Hooks: row.hooks.map((it) => `${it.hook}: ${it.method} ${it.outcome}`).join(", ") || null,
         Configuration: `version ${row.snapshot_version}`,
       }),
     ),
