@@ -13,6 +13,7 @@ from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import KeyRecord, Store
 
 UNUSED_MODEL = "large"
+HOOKS_FILE = Path(__file__).resolve().with_name("sample_hooks.py")
 _PRICES = {"input_per_mtok": 0.4, "output_per_mtok": 1.6}
 _METERS = {"limits": {"requests_per_minute": 10**8}, "budget": {"monthly_max_usd": 100_000}}
 
@@ -72,6 +73,11 @@ def with_end_users(upstreams: list[str]) -> dict[str, Any]:
     return document
 
 
+def hooked(upstreams: list[str]) -> dict[str, Any]:
+    """The production profile with a hook whose `on_request` does nothing."""
+    return production(upstreams) | {"hooks": [{"use": "Empty"}]}
+
+
 def mint_keys(data_dir: Path, count: int, ours: str) -> None:
     """In one transaction, where `keys create` would wait for the disk each time."""
     folder = DataDir(data_dir)
@@ -89,6 +95,7 @@ class Profile:
     minted_keys: int = 0
     end_users: int = 0
     """How many the requests name in turn, in the field `user`. Streams name none."""
+    flags: tuple[str, ...] = ()
 
 
 PROFILES = {
@@ -98,4 +105,5 @@ PROFILES = {
     "large": Profile(large, backends=2, minted_keys=100_000),
     "cached": Profile(cached, backends=2, minted_keys=10_000),
     "end-users": Profile(with_end_users, backends=2, minted_keys=10_000, end_users=300),
+    "hooked": Profile(hooked, backends=2, minted_keys=10_000, flags=("--hooks", str(HOOKS_FILE))),
 }

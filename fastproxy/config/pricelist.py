@@ -89,6 +89,8 @@ def _price(model: Model, backend: Backend, entry: CatalogEntry | None) -> Price:
     written = written_prices(model, backend)
     if written.get("input_per_mtok") == written.get("output_per_mtok") == 0:
         entry = None  # It is meant to be free.
+    elif written.keys() & _UNITS and written.keys().isdisjoint(TokenPrices.model_fields):
+        entry = None  # A price for each request, second, image or character is then the whole.
     listed = entry.model_dump(exclude_unset=True) if entry else {}
     fields = listed | written
     if fields.keys().isdisjoint(("input_per_mtok", "output_per_mtok")) and fields.keys() & _UNITS:

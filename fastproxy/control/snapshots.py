@@ -16,6 +16,7 @@ from fastproxy.control.writes import (
     schema_named,
 )
 from fastproxy.errors import Refusal
+from fastproxy.hooks.building import refuse_unusable
 from fastproxy.services.admin import history, publishing
 from fastproxy.state.store import SNAPSHOTS_KEPT, Transaction
 
@@ -90,7 +91,7 @@ async def roll_back(version: int | Literal["previous"], writer: CurrentWriter) -
     actor = current_actor()
 
     def write(txn: Transaction) -> publishing.Publication:
-        publication = publishing.roll_back(txn, number, writer.author, actor.name)
+        publication = publishing.roll_back(txn, number, writer.author, refuse_unusable, actor.name)
         if actor.role != "admin" and any(c.path.startswith("oidc") for c in publication.changes):
             # An earlier version might make the operator's own group admins.
             raise Refusal(403, "forbidden", "only an admin may roll back a change to `oidc`")

@@ -4,6 +4,7 @@ from fastproxy.config.prices import NANOS_PER_USD, Extras, Price
 from fastproxy.dialects.answer.usage import Usage
 from fastproxy.errors import Refusal
 from fastproxy.routing.facts import Facts
+from fastproxy.upstream.errors import ConnectTimedOut, TimedOut, TooLarge, UpstreamError
 
 
 class Charge:
@@ -38,7 +39,7 @@ class Charge:
             self._add_iterations(usage, price, now)
         if usage.cost_usd is not None:
             self.cost = round(usage.cost_usd * NANOS_PER_USD)
-        elif usage.has_other_models or (extras is not None and price.lacks_a_price_for(extras)):
+        elif usage.has_unknown_charges or (extras is not None and price.lacks_a_price_for(extras)):
             self.is_estimate = True
 
     def _with_units(self, usage: Usage, price: Price, facts: Facts) -> Extras:
@@ -71,6 +72,14 @@ class Charge:
             self.completion += completion
             self.cached += each.cached
             self.written += each.cache_write
+
+
+def is_charged(error: UpstreamError, is_stream: bool) -> bool:
+    """Whether an attempt that ended so, before any output, was work that its provider had done."""
+    if error.after_status >= 300 or isinstance(error, ConnectTimedOut):
+        return False
+    # A plain answer is whole at the provider before its first byte is sent.
+    return isinstance(error, TimedOut | TooLarge) or (error.after_status > 0 and not is_stream)
 
 
 def _prompt_estimate(facts: Facts) -> int:

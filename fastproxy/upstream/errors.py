@@ -8,6 +8,8 @@ class UpstreamError(Exception):
 
     status = 502
     code = "upstream_failed"
+    after_status = 0
+    """The status of the answer that it cut short, if one had begun."""
 
     def as_refusal(self, provider: str) -> Refusal:
         return Refusal(self.status, self.code, f"the provider `{provider}` {self}")

@@ -123,6 +123,7 @@ def test_written_prices_win_and_the_catalog_fills_in_the_rest():
             "listed": sonnet,
             "discounted": sonnet | {"input_per_mtok": 1.5, "context": 1000},
             "free": sonnet | {"input_per_mtok": 0, "output_per_mtok": 0},
+            "by-the-image": {"price_from": "openai/gpt-image-1", "per_image_usd": 0.17},
             "borrowed": {"price_from": "openai/gpt-4.1-mini"},
         },
         vendor="anthropic",
@@ -137,6 +138,7 @@ def test_written_prices_win_and_the_catalog_fills_in_the_rest():
         0.9,
     ]
     assert price_in(config, "free").is_free
+    assert usd("by-the-image", 50, 4000, 0, 0) == 0
     assert usd("borrowed", 100_000, 0, 0, 0) == 0.04
     assert [context_of(config, name) for name in ("listed", "discounted")] == [200_000, 1000]
     assert not price_in(loaded({"gpt-4.1": {}}, local=True).config, "gpt-4.1").is_known

@@ -19,7 +19,9 @@ from tests.harness.replies import (
     error,
     event,
     hang,
+    head,
     respond,
+    script,
     stream,
 )
 from tests.harness.waiting import wait_until
@@ -163,6 +165,20 @@ def test_a_charge_without_a_price_makes_the_row_an_estimate(charge, upstream):
     ]
 
 
+def test_what_other_models_and_tools_add_makes_the_row_an_estimate(charge, upstream):
+    steps = [{"type": "message", "output_tokens": 5000}, {"type": "fallback_message", **CLAUDE}]
+    replies = message({"iterations": steps}), response(output=[{"type": "image_generation_call"}])
+    mock = upstream(*(reply for _, reply in replies), dialects=["messages", "responses"])
+    gateway, name = charge({mock: METERED})
+    for path, _ in replies:
+        gateway.post(f"/v1/{path}", json=chat_body("chat", max_tokens=9), headers=as_(name))
+    billed = [
+        (row["completion_tokens"], row["usage_estimated"])
+        for row in rows_of(gateway, principal=name)
+    ]
+    assert billed == [(5100, True), (100, True)]
+
+
 def test_usage_that_comes_after_the_client_has_left_is_billed(charge, upstream, gate):
     usage = event({"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 20_000}})
     # The pauses let the gateway notice the departure, which it does not for the shortest requests.
@@ -191,6 +207,7 @@ def test_a_failed_attempt_is_billed_to_its_own_model(charge, upstream):
     dear = {"input_per_mtok": 100, "output_per_mtok": 1000}
     gateway, name = charge({first: dear, second: METERED}, budget={"daily_max_usd": 100})
     reported, own = 100_000_000 + 100_000_000, 11_000 + 70_000
+    cut_off = script(head(200, {"content-length": 900}) + b"{", drop)
     said = event({"choices": [], "usage": SMALL})
     cases = [
         ("messages", False, respond({"choices": "none", "usage": SMALL}), reported),
@@ -200,6 +217,9 @@ def test_a_failed_attempt_is_billed_to_its_own_model(charge, upstream):
         ("chat/completions", True, error(503), 0),
         ("chat/completions", False, hang, 11 * 100_000),
         ("chat/completions", True, stream(ROLE, drop), 0),
+        ("chat/completions", False, cut_off, 11 * 100_000),
+        ("chat/completions", False, respond(b'{"choices": [{"mess'), 11 * 100_000),
+        ("chat/completions", False, respond(b"<html>Sign in</html>"), 0),
     ]
     before = (
         metric(gateway, "cost_usd_total")
@@ -214,7 +234,7 @@ def test_a_failed_attempt_is_billed_to_its_own_model(charge, upstream):
         row = last_row(gateway, name)
         assert row["real_cost_usd"] == (nanos + own) / 1e9
         assert [each["model"] for each in row["other_charges"]] == [first.name] * bool(nanos)
-        assert row["usage_estimated"] is (reply is hang)
+        assert row["usage_estimated"] is (0 < nanos < reported)
 
     wells = len(cases) * (1_100_000 + 7_000_000)
     owed = {first.name: sum(case[-1] for case in cases) + wells, second.name: len(cases) * own}

@@ -7,6 +7,7 @@ replies    what that server can be told to do
            (`vendor_errors` has the errors of real vendors)
 configs    configurations over such servers
 client     reading streams and errors, and writing requests by hand
+hooks      a gateway with hooks, which are in `acme_hooks`
 load       clients that keep a gateway busy
 browser    `visit`, which opens the dashboard in Chromium
 clocks     a wall clock that a test can set, for one gateway

@@ -152,3 +152,24 @@ def test_invented_names_take_a_bounded_room_and_leave_the_totals_whole(writer):
     costs = {line["end_user"]: line["cost"] for line in today.lines(["end_user"], {})}
     assert (len(costs), costs[f"user{day}-0"], costs["ann"]) == (1001, 2, 1)
     assert Bill(writer.connection, DAY, day).total({})["cost"] == 6 * 1502
+
+
+def test_free_refusals_and_long_names_take_no_more_room_than_is_allowed(writer):
+    writer.max_bytes = 2_000_000
+    refused = [row_of(n, DAY, f"nobody{n}", cost=0) for n in range(1500)]
+    for row in refused:
+        row.result = "rejected"
+    long = [row_of(n, DAY, f"{n}" + "🦓" * 190, principal=f"app{n % 5}") for n in range(3000)]
+    with transaction(writer.connection):
+        writer.add(refused)
+        writer.add([row_of(0, DAY, "ann")])
+        writer.add(long)
+    [size] = writer.connection.execute(
+        "SELECT sum(length(CAST(end_user AS BLOB)) + 100) FROM caller_bill"
+    ).fetchone()
+    assert size < writer.max_bytes / 2
+    names = [
+        line["end_user"]
+        for line in Bill(writer.connection, DAY, DAY).lines(["end_user"], {"principal": "app"})
+    ]
+    assert names == ["ann"]

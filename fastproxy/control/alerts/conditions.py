@@ -15,6 +15,7 @@ _HOUR = 3600
 _RECENT_SECONDS = 60
 _LEAST_SHARE_IF_EXHAUSTED = 0.5
 """Below it, the request that was refused was too large, and the budget has not run dry."""
+_NEARLY_SPENT = 0.9
 
 
 class Alert(NamedTuple):
@@ -41,6 +42,8 @@ def budget_alerts(compiled: Compiled, steps: list[float]) -> Iterator[Alert]:
                 text = f"{cap.describe()} {state}: {amounts} is spent."
                 figures |= {"owner": figures.pop("kind"), "step": step}
                 key = f"budget {cap.describe()} {number} {cap.nanos} {step:g}"
+                if step == 1 and share < _NEARLY_SPENT:
+                    key += " early"  # One large request must not use up the alert for the rest.
                 yield Alert(key, "budget", text[0].upper() + text[1:], figures)
 
 

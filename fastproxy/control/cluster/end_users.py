@@ -11,6 +11,7 @@ from fastproxy.state.cluster.end_users import PAGE, SharedUse, Use
 from fastproxy.state.end_users import DAILY, MONTHLY, NO_ROW, end_user_key
 
 _PRINCIPALS_SECONDS = 1.0
+_HOLDS_SECONDS = 5.0
 _ROWS_UNDER_ONE_LOCK = 25
 _DAYS_IN_A_MONTH = 31
 
@@ -22,6 +23,8 @@ class EndUserSharing:
         self._lock = board.new_lock()  # flock does not keep two threads apart.
         self._position = 0
         self._due: set[int] = set()
+        self._holding: set[int] = set()
+        self._holds_at = 0.0
         self._principals: dict[str | None, Use] = {}
         """As last noted. A principal's key is that of its end user without a name."""
         self._principals_due: dict[int, Use] = {}
@@ -45,6 +48,9 @@ class EndUserSharing:
             self._note_principals(compiled)
         changed, self._position = self._table.changes_since(self._position)
         self._due |= changed
+        if time.monotonic() > self._holds_at:  # Redis drops a hold that is not heard of again.
+            self._holds_at = time.monotonic() + _HOLDS_SECONDS
+            self._due |= self._holding
         rows = [self._due.pop() for _ in range(min(len(self._due), PAGE))]
         own = [
             self._principals_due.popitem()[1] for _ in range(min(len(self._principals_due), PAGE))
@@ -91,6 +97,7 @@ class EndUserSharing:
                     activity.window(slot, unit).count(second) for unit in (REQUESTS, TOKENS)
                 )
             counts[2] = activity.total(activity.held, slot)
+        (self._holding.add if counts[2] else self._holding.discard)(row)
         today, this_month = table.spent_here(row, DAILY), table.spent_here(row, MONTHLY)
         if table.keys[row] in self._principal_keys:
             return None

@@ -85,4 +85,7 @@ def web_searches(reported: Reported) -> int:
 def other_iterations(reported: Reported) -> list[Iteration]:
     """Those that the answer's own counts leave out, such as a compaction."""
     iterations: list[Iteration] = _read_iterations(reported.iterations) or []
-    return [each for each in iterations if each.type not in ("message", "fallback_message")]
+    # After a fallback, those counts are the last model's alone.
+    has_fallback = any(each.type == "fallback_message" for each in iterations)
+    counted = "fallback_message" if has_fallback else "message"
+    return [each for each in iterations if each.type != counted]

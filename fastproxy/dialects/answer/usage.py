@@ -42,8 +42,8 @@ class Usage:
         self._is_fast = False
         self.iterations: tuple[Usage, ...] = ()
         """Further samplings that are charged, and that the counts above leave out."""
-        self.has_other_models = False
-        """Whether one of those ran on another model."""
+        self.has_unknown_charges = False
+        """Whether another model, or a tool with a price of its own, took part."""
         self.stop_reason: str | None = None
         self.guessed_completion = 0
         """An estimate from the answer's size, for when `completion` is not reported."""
@@ -149,7 +149,7 @@ class Usage:
             iteration.iterations = msgspec.Raw()
             iterations.append(usage := Usage())
             usage._take_without_cache(iteration)
-            self.has_other_models |= iteration.model is not None
+            self.has_unknown_charges |= iteration.model is not None or iteration.type == "message"
         self.iterations = tuple(iterations) or self.iterations
 
     def read_outside_usage(self, document: bytes) -> None:
@@ -198,6 +198,13 @@ class Usage:
         at = document.rfind(b'"finish_reason"')
         if at >= 0 and (found := _stop_reason_at(document, at)):
             self.stop_reason = found[1].decode()
+
+
+def unknown_usage() -> Usage:
+    """For an attempt that is to be paid for, and was cut before it could say how much."""
+    usage = Usage()
+    usage.is_partial = True
+    return usage
 
 
 def guess_completion_tokens(document: bytes) -> int:

@@ -17,6 +17,8 @@ from fastproxy.dialects.answer.usage import MAX_SIGNATURES, Usage
 from fastproxy.dialects.request.prompt import string_at, tokens_in
 from fastproxy.dialects.signatures import signatures_among
 
+_DEAR_CALLS: Final = ("image_generation_call", "code_interpreter_call", "file_search_call")
+
 
 class ResponsesGrammar(Grammar):
     may_finish = re.compile(
@@ -55,6 +57,9 @@ class ResponsesGrammar(Grammar):
             usage.stored_ids = tuple(string_at(i, "id") for i in items if type(i) is dict)
             if searches := sum(map(_is_search, items)):
                 usage.own_extras().web_searches = searches
+            usage.has_unknown_charges = any(
+                type(i) is dict and i.get("type") in _DEAR_CALLS for i in items
+            )
         usage.set_service_tier(response.get("service_tier"))
         status = response.get("status")
         if status not in ("in_progress", "queued"):

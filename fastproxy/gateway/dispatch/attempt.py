@@ -5,7 +5,7 @@ from collections.abc import Callable
 from math import inf
 from time import monotonic, time
 
-from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.answer.usage import Usage, unknown_usage
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.request.amendment import Amendment
 from fastproxy.dialects.translation import Translation
@@ -13,7 +13,7 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import BudgetReservations
 from fastproxy.gateway.admission.slots import Slots
 from fastproxy.gateway.call import Call
-from fastproxy.gateway.charges import Charge
+from fastproxy.gateway.charges import Charge, is_charged
 from fastproxy.gateway.dispatch.amending import amendment_for
 from fastproxy.gateway.dispatch.failures import (
     Failure,
@@ -23,6 +23,7 @@ from fastproxy.gateway.dispatch.failures import (
 )
 from fastproxy.gateway.dispatch.outgoing import Outgoing, needs_preparing, prepare
 from fastproxy.gateway.dispatch.plain import read_plain_answer
+from fastproxy.gateway.hooking.upstream import on_upstream
 from fastproxy.gateway.peers import Key, Peer
 from fastproxy.gateway.response.events import ErrorEvent, EventRelay
 from fastproxy.gateway.response.relay import AudioRelay, Relay, RelayOwner
@@ -34,7 +35,6 @@ from fastproxy.state.counters import PREDICTED_CACHED_TOKENS
 from fastproxy.upstream.connection import Answer, Connection
 from fastproxy.upstream.errors import (
     ClosedOnReuse,
-    ConnectTimedOut,
     NoCredentials,
     NoRoom,
     TimedOut,
@@ -115,6 +115,10 @@ class Attempt(RelayOwner):
             call.body.content_type,
             len(body),
         )
+        if call.hooked is not None and call.hooked.chain.on_upstream:
+            head = await on_upstream(call.hooked, peer.backend, head)
+            if self.has_lost:  # A hook has swallowed the cancellation.
+                return None
         call.peer, call.dropped = peer, self._dropped
         self.started = monotonic()
         if peer.signer is not None:
@@ -138,7 +142,7 @@ class Attempt(RelayOwner):
                     except CancelledError:
                         connection.abandon(exchange)
                         # The provider has read the prompt, and will charge for it.
-                        self.usage = None if endpoint.is_free else Usage()
+                        self.usage = None if endpoint.is_free else unknown_usage()
                         raise
                 except ClosedOnReuse:
                     connection = None  # A new connection can't fail this way, so this happens once.
@@ -155,12 +159,9 @@ class Attempt(RelayOwner):
         finally:
             self._end_exchange()
         if error is not None:
-            # Where it is the gateway that gave up, the provider has done the work.
-            is_cut = isinstance(error, TimedOut | TooLarge) and not isinstance(
-                error, ConnectTimedOut
-            )
-            if is_cut and self.usage is None and not endpoint.is_free:
-                self.usage = Usage()
+            is_stream = relay is not None and relay.is_chosen
+            if self.usage is None and not endpoint.is_free and is_charged(error, is_stream):
+                self.usage = unknown_usage()
             return failure_from_error(call, peer, error)
         size = len(answer[2])
         if size > LARGE_BYTES and (endpoint.generates_text or size > HUGE_BYTES):
@@ -239,7 +240,7 @@ class Attempt(RelayOwner):
             try:
                 downstream.reserve(held - self._reserved)
             except Refusal:
-                self.usage = None if self._call.endpoint.is_free else Usage()
+                self.usage = None if self._call.endpoint.is_free else unknown_usage()
                 raise NoRoom("sent an answer that passes limits.max_buffered_bytes") from None
         self._reserved = held
 

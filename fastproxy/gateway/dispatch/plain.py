@@ -1,7 +1,7 @@
 """Reading an answer that came whole, and not as a stream."""
 
 from fastproxy.dialects.answer.failures import opens_with_error
-from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.answer.usage import Usage, unknown_usage
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.translation import Translation
 from fastproxy.gateway.call import Call
@@ -38,7 +38,9 @@ def read_plain_answer(
         return None, (content_type, content)
     # Usage is read from an answer's end, so an answer that has it is whole.
     if usage.prompt is None and is_malformed(endpoint, content_type, content):
-        return None, Failure(Fault.BACKEND, peer, UpstreamError("gave an answer that is not JSON"))
+        # A proxy's page costs nothing, and an answer that was cut off has been paid for.
+        owed = unknown_usage() if content[:100].lstrip().startswith(b"{") else None
+        return owed, Failure(Fault.BACKEND, peer, UpstreamError("gave an answer that is not JSON"))
     if translation is None:
         return usage, (content_type, content)
     completed, max_bytes = (

@@ -27,6 +27,7 @@ class EndUser:
         self._activity = policy.table.activity
         self._worker = worker
         self._is_shared = is_shared
+        self._was_idle = False
         self._row = self._slot = self._cell = NO_ROW
         self._requests: RateWindow | None = None
         self._tokens: RateWindow | None = None
@@ -49,7 +50,7 @@ class EndUser:
         if most is not None and activity.total(activity.open_requests, slot) >= most:
             message = f"{self._owner()} may have {most} requests open at once"
             raise Refusal(429, "too_many_concurrent_requests", message, retry_after=1)
-        self._slot = slot
+        self._slot, self._was_idle = slot, activity.busy_until[slot] < second
         if (limit := policy.requests_per_minute) is not None:
             window = activity.window(slot, REQUESTS)
             self.requests_left = self._left(window, REQUESTS, limit, 1, now), limit
@@ -107,6 +108,13 @@ class EndUser:
             self.policy.add_spend(self._row, periods, cost, cost)
         if self._requests is not None and not is_confirmed:
             self._requests.add(self._admitted_at, -1)
+            # Or free refusals under invented names could keep every slot busy.
+            if (
+                self._was_idle
+                and self._activity.total(self._activity.open_requests, self._slot) == 1
+                and not self._requests.count(self._admitted_at)
+            ):
+                self._activity.busy_until[self._slot] = 0
         if self._tokens is not None and is_confirmed:
             second, more = int(monotonic()), tokens - self._estimate
             self._tokens.count(second)

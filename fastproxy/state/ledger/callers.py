@@ -24,6 +24,9 @@ SOMEBODY = "*"
 COLUMNS = (*CALLERS, *DIMENSIONS)
 OF_A_MONTH = ("end_user", "principal", "project")
 LINE_BYTES = 250
+_MOST_OF_A_LINE = 9
+"""How many lines one with the longest name counts for."""
+_REQUESTS, _ERRORS = 0, 1
 _DELETED_AT_ONCE = 20_000
 
 Lines = dict[tuple[Any, ...], Amounts]
@@ -40,7 +43,7 @@ _ADD_IF_THERE = f"""UPDATE caller_bill SET {", ".join(f"{n} = {n} + ?" for n in 
 
 def most_lines(max_bytes: int) -> int:
     """For one principal's day or month: the current two then take a quarter of the ledger."""
-    return max(max_bytes // (8 * LINE_BYTES), 1000)
+    return max(max_bytes // (8 * LINE_BYTES), 100)
 
 
 @lru_cache(maxsize=64)
@@ -68,27 +71,46 @@ def add_rows(connection: sqlite3.Connection, rows: Sequence[Row], most: int) -> 
 
 
 def store(connection: sqlite3.Connection, grouping: str, lines: Lines, most: int) -> None:
-    """Past `most` lines, a principal's new end users are left to the rest of that period's bill."""
+    """An end user gets no new line for free refusals alone, or where there is no room."""
     batches = defaultdict(list)
     for key, amounts in lines.items():
-        batches[key[0], key[3]].append((grouping, *key, *amounts))
-    query = "SELECT count FROM caller_lines WHERE grouping = ? AND period = ? AND principal = ?"
-    for (period, principal), batch in batches.items():
-        [count] = connection.execute(query, [grouping, period, principal]).fetchone() or [0]
-        room = len(batch) if grouping == KEYS else max(most - count, 0)
-        connection.executemany(_ADD, sorted((*line, count) for line in batch[:room]))
-        for line in batch[room:]:
-            if not connection.execute(
+        is_idle = (
+            grouping != KEYS
+            and amounts[_REQUESTS] == amounts[_ERRORS]
+            and not any(amounts[_ERRORS + 1 :])
+        )
+        batches[key[0], key[3], is_idle].append((grouping, *key, *amounts))
+    for (period, principal, is_idle), batch in batches.items():
+        count, room = (
+            (0, len(batch))
+            if grouping == KEYS
+            else _room(connection, grouping, period, principal, most)
+        )
+        fitting = 0 if is_idle else len(batch) if grouping == KEYS else room // _MOST_OF_A_LINE
+        connection.executemany(_ADD, sorted((*line, count) for line in batch[:fitting]))
+        for line in batch[fitting:]:
+            is_there = connection.execute(
                 _ADD_IF_THERE, line[len(_KEY) :] + line[: len(_KEY)]
-            ).rowcount:
-                [count] = connection.execute(query, [grouping, period, principal]).fetchone()
-                if count < most:
+            ).rowcount
+            if not (is_there or is_idle) and room:
+                count, room = _room(connection, grouping, period, principal, most)
+                if room:
                     connection.execute(_ADD, (*line, count))
     if grouping == DAYS and lines:
         by_month: Lines = {}
         for (day, end_user, _, principal, project, *_), amounts in lines.items():
             _add(by_month, (month_of(day), end_user, "", principal, project, "", "", ""), amounts)
         store(connection, MONTHS, by_month, most)
+
+
+def _room(
+    connection: sqlite3.Connection, grouping: str, period: int, principal: str, most: int
+) -> tuple[int, int]:
+    """A principal's lines in a period, and how many more it may have. All get twice `most`."""
+    query = """SELECT coalesce(sum(count * (principal = ?)), 0), coalesce(sum(count), 0)
+        FROM caller_lines WHERE grouping = ? AND period = ?"""
+    own, of_all = connection.execute(query, [principal, grouping, period]).fetchone()
+    return own, max(min(most - own, 2 * most - of_all), 0)
 
 
 def delete_before(connection: sqlite3.Connection, day: int) -> None:

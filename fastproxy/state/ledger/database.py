@@ -73,13 +73,15 @@ CREATE TABLE IF NOT EXISTS caller_bill (
     {_DIMENSION_COLUMNS}, {_AMOUNT_COLUMNS}, lines_before INTEGER NOT NULL,
     PRIMARY KEY (grouping, period, {", ".join(CALLERS + DIMENSIONS)})
 ) WITHOUT ROWID;
+-- How many lines there are. One with a long name counts for several.
 CREATE TABLE IF NOT EXISTS caller_lines (
     grouping TEXT NOT NULL, period INTEGER NOT NULL, principal TEXT NOT NULL,
     count INTEGER NOT NULL, PRIMARY KEY (grouping, period, principal)
 ) WITHOUT ROWID;
 CREATE TRIGGER IF NOT EXISTS count_caller_lines AFTER INSERT ON caller_bill BEGIN
-    INSERT INTO caller_lines VALUES (NEW.grouping, NEW.period, NEW.principal, 1)
-    ON CONFLICT DO UPDATE SET count = count + 1;
+    INSERT INTO caller_lines VALUES (NEW.grouping, NEW.period, NEW.principal,
+        1 + length(CAST(NEW.end_user AS BLOB)) / 100)
+    ON CONFLICT DO UPDATE SET count = count + excluded.count;
 END;
 """
 
