@@ -105,7 +105,10 @@ class Connection(asyncio.Protocol):
         """Closes the connection at once. An exchange that is still awaited fails with `error`."""
         waiter, self._waiter = self._waiter, None
         if waiter is not None and not waiter.done():
-            waiter.set_exception(error or UpstreamError("was cut off"))
+            error = error or UpstreamError("was cut off")
+            if isinstance(error, UpstreamError):
+                error.after_status = self._status
+            waiter.set_exception(error)
         self._idle.pop(self, None)
         ALL_CONNECTIONS.discard(self)
         self._transport.abort()
