@@ -9,6 +9,7 @@ configs    configurations over such servers
 client     reading streams and errors, and writing requests by hand
 load       clients that keep a gateway busy
 browser    `visit`, which opens the dashboard in Chromium
+issuer     an identity provider that signs real tokens
 clocks     a wall clock that a test can set, for one gateway
 waiting    waiting on conditions, and doing things at once
 """
