@@ -27,6 +27,7 @@ SCREENS = {
     "Routing": ".rule",
     "History": ".version",
     "Keys": ".empty",
+    "Audit": "tbody tr",
 }
 
 
@@ -113,7 +114,7 @@ def test_recent_minutes_agree_with_the_rows(launch, upstream, monkeypatch):
 
     monkeypatch.setattr("fastproxy.services.usage.recent.MOST_ROWS", 2)
     with reading(DataDir(gateway.data_dir).ledger) as ledger:
-        newest = read_recent(ledger, 5, time.time())
+        newest = read_recent(ledger, {}, 5, time.time())
     assert (newest["total"]["requests"], newest["truncated"]) == (2, True)
 
 

@@ -93,7 +93,7 @@ def cells_of(page, name):
 
 def test_the_overview_says_what_it_cut_and_spend_shows_it_all(gateway, visit):
     page = visit(gateway)
-    expect(page.get_by_text("8 of 11 models")).to_contain_text("dear cost most: $6.00")
+    expect(page.get_by_text("8 of 12 models")).to_contain_text("dear cost most: $6.00")
     page.get_by_role("link", name="See spend by model").click()
     expect(lines_of(page).first).to_have_text(re.compile(r"^dear.*\$6\.00$"))
     expect(cells_of(page, "unpriced").nth(5)).to_have_text("no price")

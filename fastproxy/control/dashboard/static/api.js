@@ -9,17 +9,21 @@ export const session = {
 };
 
 export class ApiError extends Error {
-  constructor(status, message) {
+  constructor(status, message, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
 /** `path` is relative, so that the dashboard also works below a reverse proxy's prefix. */
 async function call(method, path, options = {}) {
   const { body, ifMatch, token = session.token(), timeoutMs = TIMEOUT_MS } = options;
-  if (!/^[ -~]+$/.test(token ?? "")) throw new ApiError(401, "A token is one line of ASCII.");
-  const headers = { authorization: `Bearer ${token}`, "x-fastproxy-author": "dashboard" };
+  const headers = { "x-fastproxy-author": "dashboard" };
+  if (token !== null) {
+    if (!/^[ -~]+$/.test(token)) throw new ApiError(401, "A token is one line of ASCII.");
+    headers.authorization = `Bearer ${token}`;
+  }
   if (body) headers["content-type"] = "application/json";
   if (ifMatch) headers["if-match"] = `"${ifMatch}"`;
   const response = await fetch(path, {
@@ -27,14 +31,18 @@ async function call(method, path, options = {}) {
     headers,
     body: JSON.stringify(body),
     cache: "no-store",
+    redirect: "manual",
     signal: AbortSignal.timeout(timeoutMs),
   }).catch(() => {
     throw new ApiError(0, "The gateway does not answer.");
   });
   if (response.ok) return response;
+  // A sign-in proxy sends a lapsed session to the identity provider, where only a page can go.
+  if (response.type === "opaqueredirect")
+    throw new ApiError(302, "A proxy redirected the call. Reload to sign in again.");
   const refusal = await response.json().catch(() => null);
   const message = refusal?.error?.message ?? `The gateway answered ${response.status}.`;
-  throw new ApiError(response.status, message);
+  throw new ApiError(response.status, message, refusal?.error?.code);
 }
 
 export const send = async (method, path, options) => (await call(method, path, options)).json();

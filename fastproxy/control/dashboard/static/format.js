@@ -22,6 +22,9 @@ export const usd = orNone((value) => {
   return number(value, { style: "currency", currency: "USD" });
 });
 
+/** Of a line of totals, whose $0 would otherwise pass for free. */
+export const hasNoPrice = (line) => line.unpriced_requests > 0 && !line.cost_usd;
+
 /** A cost is null if its model has no price. */
 export const cost = (value, isEstimate) =>
   value == null ? NO_PRICE : `${isEstimate ? "≈ " : ""}${usd(value)}`;

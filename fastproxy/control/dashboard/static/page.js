@@ -1,4 +1,5 @@
 import { h, update } from "./dom.js";
+import { may } from "./roles.js";
 import { notice } from "./widgets.js";
 
 /** One visit to a screen: its heading, its messages, and the timers that end with it. */
@@ -8,9 +9,10 @@ export class Page {
   #outcome = h("div", { role: "status" });
   #onUnauthorized;
 
-  constructor(screen, title, query, onUnauthorized) {
+  constructor(screen, title, query, me, onUnauthorized) {
     this.#onUnauthorized = onUnauthorized;
     this.screen = screen;
+    this.me = me;
     this.query = new URLSearchParams(query);
     this.signal = this.#leaving.signal;
     this.heading = h("h1", { tabindex: -1 }, title);
@@ -22,6 +24,10 @@ export class Page {
       this.#outcome,
       this.body,
     ];
+  }
+
+  may(screenOrAction) {
+    return may(this.me, screenOrAction);
   }
 
   leave() {
@@ -81,7 +87,7 @@ export class Page {
 
   #report(place, error, advice = "") {
     if (this.signal.aborted) return;
-    if (error.status === 401) this.#onUnauthorized();
+    if (error.status === 401) this.#onUnauthorized(error);
     else update(place, notice("bad", error.message + advice));
     if (error.status === undefined) console.error(error);
   }

@@ -22,6 +22,12 @@ export const button = (text, onclick, attributes) =>
 export const clusterTrouble = (cluster) =>
   cluster?.trouble && notice("bad", h("strong", "Cluster: "), cluster.trouble);
 
+/** The author is only declared, so it never stands where the token's name does. */
+export const tokenAndAuthor = (token, author, noToken) => [
+  token ? h("b", token) : h("i", noToken),
+  author && author !== token && muted(` (${author})`),
+];
+
 export const card = (title, ...content) => h("section.card", h("h2", title), content);
 
 export const figure = (label, value, detail) =>

@@ -54,6 +54,15 @@ export function showFleet(page) {
     refresh();
   }
 
+  async function emptyCache() {
+    const explanation = h("p", "Every answer in this node's cache is dropped.");
+    if (!(await confirmed("Empty the cache?", "Empty", explanation))) return null;
+    const { removed } = await send("DELETE", "admin/cache");
+    return `Emptied the cache. Entries removed: ${count(removed)}.`;
+  }
+
+  const onDrain = page.may("drain") ? toggleDrain : null;
+
   function draw({ providers, workers, queued, unreadable_secrets: unreadable, cluster, nodes }) {
     const scale = Math.max(SMALLEST_LOAD_SCALE, ...providers.map((provider) => provider.load));
     const serving = providers.filter((provider) => healthOf(provider)[0] === "healthy");
@@ -75,7 +84,7 @@ export function showFleet(page) {
       providers.length
         ? h(
             "div.providers",
-            providers.map((provider) => providerCard(provider, scale, toggleDrain)),
+            providers.map((provider) => providerCard(provider, scale, onDrain)),
           )
         : h(
             "div.card",
@@ -83,7 +92,7 @@ export function showFleet(page) {
           ),
       providers
         .filter((provider) => provider.discovery)
-        .map((provider) => endpointsCard(provider, toggleDrain)),
+        .map((provider) => endpointsCard(provider, onDrain)),
       cluster &&
         card(
           ["Nodes", muted("provider health above is this node's")],
@@ -93,6 +102,8 @@ export function showFleet(page) {
     );
   }
 
+  if (page.may("empty-cache"))
+    page.tools.append(button("Empty the cache", () => page.act(emptyCache)));
   const refresh = page.watch(() => get("admin/fleet"), draw, 1000);
 }
 
@@ -122,7 +133,7 @@ function endpointsCard({ name, endpoints, discovery }, toggleDrain) {
     ["Load", (each) => count(each.load), ".number.wide"],
     ["Waiting tokens", (each) => count(each.waiting_tokens), ".number"],
     ["Cached", cachedShare, ".number"],
-    ["", drainButton, ".number"],
+    ...(toggleDrain ? [["", drainButton, ".number"]] : []),
   ];
   return card(
     [title, muted(discovery.source === "dns" ? "from DNS" : "from a file")],
@@ -166,7 +177,8 @@ function providerCard(provider, scale, toggleDrain) {
       h("h2", name),
       badge(...healthOf(provider)),
       h("span", provider.drained && !provider.healthy && badge("unhealthy", "bad")),
-      button(action, () => toggleDrain(provider), { "aria-label": `${action} ${name}` }),
+      toggleDrain &&
+        button(action, () => toggleDrain(provider), { "aria-label": `${action} ${name}` }),
     ),
     h(
       "div.load",

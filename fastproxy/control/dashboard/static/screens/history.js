@@ -1,10 +1,12 @@
 import { ApiError, get, send } from "../api.js";
 import { h, update } from "../dom.js";
 import { inline, moment } from "../format.js";
-import { badge, button, confirmed, empty, muted } from "../widgets.js";
+import { badge, button, confirmed, empty, muted, notice, tokenAndAuthor } from "../widgets.js";
+import { previewRollback } from "./rollback-preview.js";
 
 const PAGE_VERSIONS = 20;
 const CHANGES_UNFOLDED = 6;
+const HIDDEN_WEBHOOK = "alerts.webhook may change too. Only an admin sees its address.";
 
 // It never refreshes by itself: a rollback must be judged against the version that was on screen.
 export function showHistory(page) {
@@ -17,12 +19,9 @@ export function showHistory(page) {
 
   async function rollBack(version, current) {
     try {
-      const { config } = await get(`admin/snapshots/${version}`);
-      const { changes } = await send("POST", "admin/snapshots?dry_run=true", {
-        body: config,
-        ifMatch: current,
-      });
-      if (!changes.length) return `Version ${version} is the same as the current one.`;
+      const unchanged = `Version ${version} is the same as the current one.`;
+      const { changes, mayChangeWebhook } = await previewRollback(page, version, current);
+      if (!changes.length && !mayChangeWebhook) return unchanged;
       const explanation = h(
         "p",
         "These changes are published as a new version. A principal that goes loses its keys for good, and no revoked key comes back.",
@@ -33,12 +32,14 @@ export function showHistory(page) {
           "Roll back",
           explanation,
           difference(changes),
+          mayChangeWebhook && notice("info", HIDDEN_WEBHOOK),
         ))
       )
         return null;
       const published = await send("POST", `admin/snapshots/${version}/rollback`, {
         ifMatch: current,
       });
+      if (!published.is_new) return unchanged;
       turnTo();
       return [
         `Rolled back to version ${version}, as version ${published.version}.`,
@@ -60,7 +61,8 @@ export function showHistory(page) {
       const action = button("Roll back", () => page.act(() => rollBack(version, current)), {
         "aria-label": `Roll back to version ${version}`,
       });
-      return versionCard(snapshot, version === current ? badge("current", "good") : action);
+      if (version === current) return versionCard(snapshot, badge("current", "good"));
+      return versionCard(snapshot, page.may("rollback") ? action : h("span"));
     });
     const turns = h(
       "footer",
@@ -80,17 +82,24 @@ export function showHistory(page) {
   );
 }
 
-function versionCard({ version, time, author, source, note, changes }, action) {
+function versionCard({ version, time, token, author, source, note, changes }, action) {
   const isLong = changes.length > CHANGES_UNFOLDED;
   const rest = changes.slice(CHANGES_UNFOLDED);
   return h(
     "section.card.version",
     { "data-key": version, "aria-label": `Version ${version}` },
     h("header", h("h2", `Version ${version}`), badge(source), action),
-    h("p.muted", [moment(time), author, note].filter(Boolean).join(" · ")),
+    h("p.muted", moment(time), " · ", publisher(token, author), note && ` · ${note}`),
     changes.length ? difference(changes.slice(0, CHANGES_UNFOLDED)) : muted("No differences."),
     isLong && h("details", h("summary", `${rest.length} more`), difference(rest)),
   );
+}
+
+/** Unless the token is a built-in one, `author` already reads "token (declared)". */
+function publisher(token, author) {
+  const isJoined = token && author.startsWith(`${token} (`) && author.endsWith(")");
+  const declared = isJoined ? author.slice(token.length + 2, -1) : author;
+  return tokenAndAuthor(token, declared, "no token recorded");
 }
 
 function difference(changes) {

@@ -27,9 +27,9 @@ export function showKeys(page) {
   const [creation, list] = [h("div"), h("div")];
   page.body.append(creation, list);
 
-  async function create({ principal, expires }) {
+  async function create({ principal, name, expires }) {
     const created = await send("POST", "admin/keys", {
-      body: { principal, expires: expires || null },
+      body: { principal, name: name.trim() || null, expires: expires || null },
     });
     refresh();
     await showOnce(created);
@@ -45,6 +45,7 @@ export function showKeys(page) {
 
   const columns = [
     ["Principal", (key) => [key.principal, h("small.narrow.muted", key.id)]],
+    ["Name", (key) => key.name, ".text"],
     ["Id", (key) => h("code", key.id), ".wide"],
     ["Created", (key) => moment(key.created), ".wide"],
     ["Expires", (key) => (key.expires ? moment(key.expires) : muted("never")), ".wide"],
@@ -58,10 +59,15 @@ export function showKeys(page) {
     ],
   ];
 
+  async function loadPrincipals() {
+    if (page.me.project) return (await get("admin/me")).principals;
+    return Object.keys(await get("admin/principals"));
+  }
+
   function draw([{ keys }, principals]) {
     if (!creation.firstChild)
       creation.append(
-        creationCard(Object.keys(principals), (values) => page.act(() => create(values))),
+        creationCard(principals, page.me.project, (values) => page.act(() => create(values))),
       );
     const nothing = empty(
       "No keys yet",
@@ -82,7 +88,7 @@ export function showKeys(page) {
     );
   }
 
-  const refresh = page.watch(() => Promise.all([get("admin/keys"), get("admin/principals")]), draw);
+  const refresh = page.watch(() => Promise.all([get("admin/keys"), loadPrincipals()]), draw);
 }
 
 function state({ revoked, expires }) {
@@ -92,7 +98,11 @@ function state({ revoked, expires }) {
     : badge("active", "good");
 }
 
-function creationCard(principals, create) {
+function creationCard(principals, project, create) {
+  if (!principals.length && project) {
+    const hint = `A key belongs to a principal. Ask an admin to add one to ${project}.`;
+    return card("New key", empty("No principals", hint));
+  }
   if (!principals.length) {
     return card(
       "New key",
@@ -108,6 +118,7 @@ function creationCard(principals, create) {
   }
   const fields = [
     field("Principal", select("principal", principals)),
+    field("Name", h("input", { name: "name", placeholder: "Optional", autocomplete: "off" })),
     field("Expires", select("expires", LIFETIMES)),
   ];
   return card("New key", form("form.new-key", create, fields, h("button.primary", "Create key")));

@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { chartCard } from "../chart.js";
 import { h, update } from "../dom.js";
-import { compact, count, duration, percent, usd } from "../format.js";
+import { NO_PRICE, compact, count, duration, hasNoPrice, percent, usd } from "../format.js";
 import {
   RESULT_TONES,
   bar,
@@ -46,10 +46,13 @@ export function showOverview(page) {
   let cluster;
 
   async function load() {
-    if (cluster !== null) cluster = (await get("admin/fleet")).cluster ?? null;
-    range ??= cluster ? FIRST_OF_TOTALS : RANGES[0];
+    if (cluster !== null && page.may("fleet")) cluster = (await get("admin/fleet")).cluster ?? null;
+    // Only the totals are sure to be whole for a role that can't tell whether this is a cluster.
+    range ??= cluster === null ? RANGES[0] : FIRST_OF_TOTALS;
     drawRanges();
-    return range.load();
+    const { project } = page.me;
+    const [stats, budgets] = await Promise.all([range.load(), project && loadProjectBudgets()]);
+    return { ...stats, project, projectBudgets: budgets ?? [] };
   }
 
   function choose(chosen) {
@@ -99,6 +102,10 @@ export function showOverview(page) {
 
   drawRanges();
   const refresh = page.watch(load, draw, 3000);
+}
+
+async function loadProjectBudgets() {
+  return (await get("api/stats/budgets")).budgets.filter(({ kind }) => kind === "project");
 }
 
 async function loadMinutes(minutes) {
@@ -239,7 +246,7 @@ function modelsCard({ models }, range) {
     ["Model", link, ".name"],
     ["Requests", (line) => count(line.requests), ".number"],
     ["p95", (line) => duration(line.p95_latency_ms), ".number"],
-    ["Spend", (line) => usd(line.cost_usd), ".number"],
+    ["Spend", (line) => (hasNoPrice(line) ? NO_PRICE : usd(line.cost_usd)), ".number"],
   ];
   if (!busiest.length) return card("Busiest models", empty("No request reached a model"));
   return card(
@@ -282,10 +289,12 @@ function budgetCard(stats) {
     );
     return h("div.budget", h("span", period), amounts, hasLimit && budgetBar(period, spent, limit));
   }
+  // A project's spend includes requests that were only labelled, which its budget leaves out.
+  const drawn = (period) => stats.projectBudgets.find((each) => each.period === period)?.spent_usd;
   return card(
-    ["Budget", muted(`days in ${stats.timezone}`)],
-    line("Today", stats.overview.cost_today, stats.daily_max_usd),
-    line("This month", stats.overview.cost_month, stats.monthly_max_usd),
+    [stats.project ? `Budget of ${stats.project}` : "Budget", muted(`days in ${stats.timezone}`)],
+    line("Today", drawn("daily") ?? stats.overview.cost_today, stats.daily_max_usd),
+    line("This month", drawn("monthly") ?? stats.overview.cost_month, stats.monthly_max_usd),
     h("p.cut", h("a", { href: "#/spend" }, "See who spent it, and every budget")),
   );
 }

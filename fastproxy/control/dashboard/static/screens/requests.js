@@ -90,7 +90,8 @@ export function showRequests(page) {
   }
 
   async function load() {
-    if (cluster === undefined) cluster = (await get("admin/fleet")).cluster ?? null;
+    if (cluster === undefined && page.may("fleet"))
+      cluster = (await get("admin/fleet")).cluster ?? null;
     const query = new URLSearchParams([...page.query].filter(([name]) => FILTERS.includes(name)));
     if (cursors.length) query.set("to", cursors.at(-1));
     query.set("limit", PAGE_ROWS + 1);
@@ -133,11 +134,14 @@ export function showRequests(page) {
     [["", "Any"], ...Object.keys(RESULT_TONES)],
     page.query.get("result"),
   );
+  const textFilters = Object.entries(TEXT_FILTERS).filter(
+    ([name]) => name !== "project" || !page.me.project,
+  );
   const filters = form(
     "form.card.filters",
     filter,
     field("Result", results),
-    Object.entries(TEXT_FILTERS).map(([name, label]) =>
+    textFilters.map(([name, label]) =>
       field(label, h("input", { name, value: page.query.get(name), autocapitalize: "off" })),
     ),
     Object.entries(DAY_FILTERS).map(([name, label]) =>

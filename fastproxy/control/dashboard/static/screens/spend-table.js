@@ -1,5 +1,5 @@
 import { h } from "../dom.js";
-import { NO_PRICE, cost, count, usd } from "../format.js";
+import { NO_PRICE, cost, count, hasNoPrice, usd } from "../format.js";
 import { bar, muted, table } from "../widgets.js";
 
 export const GROUPINGS = [
@@ -11,8 +11,6 @@ export const GROUPINGS = [
   { name: "tag", label: "Tag", unnamed: "No tag" },
 ];
 const DIRECTIONS = { asc: "ascending", desc: "descending" };
-
-const hasNoPrice = (line) => line.unpriced_requests > 0 && !line.cost_nanos;
 
 /** An amount is `[heading, cell, classes, sort]`, where `sort` is the API's name for it. */
 function amountsOf(grouping) {
