@@ -29,7 +29,7 @@ MODULES = {
         "steps timeouts"
     ),
     "gateway/response": "events relay translating writer",
-    "gateway/server": "backlog buffers downstream intake",
+    "gateway/server": "backlog buffers downstream intake nobody",
     "routing": "blocks callers catalog costs decide eligibility fleet table view",
     "routing/auto": "orders selector",
     "routing/balancing": "affinity backends policies status",

@@ -22,13 +22,8 @@ PRICE_LIST = {
     "bulk-dear": Tariff(1400),
     "probe": Tariff(request=1000),
 }
-OWN_ERRORS = frozenset(
-    {
-        *("reset at once", "not HTTP", "a web page", "status 500", "status 429"),
-        *("reset midway", "close midway", "error midway", "end early", "cut an unframed body"),
-    }
-)
-"""The faults in which the provider gives no answer, or itself breaks one off. They are free."""
+OWN_ERRORS = frozenset({"reset at once", "not HTTP", "a web page", "status 500", "status 429"})
+"""The faults in which the provider generates nothing. They are free."""
 
 
 @dataclass

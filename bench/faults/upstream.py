@@ -141,6 +141,8 @@ async def _send_parts(
         parts[half:] = [b"data: %b\n\n" % _ERROR]
     elif fault:
         del parts[half:]
+    if stream and fault not in (None, "malformed midway"):
+        line.output_tokens = min(max(half - 1, 0), line.output_tokens)  # It generates no more.
     for sent, part in enumerate(parts):
         if writer.is_closing():
             note_cut(sent)

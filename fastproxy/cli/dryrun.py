@@ -29,6 +29,7 @@ def dry_run(
     header: Annotated[list[str] | None, option("--header", "Repeatable.", metavar="K=V")] = None,
     class_: Annotated[str | None, option("--class", "A task type or prompt class.")] = None,
     at: Annotated[str | None, option("--at", "A time such as 2030-01-31T22:00:00Z.")] = None,
+    candidate: Annotated[bool, option("--candidate", "Ask a running rollout's new side.")] = False,
     idle: Annotated[bool, option("--idle", "Treat every backend as healthy and idle.")] = False,
     data_dir: DataDirOption = None,
     url: UrlOption = None,
@@ -47,7 +48,8 @@ def dry_run(
         "at": at,
         "request": _request(prompt, request),
         "live": not idle,
-    } | ({"end_user": end_user} if end_user else {})
+    }
+    question |= {k: v for k, v in (("end_user", end_user), ("candidate", candidate)) if v}
     answer = Admin(data_dir, url).call("POST", "/admin/routing/dry-run", question)
     if json:
         print_json(answer)

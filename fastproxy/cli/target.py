@@ -52,7 +52,15 @@ class Local:
         origin = publishing.Origin("file", publishing.local_user(), name)
         return self._commit("publish", lambda txn: publishing.publish(txn, config, origin, force))
 
-    def roll_back(self, version: int | None) -> Answer:
+    def roll_back(self, version: int | None, dry_run: bool) -> Answer:
+        def preview(txn: Transaction) -> Answer:
+            _, config = publishing.earlier_config(txn, version, None)
+            return asdict(publishing.preview(txn, config)) | {"unreadable_secrets": []}
+
+        if dry_run and self._folder.is_served():
+            return Remote(self._folder.path, None).roll_back(version, dry_run)
+        if dry_run:
+            return self._read(preview)
         user = publishing.local_user()
         return self._commit(
             "rollback", lambda txn: publishing.roll_back(txn, version, user, self._check_hooks)
@@ -162,20 +170,25 @@ class Local:
 class Remote:
     """A gateway reached through its admin port."""
 
-    def __init__(self, data_dir: Path | None, url: str | None) -> None:
+    def __init__(
+        self, data_dir: Path | None, url: str | None, canary: Answer | None = None
+    ) -> None:
         self._admin = Admin(data_dir, url)
+        self._canary = canary or {}
 
     def stored_document(self) -> Document | None:
         return self.snapshot(None)["config"] if self.history(1)["current"] else None
 
     def publish(self, config: Config, name: str, dry_run: bool, force: bool) -> Answer:
-        query = {"file": name, "dry_run": dry_run, "force": force}
+        query = {"file": name, "dry_run": dry_run, "force": force} | self._canary
         answer = self._admin.call("POST", "/admin/snapshots", config.document(), **query)
         return answer | {"live": not dry_run}
 
-    def roll_back(self, version: int | None) -> Answer:
+    def roll_back(self, version: int | None, dry_run: bool) -> Answer:
         path = f"/admin/snapshots/{'previous' if version is None else version}/rollback"
-        return self._admin.call("POST", path) | {"live": True}
+        return self._admin.call("POST", path, **({"dry_run": True} if dry_run else {})) | {
+            "live": not dry_run
+        }
 
     def history(self, limit: int) -> Answer:
         return self._admin.call("GET", "/admin/snapshots", limit=limit)

@@ -23,6 +23,7 @@ def find_warnings(config: Config) -> list[Problem]:
         *_missing_extra(config),
         *_providers(config),
         *_hedges(config),
+        *_shadows(config),
         *_rules(config),
         *_cost_conditions(config, reach),
         *_callers(config),
@@ -72,6 +73,15 @@ def _hedges(config: Config) -> Iterator[Problem]:
         first, *others = (config.providers[backend.provider] for backend in model.backends)
         if model.hedge and not (others or first.discover):
             yield Problem(("models", name, "hedge"), "does nothing: the model has one backend")
+
+
+def _shadows(config: Config) -> Iterator[Problem]:
+    for name, frontend in config.frontend_models.items():
+        if frontend.shadow and not config.anonymous:
+            target = frontend.shadow.target
+            if not any(matching(role.models, [target]) for role in config.roles.values()):
+                message = f"does nothing: no role has a grant on `{target}`"
+                yield Problem(("frontend_models", name, "shadow"), message)
 
 
 def _rules(config: Config) -> Iterator[Problem]:

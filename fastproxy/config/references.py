@@ -105,6 +105,8 @@ class _Checker:
         for name, frontend in self.config.frontend_models.items():
             here = ("frontend_models", name)
             yield from self._find_targets((*here, "fallback"), frontend.fallback)
+            if frontend.shadow:
+                yield from self._find((*here, "shadow", "target"), frontend.shadow.target, "models")
             for index, rule in enumerate(frontend.rules):
                 yield from self._rule((*here, "rules", index), name, rule)
         if trouble := jump_trouble(self.config):

@@ -119,9 +119,15 @@ class Pool(Section):
         return self
 
 
+class Shadow(Section):
+    target: Name
+    percent: Annotated[Number, Field(ge=0, le=100)] = 100
+
+
 class FrontendModel(Section):
     rules: list[Rule] = Field(default=[], max_length=1000)
     fallback: list[Name] = []
+    shadow: Shadow | None = None
 
     def ordered_rules(self) -> list[tuple[int, Rule]]:
         """In the order they are tested, each with its place in `rules`."""

@@ -1,5 +1,6 @@
 """The admin port's application."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -16,6 +17,7 @@ from fastproxy.control import (
     keys,
     metrics,
     replay,
+    rollout,
     snapshots,
     stats,
 )
@@ -23,6 +25,7 @@ from fastproxy.control import tokens as token_routes
 from fastproxy.control.access import Access
 from fastproxy.control.context import Control
 from fastproxy.control.errors import explain_errors
+from fastproxy.control.judge import keep_judging
 from fastproxy.control.openapi import describe_api
 from fastproxy.control.roles import authorize
 from fastproxy.services.admin.tokens import LOCAL, MAIN
@@ -48,6 +51,7 @@ async def make_app(
     )
     app.state.control = Control(data_dir, board, access_log, node_settings)
     await app.state.control.start()
+    app.state.judging = asyncio.create_task(keep_judging(app.state.control))
     built_in = dict(zip(tokens, (MAIN, LOCAL), strict=True))
     app.add_middleware(
         Access,
@@ -59,7 +63,7 @@ async def make_app(
     # An entry's name may hold slashes, so the routes below such names go before the entries' own.
     for module in (fleet, dryrun, replay, classes, entries):
         app.include_router(module.router)
-    for module in (snapshots, keys, token_routes, cache, stats, metrics, dashboard):
+    for module in (snapshots, rollout, keys, token_routes, cache, stats, metrics, dashboard):
         app.include_router(module.router)
     app.openapi = partial(describe_api, app)  # type: ignore[method-assign]
     return app

@@ -10,7 +10,13 @@ from fastapi import Depends, Request
 
 from fastproxy.config.problems import suggestion
 from fastproxy.config.schema import Alerts, Config
-from fastproxy.control.alerts.conditions import Alert, ProviderAlerts, budget_alerts, ledger_alerts
+from fastproxy.control.alerts.conditions import (
+    Alert,
+    ProviderAlerts,
+    budget_alerts,
+    ledger_alerts,
+    rollout_alerts,
+)
 from fastproxy.control.alerts.sender import AlertSender
 from fastproxy.control.auditor import Auditor
 from fastproxy.control.flusher import LedgerFlusher
@@ -98,6 +104,7 @@ class Control(PlainWatcher):
             *budget_alerts(self.compiled, settings.budget_at),
             *self._provider_alerts.now(self.compiled),
             *ledger_alerts(self.flusher),
+            *rollout_alerts(self.rollout),
         ]
 
     def finish(self) -> None:
@@ -120,9 +127,9 @@ class Control(PlainWatcher):
 
     def caught_up(self, previous: Compiled | None) -> None:
         if self.current is not None:
+            sides = (side.view.counter_rows for side in self.current.sides())
             labels = {
-                row: labels
-                for labels, row in (self.counter_rows | self.current.view.counter_rows).items()
+                row: name for rows in (self.counter_rows, *sides) for name, row in rows.items()
             }
             self.counter_rows = {labels: row for row, labels in labels.items()}
 
@@ -176,7 +183,9 @@ class Control(PlainWatcher):
 
 def _refuse_unknown_parameters(request: Request) -> None:
     """An ignored `dry_run`, misspelt or unsupported, would make the change for real."""
-    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    known: list[str] = []
+    for field in request.scope["route"].dependant.query_params:
+        known += getattr(field.field_info.annotation, "model_fields", [field.alias])
     for name in request.query_params:
         if name not in known:
             message = f"{name}: this route has no such parameter{suggestion(name, known)}"

@@ -29,6 +29,7 @@ from fastproxy.routing.compiler import anonymous_caller, grants_of
 from fastproxy.routing.decide import apply_budget, decide
 from fastproxy.routing.eligibility import keep_local, restrict
 from fastproxy.routing.facts import Facts
+from fastproxy.routing.shadows import may_shadow
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
 from fastproxy.services.conversations import Expansion
@@ -61,12 +62,15 @@ class Question(BaseModel):
     )
     request: dict[str, JsonValue] | None = None
     live: bool = True
+    candidate: bool = False
 
 
 @router.post("/dry-run", openapi_extra=allow("viewer"))
 async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]:
     """Runs the workers' own routing code."""
-    compiled = control.compiled
+    compiled = control.compiled.sides()[-question.candidate]
+    if question.candidate and not compiled.is_candidate:
+        raise Refusal(409, "no_rollout", "no rollout is running", param="candidate")
     expansion = await _expand(question, control, compiled)
     facts = _facts(question, compiled, expansion.body if expansion else None)
     if expansion and expansion.is_private:
@@ -112,6 +116,11 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
         ],
         "trace": trace.steps,
     }
+    frontend = compiled.config.frontend_models.get(facts.model or "")
+    if frontend is not None and frontend.shadow is not None:
+        [target] = compiled.table.entries[frontend.shadow.target].models
+        is_copied = refusal is None and may_shadow(target, facts)
+        answer["shadow"] = frontend.shadow.model_dump() if is_copied else None
     if end_users is not None:
         answer["end_user"] = facts.end_user
     return answer | await _describe_content(question, facts, control, compiled)

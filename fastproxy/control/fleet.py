@@ -41,7 +41,8 @@ async def undrain(id: str, control: CurrentControl, endpoint: Endpoint = None) -
 async def _set_drained(
     control: Control, name: str, address: str | None, drained: bool
 ) -> dict[str, Any]:
-    providers, server = control.compiled.config.providers, server_name(name, address)
+    providers = [each for side in control.compiled.sides() for each in side.config.providers]
+    server = server_name(name, address)
     if name not in providers:
         message = f"there is no provider `{name}`{suggestion(name, providers)}"
         raise Refusal(404, "not_found", message)

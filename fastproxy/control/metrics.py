@@ -72,6 +72,11 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "engine_waiting": (Gauge, "Requests that an engine says are queued."),
     "budget_used_ratio": (Gauge, "The share spent of the gateway's fullest budget."),
     "project_budget_used_ratio": (Gauge, "The share spent of a project's fullest budget."),
+    "rollout_percent": (
+        Gauge,
+        "The share of conversations that a running rollout's candidate has.",
+    ),
+    "shadows_dropped_total": (Counter, "Shadow requests that were not sent, or were cut."),
     "snapshot_version": (Gauge, "The version that a worker serves."),
     "cluster_joined": (Gauge, "0 while Redis is out of reach, or has lost the cluster's state."),
     "cluster_nodes": (Gauge, "Nodes that this one last knew to be up."),
@@ -109,6 +114,11 @@ class _Page:
         totals = _summed(board.worker_counters)
         self._set("unauthenticated_total", totals[counters.UNAUTHENTICATED])
         self._set("shed_total", totals[counters.SHED])
+        self._set("shadows_dropped_total", totals[counters.SHADOWS_DROPPED])
+        rollout = control.rollout
+        self._set(
+            "rollout_percent", rollout.percent if rollout and rollout.state == "running" else 0
+        )
         self._set("retries_total", totals[counters.RETRIES])
         self._set("ledger_rows_lost_total", control.flusher.rows_lost)
         for outcome, cell in counters.CACHE_CELLS.items():

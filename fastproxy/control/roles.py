@@ -61,7 +61,7 @@ def declaration_of(route: object) -> dict[str, Any]:
 
 def deed_of(request: Request, current: Visit) -> Deed | None:
     action = declaration_of(request.scope.get("route")).get("x-action")
-    if action is None or (action == "publish" and _is_dry_run(request)):
+    if action is None or (action in ("publish", "rollback") and _is_dry_run(request)):
         return None
     parts = [*request.path_params.values(), request.query_params.get("endpoint")]
     named = " ".join(str(part) for part in parts if part is not None)

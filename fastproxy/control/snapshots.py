@@ -1,8 +1,10 @@
 """Whole configurations: their history, publishing one, and going back to one."""
 
+import asyncio
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
+from pydantic import Field
 
 from fastproxy.config.schema import Config
 from fastproxy.control.context import CurrentControl
@@ -18,9 +20,19 @@ from fastproxy.control.writes import (
 from fastproxy.errors import Refusal
 from fastproxy.hooks.building import refuse_unusable
 from fastproxy.services.admin import history, publishing
+from fastproxy.services.admin.keys import configured_keys
+from fastproxy.services.rollout import steps
+from fastproxy.services.snapshot.providers import resolve_providers
+from fastproxy.services.snapshot.secrets import SecretReader
 from fastproxy.state.store import SNAPSHOTS_KEPT, Transaction
 
 router = APIRouter(prefix="/admin/snapshots", tags=["snapshots"])
+
+
+class Publishing(steps.Plan):
+    dry_run: bool = Field(False, description="Only say what would change.")
+    file: str | None = Field(None, description="Publish as a file of this name.")
+    force: bool = Field(False, description="Let a file overwrite admin edits.")
 
 
 @router.get("", openapi_extra=allow("viewer"))
@@ -57,47 +69,75 @@ async def get_snapshot(
     openapi_extra=body_schema(schema_named("Config")) | allow("admin", "publish"),
 )
 async def publish(
-    document: SentDocument,
-    writer: CurrentWriter,
-    dry_run: Annotated[bool, Query(description="Only say what would change.")] = False,
-    file: Annotated[str | None, Query(description="Publish as a file of this name.")] = None,
-    force: Annotated[bool, Query(description="Let a file overwrite admin edits.")] = False,
+    document: SentDocument, writer: CurrentWriter, options: Annotated[Publishing, Query()]
 ) -> dict[str, Any]:
-    """Replaces the whole configuration. 200 if no new version was made."""
+    """Replaces the whole configuration, or begins a rollout. 200 if no new version was made."""
+    if options.canary is None and (unused := writer.given.intersection(steps.Plan.model_fields)):
+        raise Refusal(400, "invalid_field", f"{min(unused)}: needs `canary`", param=min(unused))
 
     def preview(txn: Transaction) -> tuple[publishing.Publication, Config, str | None]:
         writer.check_precondition(txn)
         config = writer.validate(txn, document)
-        return publishing.preview(txn, config), config, publishing.why_a_file_may_not_replace(txn)
+        publication = (steps.check if options.canary else publishing.preview)(txn, config)
+        return publication, config, publishing.why_a_file_may_not_replace(txn)
 
     def write(txn: Transaction) -> publishing.Publication:
-        return publishing.publish(txn, writer.validate(txn, document), writer.origin(file), force)
+        config, origin = writer.validate(txn, document), writer.origin(options.file)
+        if options.canary:
+            return steps.begin(txn, config, origin, options, options.force)
+        return publishing.publish(txn, config, origin, options.force)
 
-    if dry_run:
+    if options.dry_run:
         publication, config, obstacle = await writer.control.read(preview)
         answer = await describe(publication, config)
         answer["needs_force"] = publication.is_new and obstacle is not None
     else:
-        answer = await writer.commit(write, restores=force)
-    if dry_run or not answer["is_new"]:
+        answer = await writer.commit(write, restores=options.force)
+    if options.dry_run or not answer["is_new"]:
         writer.response.status_code = 200
     return answer
 
 
 @router.post("/{version}/rollback", openapi_extra=allow("operator", "rollback"))
-async def roll_back(version: int | Literal["previous"], writer: CurrentWriter) -> dict[str, Any]:
+async def roll_back(
+    version: int | Literal["previous"],
+    writer: CurrentWriter,
+    dry_run: Annotated[bool, Query(description="Only say what would change.")] = False,
+) -> dict[str, Any]:
     """Makes an earlier configuration the newest version. Keys and drains stay as they are."""
     number = None if version == "previous" else version
     actor = current_actor()
 
-    def write(txn: Transaction) -> publishing.Publication:
-        publication = publishing.roll_back(txn, number, writer.author, refuse_unusable, actor.name)
+    def allowed(publication: publishing.Publication) -> publishing.Publication:
         if actor.role != "admin" and any(c.path.startswith("oidc") for c in publication.changes):
             # An earlier version might make the operator's own group admins.
             raise Refusal(403, "forbidden", "only an admin may roll back a change to `oidc`")
         return publication
 
-    answer = await writer.commit(write)
+    def preview(txn: Transaction) -> tuple[publishing.Publication, Config]:
+        writer.check_precondition(txn)
+        publishing.refuse_during_rollout(txn)
+        _, config = publishing.earlier_config(txn, number, refuse_unusable)
+        return allowed(publishing.preview(txn, config)), config
+
+    def write(txn: Transaction) -> publishing.Publication:
+        return allowed(
+            publishing.roll_back(txn, number, writer.author, refuse_unusable, actor.name)
+        )
+
+    if dry_run:
+        publication, config = await writer.control.read(preview)
+        answer = await describe(publication, config)
+        answer["unreadable_secrets"] = await asyncio.to_thread(_unreadable_secrets, config)
+    else:
+        answer = await writer.commit(write)
     if actor.role != "admin":
         history.hide_webhook(answer)
     return answer
+
+
+def _unreadable_secrets(config: Config) -> list[str]:
+    reader = SecretReader()
+    resolve_providers(config, reader)
+    configured_keys(config, reader)
+    return reader.problems

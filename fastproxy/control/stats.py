@@ -20,7 +20,8 @@ from fastproxy.services.times import parse_range
 from fastproxy.services.usage import reports, statistics
 from fastproxy.services.usage.budgets import BudgetReport
 from fastproxy.services.usage.recent import recent
-from fastproxy.state.counters import RESULTS
+from fastproxy.services.usage.shadows import compare_shadows
+from fastproxy.state.counters import RESULTS, SHADOWS_DROPPED
 from fastproxy.state.end_users import DAILY
 from fastproxy.state.ledger.bill import Bill, Top
 from fastproxy.state.ledger.blocks import count_between, newest_rows, page_of_rows
@@ -203,6 +204,14 @@ async def budgets(control: CurrentControl) -> Response:
         return listed
 
     return _json({"budgets": await _ask_totals(control, listing)})
+
+
+@router.get("/shadow", openapi_extra=allow("viewer"))
+async def shadow(filters: Selected, control: CurrentControl) -> Response:
+    """Shadow requests beside their originals. `dropped` counts since the gateway started."""
+    answer = await _ask(control, compare_shadows, filters.values(), *filters.times(control))
+    dropped = sum(cells[SHADOWS_DROPPED] for cells in control.board.worker_counters)
+    return _json(answer | {"dropped": dropped})
 
 
 @router.get("/budget-series", openapi_extra=_READERS)

@@ -29,7 +29,13 @@ class NewToken(BaseModel):
 async def me(control: CurrentControl) -> dict[str, Any]:
     """Whose token this is. For a team admin, also the project's principals."""
     actor = current_actor()
-    about = {"name": actor.name, "role": actor.role, "project": actor.project, "token_id": actor.id}
+    about: dict[str, Any] = {
+        "name": actor.name,
+        "role": actor.role,
+        "project": actor.project,
+        "token_id": actor.id,
+    }
+    about["is_cluster"] = control.member is not None
     if actor.project is None:
         return about
     principals = await control.read(lambda txn: principals_within(txn, actor.project))

@@ -60,6 +60,7 @@ class Writer:
             self.author = f"{self._token} ({self.author})"
         self._note = _one_line(f"{request.method} {request.scope['path'].removeprefix('/admin')}")
         self._if_match = if_match
+        self.given = set(request.query_params)
 
     def origin(self, file: str | None = None) -> Origin:
         if file is None:
@@ -94,7 +95,8 @@ class Writer:
 
         publication = await control.write(in_transaction, restores)
         self.response.headers["etag"] = etag(publication.version)
-        return await describe(publication, control.config) | {
+        newest = control.current.sides()[-1].config if control.current else control.config
+        return await describe(publication, newest) | {
             "unreadable_secrets": read_json(control.data_dir.unreadable_secrets) or []
         }
 

@@ -67,6 +67,8 @@ class Accountant:
                 _add_routing(row, call, call.facts)
             if call.cache_key is not None:
                 self._add_cache(row, call)
+            if call.original is not None:
+                _add_original(row, call.original)
             if call.hooked is not None:
                 row.hooks = call.hooked.outcomes
             if peer is not None:
@@ -103,7 +105,8 @@ class Accountant:
             row.estimated_cost = 0
 
     def _count(self, row: Row, cells: "memoryview[int]") -> None:
-        self._counts[row.status] += 1
+        if row.original is None:
+            self._counts[row.status] += 1
         if row.attempts > 1:
             self._counts[counters.RETRIES] += row.attempts - 1
         cells[RESULT_CELLS[row.result]] += 1
@@ -152,6 +155,21 @@ def _add_routing(row: Row, call: Call, facts: Facts) -> None:
         }
         row.matched_headers = matched or None
         row.traceparent = valid_traceparent(facts.headers.get("traceparent"))
+
+
+def _add_original(row: Row, original: Row) -> None:
+    """A shadow is the gateway's to pay for."""
+    row.principal = row.key_id = None
+    row.original = (
+        original.id,
+        original.model,
+        original.error is not None,
+        original.latency_ms,
+        original.ttft_ms,
+        original.prompt_tokens,
+        original.completion_tokens,
+        original.cost,
+    )
 
 
 def _add_attempts(row: Row, call: Call, attempts: list[Attempt]) -> None:

@@ -22,6 +22,7 @@ from fastproxy.services.budgets.payers import Payer
 from fastproxy.services.inference.facts import RequestFacts
 from fastproxy.state.leases import Lease
 from fastproxy.state.responses import ResponseLocation
+from fastproxy.state.row import Row
 
 
 class CacheKey:
@@ -86,6 +87,15 @@ class LeaseWait:
     asked: tuple[Lease, int] | None = None
 
 
+@dataclass
+class Trial:
+    """Where a request counts in a rollout: in which step, on which side, in which group."""
+
+    stage: int
+    side: int
+    group: int
+
+
 class Call:
     """A request from its arrival to its row. Each try at an upstream is a separate `Attempt`."""
 
@@ -96,7 +106,7 @@ class Call:
         *("has_expired", "hides_usage", "id", "is_ordinary", "is_read", "lease_wait", "payer"),
         *("peer", "queued_at", "recorder", "reschedule", "response", "runtime", "started"),
         *("is_confirmed", "is_hedged", "redecisions", "requests_left", "streams", "has_copies"),
-        *("end_user", "hooked"),
+        *("end_user", "hooked", "original", "trial"),
     )
 
     # Set by authentication.
@@ -137,6 +147,9 @@ class Call:
         self.end_user: EndUser | None = None
         self.hooked: Hooked | None = None
         """Set if any hook covers it."""
+        self.trial: Trial | None = None
+        self.original: Row | None = None
+        """For a shadow, the row of the request that it copies."""
         self.decision: Decision | None = None
         self.counted: tuple[int, int] | None = None
         """The second in which the rate limits counted it, and how many tokens."""
@@ -192,7 +205,7 @@ class Call:
         if self.response.send is None:
             self._add_routing_headers()
         send = self.response.begin_output(status, headers)
-        if self.hooked is not None:
+        if self.hooked is not None and self.original is None:
             send = self.hooked.recording(send, self.endpoint, self.downstream)
         if self.cache_key is None:
             return send

@@ -66,7 +66,7 @@ class Peer:
         *("address", "backend", "backend_cells", "cells", "counters", "edits", "keys"),
         *("allowed", "max_inflight", "model_header", "timeouts", "pool", "signer", "tier"),
         *("checks_signatures", "edits_cap", "hedge", "natives", "stripped", "target", "vendor"),
-        *("adapted", "adds_markers", "thinking_budget", "unchanged"),
+        *("adapted", "adds_markers", "thinking_budget", "unchanged", "is_candidate"),
     )
 
     def __init__(
@@ -85,6 +85,7 @@ class Peer:
         self.cells = compiled.view.servers[backend.server]
         self.backend_cells = compiled.view.backends[backend.index]
         self.max_inflight = provider.max_inflight
+        self.is_candidate = compiled.is_candidate
         self.tier = model.tier
         self.context = model.context or 0
         self.refused_fields = frozenset(provider.quirks.refused_fields)

@@ -4,6 +4,7 @@
     limit          its requests and concurrency          admission/rate_limits.py
     receive        the body, if there is room for it     admission/receiving.py
     read           the body, and the headers that count  admission/reading.py, conversation/
+    pick a side    during a rollout                      canary.py
     identify       its end user, and that one's limits   admission/rate_limits.py
     on_request     hooks may refuse or rewrite it        hooking/request.py
     route          a chain of models to try              fastproxy/routing/decide.py
@@ -18,6 +19,7 @@
       hedge        a second attempt at a slow stream     dispatch/hedging.py
     on_response    hooks may refuse or rewrite an answer hooking/response.py
     settle         the bill, the row and the counters    accounting.py
+    shadow         a copy to another model, afterwards   shadow.py
     on_finish      hooks are told, afterwards            hooking/finish.py
 
 A phase refuses a request by raising `Refusal`. Once a request is authenticated, `_settle` runs
@@ -37,6 +39,7 @@ from fastproxy.gateway.admission.reading import read_request
 from fastproxy.gateway.admission.receiving import receive_body
 from fastproxy.gateway.cache.lookup import ResponseCache
 from fastproxy.gateway.call import Call
+from fastproxy.gateway.canary import Canary
 from fastproxy.gateway.conversation.context import read_context
 from fastproxy.gateway.conversation.sessions import session_keys
 from fastproxy.gateway.conversation.store import SessionStore
@@ -48,6 +51,7 @@ from fastproxy.gateway.hooking.finish import Finishing
 from fastproxy.gateway.hooking.request import on_request
 from fastproxy.gateway.hooking.response import on_response
 from fastproxy.gateway.outcome import Outcome
+from fastproxy.gateway.shadow import Shadows
 from fastproxy.gateway.watcher import WorkerWatcher
 from fastproxy.routing.decide import Decision, decide
 from fastproxy.services.inference.classifier import ModelClassifier
@@ -70,6 +74,7 @@ class Pipeline:
         watchdog: Watchdog,
         accountant: Accountant,
         finishing: Finishing,
+        shadows: Shadows,
     ) -> None:
         self._index = index
         self._watcher = watcher
@@ -82,6 +87,8 @@ class Pipeline:
         self._watchdog = watchdog
         self._accountant = accountant
         self._finishing = finishing
+        self._canary = Canary(index, watcher, sessions)
+        self._shadows = shadows
 
     async def serve(self, call: Call) -> None:
         authenticator, headers = self._watcher.authenticator, call.downstream.headers
@@ -102,7 +109,10 @@ class Pipeline:
             if call.payer.is_limited and self._limit(call) is Outcome.DECIDE_AGAIN:
                 await self._limit_once_leased(call)
             self._limit_open_requests(call)
-            await read_request(call, await receive_body(call))
+            if (candidate := call.runtime.candidate) is None:
+                await read_request(call, await receive_body(call))
+            else:
+                await self._canary.read(call, candidate)
             if call.payer.end_users is not None:
                 self._limiter.admit_end_user(call, call.payer.end_users)
             if (chains := call.runtime.hooks) is not None:
@@ -116,6 +126,8 @@ class Pipeline:
                 await sleep(0)  # Let other requests go on first.
                 call.runtime = call.runtime.newest()
                 outcome = await self._answer(call, attempts)
+            if call.trial is not None:
+                await self._canary.remember(call, attempts)
             if call.hooked is not None and call.hooked.chain.on_response:
                 await on_response(call, call.hooked)
         except Refusal as refusal:
@@ -215,6 +227,10 @@ class Pipeline:
             call.finish()
         if call.hooked is not None and call.hooked.chain.on_finish:
             self._finishing.start(call, call.hooked, row)
+        if call.trial is not None:
+            self._canary.count(call, call.trial, row)
+        if call.runtime.shadows and attempts:
+            self._shadows.follow(call, row)
 
 
 def _has_context(call: Call) -> bool:

@@ -86,11 +86,11 @@ async def _start(
     worker = Worker(index, watcher, slots, spool, cache, sessions, placer, Clients(port), finishing)
 
     def sweep_pools() -> None:
-        for pool in watcher.current.pools.values() if watcher.current else ():
+        for pool in watcher.pools().values():
             pool.sweep()
 
     def follow_names() -> None:
-        for pool in watcher.current.pools.values() if watcher.current else ():
+        for pool in watcher.pools().values():
             pool.follow_name_soon()
 
     sweeper = Sweeper(conversations)

@@ -29,8 +29,9 @@ class Runtime(Compiled):
         endpoints: EndpointReader,
         old_pools: Mapping[Route, ConnectionPool],
         old_hooks: Chains | None,
+        stable: "Runtime | None" = None,
     ) -> None:
-        super().__init__(snapshot, board, drained, endpoints)
+        super().__init__(snapshot, board, drained, endpoints, stable)
         self.successor: Runtime | None = None
         """The same snapshot compiled again, as it is when its endpoints change."""
         config = self.config
@@ -54,6 +55,13 @@ class Runtime(Compiled):
             "chat" not in provider.spoken_dialects for provider in config.providers.values()
         )
         self.cooldown_until = board.cooldown_until
+        self.shadows = {
+            name: (self.table.entries[shadow.target].models[0], shadow.percent)
+            for name, frontend in config.frontend_models.items()
+            if (shadow := frontend.shadow) and shadow.percent
+        }
+        self.own_peers: set[Peer] = set()
+        """During a rollout, those whose health and cooldowns the other side does not share."""
         self.hooks = Chains(config.hooks, SERVED, self.secrets, old_hooks) if config.hooks else None
         self.worker_counts = board.worker_counters[worker]
 
@@ -81,6 +89,14 @@ class Runtime(Compiled):
                     cells = board.hedges(backend.model, self.version)
                     peer.hedge = HedgePolicy((hedge.after_ms or 0) / 1000, hedge.max_share, cells)
                 self.peers.append(peer)
+        if stable is not None:
+            for one, other in ((self, stable), (stable, self)):
+                shared = {key.cooldown_row for peer in other.peers for key in peer.keys}
+                one.own_peers = {
+                    peer
+                    for peer in one.peers
+                    if shared.isdisjoint(key.cooldown_row for key in peer.keys)
+                }
 
     def has_lost(self, peer: Peer) -> bool:
         """Whether an endpoint has left the fleet since this was compiled."""

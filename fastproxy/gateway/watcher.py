@@ -13,6 +13,7 @@ from fastproxy.services.snapshot.watcher import SnapshotWatcher
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir, write_json
 from fastproxy.state.store import Snapshot, Store
+from fastproxy.upstream.pool import ConnectionPool, Route
 
 log = logging.getLogger(__name__)
 
@@ -48,20 +49,29 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
         self._data_dir = data_dir
 
     def compile(self, snapshot: Snapshot) -> Runtime:
-        old_pools = self.current.pools if self.current else {}
-        old_hooks = self.current.hooks if self.current else None
+        runtime = self._compile(snapshot, None)
+        if (oidc := runtime.config.oidc) is not None and oidc.groups:
+            runtime.verifier = Verifier(oidc, self._data_dir.issuer_keys, self.board.issuer)
+        return runtime
+
+    def compile_candidate(self, snapshot: Snapshot, stable: Runtime) -> Runtime:
+        return self._compile(snapshot, stable)
+
+    def _compile(self, snapshot: Snapshot, stable: Runtime | None) -> Runtime:
+        old_pools = _pools_of(self.current) | _pools_of(stable)
+        before = stable or self.current
+        old_hooks = before.hooks if before else None
         with _kept_from_the_collector():
             runtime = Runtime(
                 self._index,
                 snapshot,
                 self.board,
                 self.drained,
-                self.endpoints,
+                self.endpoints if stable is None else self.candidate_endpoints,
                 old_pools,
                 old_hooks,
+                stable,
             )
-        if (oidc := runtime.config.oidc) is not None and oidc.groups:
-            runtime.verifier = Verifier(oidc, self._data_dir.issuer_keys, self.board.issuer)
         for address in runtime.addresses.values():
             if address.signer is not None:
                 address.signer.credentials.start()  # So that the first request need not wait.
@@ -73,6 +83,9 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
             with suppress(OSError):  # A full disk must not keep a snapshot from being served.
                 write_json(self._data_dir.unreadable_secrets, runtime.secrets.problems)
         return runtime
+
+    def pools(self) -> dict[Route, ConnectionPool]:
+        return _pools_of(self.current)
 
     def keys_changed(self) -> None:
         if self.current is not None:
@@ -107,7 +120,15 @@ class WorkerWatcher(SnapshotWatcher[Runtime]):
                 self.embedder.wake()
             if previous and previous is not runtime and previous.version == runtime.version:
                 previous.successor = runtime
-            for route, pool in previous.pools.items() if previous else ():
-                if route not in runtime.pools:
+                if previous.candidate is not None and runtime.candidate is not None:
+                    previous.candidate.successor = runtime.candidate
+            kept = self.pools()
+            for route, pool in _pools_of(previous).items():
+                if route not in kept:
                     pool.retire()
         self.board.generations[self._index] = self.generation
+
+
+def _pools_of(runtime: Runtime | None) -> dict[Route, ConnectionPool]:
+    sides = runtime.sides() if runtime else ()
+    return {route: pool for side in sides for route, pool in side.pools.items()}

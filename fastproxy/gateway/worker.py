@@ -26,6 +26,7 @@ from fastproxy.gateway.server.clients import Clients
 from fastproxy.gateway.server.cors import cors_headers
 from fastproxy.gateway.server.downstream import Downstream
 from fastproxy.gateway.server.intake import Handler
+from fastproxy.gateway.shadow import Shadows
 from fastproxy.gateway.watcher import WorkerWatcher
 from fastproxy.services.placement.placer import Placer
 from fastproxy.state.cache import AnswerCache
@@ -55,13 +56,23 @@ class Worker(Handler):
         self.dispatcher = dispatcher = Dispatcher(board, slots, budgets, cache, sessions, placer)
         self._watchdog = watchdog = Watchdog()
         self._accountant = accountant = Accountant(index, board, spool, limiter)
+        self._shedder = shedder = Shedder(monotonic())
+        shadows = Shadows(index, board, slots, budgets, watchdog, accountant, shedder)
         self._pipeline = Pipeline(
-            index, watcher, sessions, limiter, cache, dispatcher, watchdog, accountant, finishing
+            index,
+            watcher,
+            sessions,
+            limiter,
+            cache,
+            dispatcher,
+            watchdog,
+            accountant,
+            finishing,
+            shadows,
         )
         clients.with_open_requests = watchdog.clients
         self._clients = clients
         self._buffers = clients.buffers
-        self._shedder = Shedder(monotonic())
         self._watcher = watcher
         self._request_ids = map(f"req_{secrets.token_hex(8)}%08x".__mod__, itertools.count())
 

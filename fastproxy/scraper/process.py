@@ -7,15 +7,16 @@ from time import monotonic
 import uvloop
 
 from fastproxy.config.references import MAX_BACKEND_KEYS
-from fastproxy.routing.catalog import server_name
 from fastproxy.scraper.discovery import Discovery
 from fastproxy.scraper.monitor import Intervals, Monitor
 from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.services.placement.inbox import Inbox
 from fastproxy.services.snapshot.endpoints import listing_name
+from fastproxy.services.snapshot.providers import Address
 from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
 from fastproxy.state import heartbeat
 from fastproxy.state.board import Board
+from fastproxy.state.cells import BackendCells
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.endpoints import MAX_ENDPOINTS, MAX_ENDPOINTS_OF_A_PROVIDER
 from fastproxy.state.engines import EngineCells
@@ -32,8 +33,8 @@ class _Scraper(PlainWatcher):
     def __init__(self, data_dir: DataDir, board: Board, intervals: Intervals) -> None:
         super().__init__(board, Store(data_dir.store))
         self._intervals = intervals
-        self._monitors: dict[str, Monitor] = {}
-        """For providers without `discover`."""
+        self._monitors: dict[tuple[int, str], tuple[Address, Monitor]] = {}
+        """For providers without `discover`, by their row on the board and their `base_url`."""
         self._discoveries: dict[str, tuple[str, Discovery]] = {}
         """By the listing's name, each with its provider's."""
         self._listed = board.listings.read()
@@ -44,14 +45,21 @@ class _Scraper(PlainWatcher):
         current = self.current
         if current is None or current is previous:
             return
-        self._follow_providers(current)
-        self._follow_discoveries(current)
-        view, backends = current.view, defaultdict(list)
-        for backend, cells in zip(current.table.backends, view.backends, strict=True):
-            backends[backend.server].append((backend.upstream_model, cells))
-        for name, server, monitor in self._all_monitors():
-            monitor.update(current.addresses[name], backends[server])
-        placed = {b.server: view.engine(b) for b in current.table.backends if b.placed_by}
+        sides = current.sides()
+        self._follow_providers(sides)
+        self._follow_discoveries(sides)
+        backends: dict[int, dict[str, BackendCells]] = defaultdict(dict)
+        for side in sides:
+            for backend, cells in zip(side.table.backends, side.view.backends, strict=True):
+                backends[side.view.servers[backend.server].row][backend.upstream_model] = cells
+        for address, monitor in self._all_monitors():
+            monitor.update(address, list(backends[monitor.engine.server.row].items()))
+        placed = {
+            b.server: side.view.engine(b)
+            for side in reversed(sides)
+            for b in side.table.backends
+            if b.placed_by
+        }
         for server in self.placed.keys() - placed.keys():
             self.placed[server].note_other_nodes(0, 0)  # No report will ever take them back.
         self.placed = placed
@@ -71,33 +79,38 @@ class _Scraper(PlainWatcher):
         """To be restarted is better than to watch one server less."""
         for _, discovery in self._discoveries.values():
             discovery.raise_if_failed()
-        for _, _, monitor in self._all_monitors():
+        for _, monitor in self._all_monitors():
             monitor.raise_if_failed()
             monitor.follow_name_soon()
 
-    def _all_monitors(self) -> list[tuple[str, str, Monitor]]:
-        """Each with its provider and its server."""
-        return [(name, name, monitor) for name, monitor in self._monitors.items()] + [
-            (name, server_name(name, address), monitor)
-            for name, discovery in self._discoveries.values()
-            for address, monitor in discovery.monitors.items()
+    def _all_monitors(self) -> list[tuple[Address, Monitor]]:
+        return list(self._monitors.values()) + [
+            (discovery.address, monitor)
+            for _, discovery in self._discoveries.values()
+            for monitor in discovery.monitors.values()
         ]
 
-    def _follow_providers(self, current: Compiled) -> None:
-        wanted = {n: a for n, a in current.addresses.items() if a.provider.discover is None}
-        for name, monitor in list(self._monitors.items()):
-            address = wanted.get(name)
-            if address is None or address.provider.base_url != monitor.address.provider.base_url:
-                self._monitors.pop(name).stop()
-        for name, address in wanted.items():
-            if name not in self._monitors:
-                engine = current.view.engines[name]
-                self._monitors[name] = Monitor(name, address, None, engine, self._intervals)
+    def _follow_providers(self, sides: list[Compiled]) -> None:
+        wanted = {
+            (side.view.servers[name].row, address.provider.base_url): (name, address, side)
+            for side in reversed(sides)
+            for name, address in side.addresses.items()
+            if address.provider.discover is None
+        }
+        for server in self._monitors.keys() - wanted.keys():
+            self._monitors.pop(server)[1].stop()
+        for server, (name, address, side) in wanted.items():
+            _, monitor = self._monitors.get(server) or (
+                address,
+                Monitor(name, address, None, side.view.engines[name], self._intervals),
+            )
+            self._monitors[server] = address, monitor
 
-    def _follow_discoveries(self, current: Compiled) -> None:
+    def _follow_discoveries(self, sides: list[Compiled]) -> None:
         wanted = {
             listing_name(name, address.provider): (name, address)
-            for name, address in current.addresses.items()
+            for side in reversed(sides)
+            for name, address in side.addresses.items()
             if address.provider.discover is not None
         }
         ended = dict(
@@ -105,7 +118,7 @@ class _Scraper(PlainWatcher):
         )
         for discovery in ended.values():
             discovery.stop()
-        limit = _endpoint_limit(current) if wanted else 0
+        limit = min((_endpoint_limit(side) for side in sides if side.endpoints), default=0)
         for listing, (name, address) in wanted.items():
             if listing not in self._discoveries:
                 before = self._listed.get(listing)

@@ -39,6 +39,7 @@ from fastproxy.state.locks import FileLock
 from fastproxy.state.prefixes import DEMAND_CELLS, INDEX_CELLS, PrefixIndex
 from fastproxy.state.queue import SHARE_CELLS, SHARES_OF_A_WORKER, TURN_CELLS, Shares, Turns
 from fastproxy.state.sessions import SESSION_ROWS, Sessions
+from fastproxy.state.sides import SideCells
 from fastproxy.state.speeds import SPEED_FLOATS, UsualSpeed
 
 _Cell = TypeVar("_Cell", int, float)
@@ -115,6 +116,8 @@ class Board:
         self._rate_cells = layout.ints(2 * _ACCOUNT_ROWS * WINDOW_CELLS)
         self.end_users = EndUserTable(layout, workers, MAX_END_USERS, MAX_ACTIVE_END_USERS)
         self.issuer = IssuerCells(layout)
+        self.sides = [SideCells(layout) for _ in range(workers)]
+        self._shadows = layout.ints(_SERVER_ROWS * workers)
 
         self.membership = Membership(layout.ints(3), layout.floats(1))
         self._leases = layout.directory(_LEASE_ROWS)
@@ -172,6 +175,7 @@ class Board:
             cells[worker] = 0
         for cell in range(worker, len(self._servers) * self.workers, self.workers):
             self._inflight[cell] = self._best_waiters[cell] = self._waiting_tokens[cell] = 0
+            self._shadows[cell] = 0
         self.queue_shares.clear_worker(worker)
         self.end_users.activity.clear_worker(worker)
         for row in range(len(self._servers)):
@@ -210,6 +214,10 @@ class Board:
         waiting = _row(self._waiting_tokens, row, self.workers)
         values = _row(self._engine_floats, row, ENGINE_FLOATS)
         return EngineCells(server, cache, waiting, values, self.statuses, self._placements)
+
+    def shadows_at(self, server: ServerCells) -> "memoryview[int]":
+        """Its open shadow requests, a cell for each worker. They are no part of its load."""
+        return _row(self._shadows, server.row, self.workers)
 
     def backend(self, name: str, version: int) -> BackendCells:
         row, new = self._backends.claim(name, version)

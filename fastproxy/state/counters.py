@@ -48,4 +48,5 @@ _HOOK_OUTCOMES = product(
     ("refused", "failed", "timed_out", "unavailable", "dropped"),
 )
 HOOK_CELLS = dict(zip(_HOOK_OUTCOMES, range(80, 100), strict=True))
+SHADOWS_DROPPED = 10
 WORKER_CELLS = 1000  # An upstream may answer with any three digits.

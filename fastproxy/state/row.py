@@ -13,6 +13,11 @@ OtherCharge = tuple[str, str, int, int, int, int, int | None]
 HookOutcome = tuple[str, str, str]
 """The hook, its method, and how the call ended, if it refused or failed."""
 
+Original = tuple[str, str | None, bool, float, float | None, int, int, int | None]
+"""Of a shadowed request: id, model, whether it failed, latency, TTFT, both tokens, and cost."""
+SHADOW = "shadow"
+"""A shadow request's route and tag."""
+
 _TRACEPARENT = re.compile(
     r"(?!ff|00.{53}-)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?=-|\Z)"
 )
@@ -91,6 +96,7 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     lacks_a_price: bool = False
     """Whether `cost` is known for some of its attempts and not for others."""
     hooks: tuple[HookOutcome, ...] = ()
+    original: Original | None = None
 
 
 def valid_traceparent(header: str | None) -> str | None:

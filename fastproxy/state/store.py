@@ -16,7 +16,7 @@ FORMAT = 1
 SNAPSHOTS_KEPT = 500
 CLUSTER_POSITION = "cluster"
 _MAP_BYTES = 8 * 2**30
-_SHARED_META = (b"version", b"drained", b"file_version")
+_SHARED_META = (b"version", b"drained", b"file_version", b"rollout", b"candidate")
 # Families of keys in `meta`. A table of their own would stop a cluster's older nodes.
 _TOKEN, _AUDIT, _PUBLISHER = _FAMILIES = b"token ", b"audit ", b"publisher "
 
@@ -35,6 +35,41 @@ class Snapshot:
     document: dict[str, Any]
     note: str = ""
     """The file, route or rollback that the snapshot came from."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """The latest rollout. While it runs, its candidate is not among the snapshots."""
+
+    state: Literal["running", "promoted", "rolled_back"]
+    version: int
+    """The candidate's. The stable side has the one before."""
+    steps: list[float]
+    step: int
+    step_began: float
+    started: float
+    bake_seconds: float
+    min_requests: int
+    max_error_increase: float
+    max_ttft_ratio: float
+    max_cost_ratio: float
+    digest: bytes
+    token: str | None
+    reason: str | None = None
+    ended: float | None = None
+    figures: dict[str, Any] | None = None
+    """Both sides', when it ended."""
+
+    @property
+    def percent(self) -> float:
+        return (
+            self.steps[self.step] if self.state == "running" else 100 * (self.state == "promoted")
+        )
+
+    @property
+    def stage(self) -> int:
+        """Names this step of this rollout."""
+        return round(self.step_began * 1e6)
 
 
 @dataclass(frozen=True)
@@ -157,6 +192,20 @@ class Transaction:
             self._txn.delete(oldest, db=self._tables["snapshots"])
             self._txn.delete(_PUBLISHER + oldest, db=self._tables["meta"])
             self.written["snapshots", oldest] = self.written["meta", _PUBLISHER + oldest] = b""
+
+    def rollout(self) -> Rollout | None:
+        fields = self.meta("rollout")
+        # An older node of a cluster knows no rollouts, and may have published over one.
+        if not fields or (fields["state"] == "running" and fields["version"] != self.version() + 1):
+            return None
+        return Rollout(**fields)
+
+    def candidate(self) -> Snapshot | None:
+        """The snapshot that is being rolled out, if one is."""
+        rollout = self.rollout()
+        return (
+            Snapshot(**self.meta("candidate")) if rollout and rollout.state == "running" else None
+        )
 
     def publisher(self, version: int) -> str | None:
         """The name of the token that made a snapshot, if one did."""

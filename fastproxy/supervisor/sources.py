@@ -63,7 +63,10 @@ class ConfigFile(StoredSnapshot):
         with Store(data_dir.store) as store, store.writing() as txn:
             try:
                 publication = publish_if_changed(txn, loaded.config, self._path.name)
-            except Refusal:
+            except Refusal as refusal:
+                if refusal.code == "rollout_running":
+                    log.warning("%s is not published, since %s", self._path, refusal.message)
+                    return
                 message = (
                     "%s would undo an admin edit or a rollback, so the stored version %d is "
                     "served; `fastproxy publish --force` overwrites it"

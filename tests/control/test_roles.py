@@ -20,13 +20,13 @@ from tests.harness.upstream import Upstream
 from tests.harness.waiting import wait_until
 
 ROLES = ("viewer", "team-admin", "operator", "admin")
-STATS = "GET /api/stats/.*|GET /admin/me"
-VIEWING = f"{STATS}|GET /admin/(fleet|snapshots.*)|POST .*/(dry-run|evaluate)"
+STATS = "GET /api/stats/(?!shadow).*|GET /admin/me"
+VIEWING = f"{STATS}|GET .*/(shadow|fleet|rollout|snapshots.*)|POST .*/(dry-run|evaluate)"
 MAY = {
     None: "GET /metrics",
     "viewer": VIEWING,
     "team-admin": f"{STATS}|.* /admin/keys.*",
-    "operator": f"{VIEWING}|.*/(drain|rollback)|DELETE /admin/cache",
+    "operator": f"{VIEWING}|.*/(drain|rollback|promote|abort)|DELETE /admin/cache",
     "admin": ".*",
 }
 WEBHOOK = "http://127.0.0.1:9/a-secret-path"
@@ -99,7 +99,7 @@ def test_every_route_under_every_role_and_with_none(site):
                 method, re.sub(r"\{\w+\}", "99", path), headers=site.as_[role]
             )
             if re.fullmatch(f"{may}|GET /metrics", f"{method} {path}"):
-                assert answer.status_code in (200, 400, 404), (role, method, path, answer.text)
+                assert answer.status_code in (200, 400, 404, 409), (role, method, path, answer.text)
             else:
                 assert answer.status_code == (403 if role else 401), (role, method, path)
     writes = sum(bool(operation.get("x-action")) for _, _, operation in routes)

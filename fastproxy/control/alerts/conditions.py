@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from fastproxy.control.flusher import LedgerFlusher
 from fastproxy.control.servers import Servers
+from fastproxy.services.rollout.steps import describe
 from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.services.usage.budgets import BudgetReport
 from fastproxy.state.accounts import EXHAUSTED, MONTH
 from fastproxy.state.board import Board
+from fastproxy.state.store import Rollout
 
 _HOUR = 3600
 _RECENT_SECONDS = 60
@@ -87,6 +89,15 @@ def ledger_alerts(flusher: LedgerFlusher) -> Iterator[Alert]:
         # Once for each tenfold.
         name = f"ledger lost {flusher.started} {len(str(flusher.rows_lost))}"
         yield Alert(name, "ledger", text, figures | {"state": "rows_lost"}, True)
+
+
+def rollout_alerts(rollout: Rollout | None) -> Iterator[Alert]:
+    if rollout is not None and rollout.ended and time.time() < rollout.ended + _HOUR:
+        outcome = "was promoted" if rollout.state == "promoted" else "was rolled back"
+        text = f"Version {rollout.version} {outcome}: {rollout.reason}."
+        yield Alert(
+            f"rollout {rollout.version} {rollout.stage}", "rollout", text, describe(rollout)
+        )
 
 
 def _about(provider: str, hour: int, state: str, words: str) -> Alert:

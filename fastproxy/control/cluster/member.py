@@ -21,6 +21,7 @@ from fastproxy.services.snapshot.watcher import PlainWatcher
 from fastproxy.state.cluster.alerts import AlertClaims
 from fastproxy.state.cluster.client import RedisClient, Unreachable
 from fastproxy.state.cluster.roster import Roster
+from fastproxy.state.cluster.sides import SharedSides
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Transaction
 
@@ -57,6 +58,7 @@ class Member:
         self._leasing = Leasing(client, node_settings, watcher.board)
         self._end_users = EndUserSharing(client, self.node, watcher.board)
         self.alert_claims = AlertClaims(client, self.node)
+        self.sides = SharedSides(client, node_settings.run)
         self.is_sharing = False
         """Whether Redis takes this node's writes, and holds no other cluster."""
         self._serving = (0, 0)

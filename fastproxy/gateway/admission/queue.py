@@ -32,7 +32,7 @@ def caller_of(call: Call) -> int:
 
 class Waiter:
     def __init__(self, call: Call, peers: Sequence[Peer], ceiling: int | None) -> None:
-        self.peers = {peer.backend.server: peer for peer in reversed(peers)}
+        self.peers = {peer.cells.row: peer for peer in reversed(peers)}
         self.ceiling = ceiling
         self.runtime = call.runtime
         self.arrived = int(call.started * 1e6)

@@ -27,9 +27,12 @@ class Shedder:
         self.room = _UNLIMITED
         """How many more requests this tick admits. Below zero, requests are refused."""
         self.refused = 0
+        self.is_strained = False
+        """Whether ticks are late enough for work that can be spared to be left undone."""
         self._allowance = _UNLIMITED
         self._ticked_at = self._refused_at = now
         self._late_since = inf
+        self._was_behind = False
         self._spared: list[str] = []
 
     def admits(self) -> bool:
@@ -63,3 +66,6 @@ class Shedder:
         elif now > self._refused_at + _CALM_SECONDS:
             self._allowance = _UNLIMITED
         self.room = self._allowance
+        is_behind = elapsed - TICK_SECONDS > max_lag * _TARGET_SHARE_OF_LAG
+        self.is_strained = self._allowance != _UNLIMITED or (is_behind and self._was_behind)
+        self._was_behind = is_behind

@@ -42,8 +42,8 @@ class Slots:
         self._board = board = watcher.board
         self._drained = watcher.drained
         self._wakeups = wakeups
-        self._lines: dict[str, Line] = {}
-        """By server."""
+        self._lines: dict[int, Line] = {}
+        """By the server's row on the board."""
         self._places = Places(index, board.queue_shares)
         asyncio.get_running_loop().add_reader(wakeups[index], self._on_wakeup)
 
@@ -108,6 +108,8 @@ class Slots:
     ) -> SlotResult:
         # The newest cap, or waiters from before a raise would hold everybody to the old one.
         current = self._watcher.current
+        if current is not None and peer.is_candidate:
+            current = current.candidate
         provider = current and current.config.providers.get(peer.backend.provider)
         cells, cap = peer.cells, provider.max_inflight if provider else peer.max_inflight
         if is_drained(peer.backend, self._drained):
@@ -152,7 +154,7 @@ class Slots:
             line.remove(waiter)
             self._post_first(server, line)
 
-    def _post_first(self, server: str, line: Line) -> tuple[int, Waiter] | None:
+    def _post_first(self, server: int, line: Line) -> tuple[int, Waiter] | None:
         first, cells, index = line.first(), line.cells, self._index
         rank, arrived = (0, 0) if first is None else (first[0], first[1].arrived)
         if first is None:

@@ -14,7 +14,7 @@ from fastproxy.state.store import Transaction
 
 Answer = TypeVar("Answer")
 
-_DETAILS = ("version", "principal", "name", "role", "project", "revoked_keys")
+_DETAILS = ("version", "principal", "name", "role", "project", "revoked_keys", "percent", "reason")
 """Of a write's answer. The others may hold a secret."""
 # A key or a token that was pasted where a name or an id belongs.
 _SECRET = re.compile(r"(?<![A-Za-z0-9])(?:fpa?-|sk-|eyJ)[\w.-]{16,}")

@@ -66,6 +66,7 @@ def preview(txn: Transaction, config: Config) -> Publication:
 
 def publish(txn: Transaction, config: Config, origin: Origin, force: bool = False) -> Publication:
     """Stores a configuration as a new snapshot, unless it equals the current one."""
+    refuse_during_rollout(txn)
     publication = preview(txn, config)
     if origin.source == "file":
         if publication.is_new and not force and (reason := why_a_file_may_not_replace(txn)):
@@ -81,6 +82,19 @@ def publish(txn: Transaction, config: Config, origin: Origin, force: bool = Fals
         )
         txn.set_publisher(version, origin.token)
     return publication
+
+
+def refuse_during_rollout(txn: Transaction) -> None:
+    if (rollout := txn.rollout()) is not None and rollout.state == "running":
+        message = (
+            f"version {rollout.version} is being rolled out; wait for its verdict, or use "
+            "`fastproxy rollout promote` or `fastproxy rollout abort`"
+        )
+        raise Refusal(409, "rollout_running", message)
+
+
+def digest_of_file(config: Config) -> bytes:
+    return hashlib.sha256(orjson.dumps(as_written(config.document()))).digest()
 
 
 def publish_locally(txn: Transaction, config: Config, origin: Origin) -> Publication:
@@ -106,7 +120,9 @@ def why_a_file_may_not_replace(txn: Transaction) -> str | None:
 
 def publish_if_changed(txn: Transaction, config: Config, name: str) -> Publication | None:
     """Publishes `serve -c`'s file only if it changed, so a restart undoes no later `publish`."""
-    digest = hashlib.sha256(orjson.dumps(as_written(config.document()))).digest()
+    digest, rollout = digest_of_file(config), txn.rollout()
+    if rollout is not None and rollout.digest == digest:
+        txn.set_meta("served_file", digest)  # The rollout decides whether it is served.
     if txn.meta("served_file") == digest:
         return None
     publication = publish_locally(txn, config, Origin("file", local_user(), name))
@@ -122,15 +138,25 @@ def roll_back(
     token: str | None = None,
 ) -> Publication:
     """An old configuration becomes the newest version. By default, the one before the current."""
-    if version is None and txn.version() < 2:
-        raise Refusal(404, "not_found", "there is no earlier version to roll back to")
-    old = find_snapshot(txn, txn.version() - 1 if version is None else version)
+    number, config = earlier_config(txn, version, check)
+    return publish(txn, config, Origin("rollback", author, f"rollback to version {number}", token))
+
+
+def earlier_config(
+    txn: Transaction, version: int | None, check: Callable[[Config, Document], None] | None
+) -> tuple[int, Config]:
+    """The version that a rollback would restore, and its configuration."""
+    if version is None:
+        version, rollout = txn.version() - 1, txn.rollout()
+        if rollout is not None and (rollout.state, rollout.version) == ("rolled_back", version):
+            version -= 2  # Not to the withdrawn candidate, nor to what is live again.
+        if version < 1:
+            raise Refusal(404, "not_found", "there is no earlier version to roll back to")
+    old = find_snapshot(txn, version)
     config = validate(old.document, Path(), old.document)
     if check is not None:
         check(config, find_snapshot(txn, None).document)
-    return publish(
-        txn, config, Origin("rollback", author, f"rollback to version {old.version}", token)
-    )
+    return version, config
 
 
 def find_snapshot(txn: Transaction, version: int | None) -> Snapshot:

@@ -28,6 +28,8 @@ SIGNED_ON = "oidc"
 MAIN = Actor("admin", "admin")
 LOCAL = Actor("local", "admin")
 """Whoever can read the data directory."""
+ROLLOUT = Actor("rollout", "admin")
+"""The gateway itself, when it gives a rollout's verdict."""
 
 
 def new_token() -> str:
@@ -37,7 +39,7 @@ def new_token() -> str:
 def create_token(
     txn: Transaction, name: str, role: AdminRole, project: str | None, expires: float | None
 ) -> dict[str, Any]:
-    if name.strip().casefold() in (MAIN.name, LOCAL.name):
+    if name.strip().casefold() in (MAIN.name, LOCAL.name, ROLLOUT.name):
         message = f"name: `{name}` is the name of a built-in token"
         raise Refusal(400, "invalid_field", message, param="name")
     if (role == "team-admin") != (project is not None):

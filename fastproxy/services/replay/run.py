@@ -48,7 +48,9 @@ class Replay:
         @cache
         def config_of(version: int) -> Config | None:
             with store.reading() as txn:
-                snapshot = txn.snapshot(version)
+                snapshot = txn.snapshot(version) or (
+                    txn.candidate() if version > txn.version() else None
+                )
             return Config.model_validate(snapshot.document) if snapshot else None
 
         with store.reading() as txn:
@@ -75,8 +77,8 @@ class Replay:
             rows = page_of_rows(connection, {}, self._start, self._until, _PAGE_ROWS)
         for row in rows:
             self.done += 1
-            if row.route is None and row.error not in _ROUTING_ERRORS:
-                self._counts["skipped"] += 1  # It was refused before it was routed.
+            if row.original or (row.route is None and row.error not in _ROUTING_ERRORS):
+                self._counts["skipped"] += 1  # A shadow, or one that was refused before routing.
             else:
                 self._replay(row)
         if rows:

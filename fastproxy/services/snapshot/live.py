@@ -25,7 +25,13 @@ def is_drained(backend: Backend, drained: Set[str]) -> bool:
 
 class LiveView(View):
     def __init__(
-        self, table: Table, config: Config, version: int, board: Board, drained: Set[str]
+        self,
+        table: Table,
+        config: Config,
+        version: int,
+        board: Board,
+        drained: Set[str],
+        moved: Set[str] = frozenset(),
     ) -> None:
         super().__init__(table)
         self.drained = drained
@@ -43,7 +49,10 @@ class LiveView(View):
         self.edition = edition = version + board.listings.generation
         with board.claiming():
             names = [*config.providers, *(backend.server for backend in table.backends)]
-            self.engines = {name: board.engine(name, edition) for name in dict.fromkeys(names)}
+            self.engines = {
+                name: board.engine(f"{name}\ncandidate" if name in moved else name, edition)
+                for name in dict.fromkeys(names)
+            }
             self.servers: Mapping[str, ServerCells] = {
                 name: engine.server for name, engine in self.engines.items()
             }

@@ -7,7 +7,7 @@ from collections.abc import Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from time import monotonic
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from fastproxy.config.schema import Config
 from fastproxy.rate_limited_log import RateLimit
@@ -19,7 +19,7 @@ from fastproxy.services.snapshot.providers import resolve_providers
 from fastproxy.services.snapshot.secrets import SecretReader
 from fastproxy.state import heartbeat
 from fastproxy.state.board import Board
-from fastproxy.state.store import Snapshot, Store
+from fastproxy.state.store import Rollout, Snapshot, Store
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,16 @@ class Compiled:
     """A snapshot made ready for use. That reads files and takes a lock, so do it in a thread."""
 
     def __init__(
-        self, snapshot: Snapshot, board: Board, drained: Set[str], endpoints: EndpointReader
+        self,
+        snapshot: Snapshot,
+        board: Board,
+        drained: Set[str],
+        endpoints: EndpointReader,
+        stable: "Compiled | None" = None,
     ) -> None:
+        """With `stable`, it is a rollout's candidate."""
+        self.is_candidate = stable is not None
+        self.candidate: Self | None = None
         self.config = config = Config.model_validate(snapshot.document)
         self.version = snapshot.version
         self.published = snapshot.time
@@ -42,7 +50,17 @@ class Compiled:
         self.endpoints = endpoints.read(self.addresses)
         self.table = compile_table(config, self.addresses, self.endpoints)
         self.payers = Payers(config, self.version, board)
-        self.view = LiveView(self.table, config, self.version, board, drained)
+        # Another address under the same name is another server, with its own load and health.
+        before = stable.config.providers if stable else {}
+        self.moved = {
+            name
+            for name, provider in config.providers.items()
+            if name in before and before[name].base_url != provider.base_url
+        }
+        self.view = LiveView(self.table, config, self.version, board, drained, self.moved)
+
+    def sides(self) -> list[Self]:
+        return [self] if self.candidate is None else [self, self.candidate]
 
 
 Current = TypeVar("Current", bound=Compiled)
@@ -51,7 +69,7 @@ Current = TypeVar("Current", bound=Compiled)
 class _Retry(NamedTuple):
     """When to compile an edition again that has failed."""
 
-    edition: tuple[int, int]
+    edition: tuple[int, int, float]
     pause: float
     at: float
 
@@ -69,9 +87,12 @@ class SnapshotWatcher(Generic[Current]):
         self.drained: set[str] = set()
         """Changed in place, so that requests on an older snapshot honour a drain too."""
         self.endpoints = EndpointReader(board.listings, self.first_listing_seconds)
+        self.candidate_endpoints = EndpointReader(board.listings, self.first_listing_seconds)
+        self.rollout: Rollout | None = None
         self.generation = 0
         """The store's, when `current` was last found to be its newest snapshot."""
-        self._edition = self._stored_edition = (0, 0)
+        self._edition = self._stored_edition = (0, 0, 0.0)
+        """The version, the cluster's epoch, and when a running rollout began."""
         self._keys_generation = 0
         self._is_outdated = False
         """Whether `current` was compiled with other endpoints or secret files than today's."""
@@ -84,6 +105,9 @@ class SnapshotWatcher(Generic[Current]):
 
     def compile(self, snapshot: Snapshot) -> Current:
         """Runs in a thread."""
+        raise NotImplementedError
+
+    def compile_candidate(self, snapshot: Snapshot, stable: Current) -> Current:
         raise NotImplementedError
 
     def keys_changed(self) -> None:
@@ -107,6 +131,8 @@ class SnapshotWatcher(Generic[Current]):
         async with self._catching_up:
             generation, edition = self._follow_keys_and_drains(), self._stored_edition
             self._is_outdated |= self.endpoints.has_changed() or recompile
+            if self.current is not None and self.current.candidate is not None:
+                self._is_outdated |= self.candidate_endpoints.has_changed()
             if edition[0] and (self._is_outdated or edition != self._edition):
                 await self._try_to_compile(edition)
             is_newest = not edition[0] or edition == self._edition
@@ -121,14 +147,16 @@ class SnapshotWatcher(Generic[Current]):
         generation = self.store.generation()
         if generation != self._keys_generation:
             with self.store.reading() as txn:
-                self._stored_edition, drained = txn.edition(), txn.drained()
+                self.rollout, drained = txn.rollout(), txn.drained()
+                running = self.rollout if self.rollout and self.rollout.state == "running" else None
+                self._stored_edition = (*txn.edition(), running.started if running else 0.0)
             self.drained &= drained
             self.drained |= drained
             self.keys_changed()
             self._keys_generation = generation
         return generation
 
-    async def _try_to_compile(self, edition: tuple[int, int]) -> None:
+    async def _try_to_compile(self, edition: tuple[int, int, float]) -> None:
         retry = self._retry
         if retry is not None and retry.edition == edition and monotonic() < retry.at:
             return
@@ -157,9 +185,12 @@ class SnapshotWatcher(Generic[Current]):
     def _compile_newest(self) -> Current:
         with heartbeat.excused():  # Validating a huge snapshot keeps the GIL for long stretches.
             with self.store.reading() as txn:
-                snapshot = txn.snapshot()
+                snapshot, candidate = txn.snapshot(), txn.candidate()
             assert snapshot is not None
-            return self.compile(snapshot)
+            compiled = self.compile(snapshot)
+            if candidate is not None:
+                compiled.candidate = self.compile_candidate(candidate, compiled)
+            return compiled
 
     async def _follow(self) -> None:
         polls = 0
@@ -180,9 +211,10 @@ class SnapshotWatcher(Generic[Current]):
             log.error(message, repr(error), exc_info=None if is_expected else error)
 
     async def _files_changed(self) -> bool:
-        if self.current is None or not self.current.secrets.watches_files:
-            return False
-        return await asyncio.to_thread(self.current.secrets.files_changed)
+        for side in self.current.sides() if self.current else ():
+            if side.secrets.watches_files and await asyncio.to_thread(side.secrets.files_changed):
+                return True
+        return False
 
 
 class PlainWatcher(SnapshotWatcher[Compiled]):
@@ -190,3 +222,6 @@ class PlainWatcher(SnapshotWatcher[Compiled]):
 
     def compile(self, snapshot: Snapshot) -> Compiled:
         return Compiled(snapshot, self.board, self.drained, self.endpoints)
+
+    def compile_candidate(self, snapshot: Snapshot, stable: Compiled) -> Compiled:
+        return Compiled(snapshot, self.board, self.drained, self.candidate_endpoints, stable)

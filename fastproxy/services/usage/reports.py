@@ -43,6 +43,7 @@ ROW_COLUMNS = [
     "project_pays",
     "other_charges",
     "hooks",
+    "shadow_of",
 ]
 _CHARGE_FIELDS = ("model", "provider", *(name for name in BILL_AMOUNTS if "tokens" in name))
 _COUNTS = [name for name in BILL_AMOUNTS if "cost" not in name]
@@ -72,6 +73,7 @@ def describe_row(row: Row) -> dict[str, Any]:
         "hedged": row.hedged,
         "hedge_cost_usd": usd(row.hedge_cost),
         "end_user": row.end_user,
+        "shadow_of": row.original and row.original[0],
         "project_pays": row.project_pays,
         "other_charges": [
             dict(zip(_CHARGE_FIELDS, charge, strict=False)) | {"cost_usd": usd(charge[-1])}
