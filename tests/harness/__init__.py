@@ -2,6 +2,7 @@
 
 fixtures   `upstream`, `gate`, `serve` and `launch`
 gateway    a `fastproxy serve` process, and the other commands
+forking    starting those quickly
 upstream   a scripted server that records what it receives
 replies    what that server can be told to do
            (`vendor_errors` has the errors of real vendors)

@@ -11,7 +11,7 @@ import trustme
 
 from .cluster import Cluster
 from .commands import invoke_on
-from .gateway import Gateway, replace_file
+from .gateway import FROM_NOTHING, Gateway, replace_file
 from .hooks import gateway_with_hooks, publish
 from .money import as_, priced, unused_name
 from .upstream import Upstream
@@ -51,7 +51,7 @@ def launch(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_gateway(tmp_path_factory):
-    gateway = Gateway(tmp_path_factory.mktemp("shared"), {"anonymous": True})
+    gateway = Gateway(tmp_path_factory.mktemp("shared"), {"anonymous": True}, env=FROM_NOTHING)
     try:
         yield gateway.wait_until_ready()
     finally:

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import httpx
 import openai
 
 from .client import OpenStream, bearer, chat_body, chat_request, receive_status
+from .forking import ForkedCommand
 from .waiting import WAIT_SECONDS, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -58,18 +60,42 @@ def environment(extra=None):
     }
 
 
+FROM_NOTHING = {"PYTHONPATH": str(REPOSITORY)}
+"""As `env`, it starts a new interpreter, exactly as a user does."""
+
+
+def may_fork(env):
+    """Variables that Python reads as it starts need a process that starts from nothing."""
+    is_steered = any(name.startswith("PYTHON") for name in env or ())
+    return not is_steered and "TEST_GATEWAY_PYTHON" not in os.environ
+
+
+def _run_forked(args, env, cwd):
+    with tempfile.TemporaryDirectory() as folder:
+        files = Path(folder, "stdout"), Path(folder, "stderr")
+        command = ForkedCommand(args, environment(env), cwd or Path.cwd(), *files)
+        try:
+            status = command.wait(WAIT_SECONDS)
+        finally:
+            command.kill()
+        return subprocess.CompletedProcess(args, status, *(file.read_text() for file in files))
+
+
 def run(*args, command=FASTPROXY, env=None, cwd=None, status=0):
     """Run a command to its end and check its exit status. `.output` is all it printed."""
-    result = subprocess.run(
-        [*command, *map(str, args)],
-        env=environment(env),
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=WAIT_SECONDS,
-        check=False,
-    )
+    if command is FASTPROXY and may_fork(env):
+        result = _run_forked(list(map(str, args)), env, cwd)
+    else:
+        result = subprocess.run(
+            [*command, *map(str, args)],
+            env=environment(env),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=WAIT_SECONDS,
+            check=False,
+        )
     result.output = result.stdout + result.stderr
     assert "Traceback" not in result.output, result.output
     assert result.returncode == status, result.output
@@ -119,9 +145,14 @@ class Gateway:
         flags = ["--data-dir", self.data_dir, "--port", 0, "--workers", workers, *args]
         if config is not None:
             flags += ["-c", replace_file(self.config_file, config)]
+        args = ["serve", *map(str, flags)]
+        self.log_file.touch()
+        if may_fork(env):
+            self.process = ForkedCommand(args, environment(env), folder, *[self.log_file] * 2)
+            return
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [*FASTPROXY, "serve", *map(str, flags)],
+                [*FASTPROXY, *args],
                 env=environment(env),
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
