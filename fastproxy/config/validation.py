@@ -124,7 +124,9 @@ def _valid_part(document: dict[str, Any], errors: list[ErrorDetails]) -> dict[st
     while errors:
         for error in errors:
             location = _location(error)
-            *parents, last = location if error["type"] == "extra_forbidden" else location[:2]
+            # A section that lacks a field of its own can only go as a whole.
+            depth = 1 if error["type"] == "missing" and len(location) == 2 else 2
+            *parents, last = location if error["type"] == "extra_forbidden" else location[:depth]
             if location[0] == "hooks":  # Taking one out of the list would renumber the others.
                 parents, last = [], "hooks"
             try:

@@ -21,7 +21,6 @@ from fastproxy.services.admin.audit import without_secrets
 from fastproxy.services.admin.tokens import SIGNED_ON, Actor, holder_of
 from fastproxy.services.oidc.verifier import looks_like_a_jwt
 
-_INVALID = "invalid_admin_token"
 _PROXY_HEADERS = ("x-forwarded-access-token", "x-auth-request-access-token")
 _READS = ("GET", "HEAD", "OPTIONS")
 
@@ -69,7 +68,7 @@ class Access:
         if looks_like_a_jwt(token):
             await self._control.catch_up()
             if (verifier := self._control.verifier) is not None:
-                identity = await verifier.verify_patiently(token, _INVALID)
+                identity = await verifier.verify_patiently(token, "invalid_admin_token")
                 grant = identity.first_of(verifier.settings.admin_groups)
                 if method not in _READS and _is_from_another_site(headers):
                     raise Refusal(
@@ -82,7 +81,7 @@ class Access:
             "the admin token is missing or wrong; it is FASTPROXY_ADMIN_TOKEN, or else the file "
             "admin-token in the data directory"
         )
-        raise Refusal(401, _INVALID, message)
+        raise Refusal(401, "invalid_admin_token", message)
 
     async def _serve_write(
         self, current: Visit, scope: Scope, receive: Receive, send: Send

@@ -205,7 +205,7 @@ def test_a_prompt_has_the_tokens_that_are_charged_for():
         ("stall at once", lambda words: 0),
         ("stall midway", lambda words: (len(words) + 4) // 2 - 2),
         ("status 500", None),
-        ("error midway", None),
+        ("error midway", lambda words: (len(words) + 4) // 2 - 2),
     ],
 )
 def test_what_the_provider_charges(fault, output):

@@ -132,7 +132,7 @@ def test_a_stale_if_match_changes_nothing(gateway):
     ("method", "path", "body", "cause"),
     [
         ("PUT", "aliases/one?dry_run=true", '"m"', "dry_run: this route has no such"),
-        ("POST", "snapshots/previous/rollback?dry_run=true", "", "dry_run: this route has no such"),
+        ("POST", "rollout/abort?dry_run=true", "", "dry_run: this route has no such"),
         ("POST", "snapshots?dryrun=true", "{}", "did you mean `dry_run`"),
         ("PUT", "principals/ci", "null", "must not be null"),
         ("PUT", "principals/ci", "", "body: is required"),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.configs import replicas
-from tests.harness.gateway import replace_file, run
+from tests.harness.gateway import FROM_NOTHING, replace_file, run
 from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("model_folder")
@@ -136,7 +136,7 @@ def test_a_stalled_embedder_gives_no_answer_and_then_recovers(serve, config):
 
 
 def test_it_is_light_until_used_and_comes_back_when_killed(launch, config):
-    embedder = launch(config(cache={"enabled": False}))
+    embedder = launch(config(cache={"enabled": False}), env=FROM_NOTHING)
     libraries = Path(f"/proc/{embedder.pid}/maps")
     assert "numpy" not in libraries.read_text()
     assert embedder.find(QUESTION) == []

@@ -104,7 +104,11 @@ def charge(four_workers, tmp_path):
         four_workers.process.send_signal(signal.SIGHUP)
 
         def all_serve_it():
-            is_known = four_workers.get("/v1/models", headers=as_(name)).is_success
+            # At first it is anonymous, and would take any key.
+            statuses = (
+                four_workers.get("/v1/models", headers=as_(n)).status_code for n in (name, "-")
+            )
+            is_known = list(statuses) == [200, 401]
             versions = {each["snapshot_version"] for each in four_workers.fleet()["workers"]}
             return is_known and len(versions) == 1
 
