@@ -111,6 +111,8 @@ def _print_decision(answer: dict[str, Any]) -> None:
     for label, value in summary.items():
         if value:
             typer.echo(f"{label + ':':<8}{value}")
+    for assumption in answer.get("assumptions", ()):
+        typer.secho(f"Assumed: {assumption}", dim=True)
     for model, backends in answer.get("placement", {}).items():
         lines = [_placement_line(each) for each in backends if each["waiting_tokens"] is not None]
         if lines:

@@ -20,6 +20,7 @@ from fastproxy.control import (
     rollout,
     snapshots,
     stats,
+    status,
 )
 from fastproxy.control import tokens as token_routes
 from fastproxy.control.access import Access
@@ -61,7 +62,7 @@ async def make_app(
     )
     explain_errors(app)
     # An entry's name may hold slashes, so the routes below such names go before the entries' own.
-    for module in (fleet, dryrun, replay, classes, entries):
+    for module in (fleet, status, dryrun, replay, classes, entries):
         app.include_router(module.router)
     for module in (snapshots, rollout, keys, token_routes, cache, stats, metrics, dashboard):
         app.include_router(module.router)

@@ -56,6 +56,8 @@ class Control(PlainWatcher):
         """The board row of every backend ever seen, so that a publish makes no counter vanish."""
         self.classifier = ModelClassifier(EmbedderClient(data_dir), board)
         self.conversations = Conversations(data_dir, board, node_settings)
+        self.repeatable_keys: dict[str, str] = {}
+        """By id, the keys lately minted under an Idempotency-Key. They are kept nowhere else."""
         self.member: Member | None = None
         self.traces: Exporter | None = None
         self._node_settings = node_settings

@@ -1,7 +1,7 @@
 """Where a request would go, and why. It sends nothing and changes nothing."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,7 +26,7 @@ from fastproxy.routing.balancing.status import slowness_of, waiting_tokens_of
 from fastproxy.routing.callers import Caller
 from fastproxy.routing.catalog import Backend
 from fastproxy.routing.compiler import anonymous_caller, grants_of
-from fastproxy.routing.decide import apply_budget, decide
+from fastproxy.routing.decide import Decision, apply_budget, decide
 from fastproxy.routing.eligibility import keep_local, restrict
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.shadows import may_shadow
@@ -63,6 +63,7 @@ class Question(BaseModel):
     request: dict[str, JsonValue] | None = None
     live: bool = True
     candidate: bool = False
+    keyless: bool = Field(False, description="As a request without a key, which may be refused.")
 
 
 @router.post("/dry-run", openapi_extra=allow("viewer"))
@@ -80,6 +81,9 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
         assert isinstance(facts, RequestFacts)
         # Asking the LLM classifier would be a completion.
         await control.classifier.supply(decision.awaits, facts, compiled, asks_llm=False)
+    if question.keyless and compiled.table.anonymous is None:
+        lacks_a_key = Refusal(401, "missing_api_key", "an API key is required")
+        decision, trace = Decision(None, [], refusal=lacks_a_key), Trace()
     apply_budget(decision, facts, trace)
     refusal, end_users = decision.refusal, compiled.payers[facts.caller.name].end_users
     if end_users is not None and end_users.is_required and facts.end_user is None:
@@ -115,6 +119,9 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
             if hook.covers(facts.project)
         ],
         "trace": trace.steps,
+        "version": compiled.version,
+        "pin": facts.pin,
+        "assumptions": list(_assumptions(question, facts, compiled)),
     }
     frontend = compiled.config.frontend_models.get(facts.model or "")
     if frontend is not None and frontend.shadow is not None:
@@ -124,6 +131,28 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
     if end_users is not None:
         answer["end_user"] = facts.end_user
     return answer | await _describe_content(question, facts, control, compiled)
+
+
+def _assumptions(question: Question, facts: Facts, compiled: Compiled) -> Iterator[str]:
+    """Each way in which a real request could fare otherwise."""
+    config, payer = compiled.config, compiled.payers[facts.caller.name]
+    if not (config.anonymous or question.principal or question.roles is not None):
+        if question.keyless:
+            return
+        yield "The caller has every grant. A real request without a key gets 401."
+    if question.request is None:
+        yield "No request was given, so nothing is known of its prompt but what was stated."
+    elif config.classifier.llm.enabled and question.class_ not in TASKS:
+        instead = "embeddings" if config.classifier.embedding else "keywords"
+        yield f"The task type is by {instead}. A real request asks classifier.llm instead."
+    if not question.live:
+        yield "Every backend is healthy and idle, and none is drained."
+    if payer.is_limited or payer.end_users is not None:
+        yield "The caller is within its rate limits."
+    if config.cache.enabled and not facts.no_cache:
+        yield "The answer is not in the cache."
+    if compiled.candidate is not None:
+        yield "The request falls to the stable side of the running rollout."
 
 
 def _describe_placement(backend: Backend, facts: Facts, view: View) -> dict[str, Any]:
@@ -219,6 +248,9 @@ def _facts(question: Question, compiled: Compiled, expanded: bytes | None) -> Fa
 
 def _caller(question: Question, compiled: Compiled) -> Caller:
     config = compiled.config
+    if question.keyless and (question.principal or question.roles is not None):
+        message = "keyless: a request without a key has no principal and no roles"
+        raise Refusal(400, "invalid_field", message, param="keyless")
     if question.principal is not None:
         _check_known("principal", question.principal, config.principals)
     if question.roles is None:

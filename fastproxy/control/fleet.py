@@ -9,6 +9,7 @@ from fastproxy.config.problems import suggestion
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.control.fleet_report import describe_fleet
 from fastproxy.control.roles import allow
+from fastproxy.control.unserved import effect_of_draining
 from fastproxy.errors import Refusal
 from fastproxy.routing.catalog import server_name
 from fastproxy.state.store import Transaction
@@ -26,6 +27,17 @@ async def fleet(control: CurrentControl) -> dict[str, Any]:
     return await asyncio.to_thread(describe_fleet, control)
 
 
+@router.get("/fleet/drain-effect", openapi_extra=allow("viewer"))
+async def drain_effect(
+    provider: str, control: CurrentControl, endpoint: Endpoint = None
+) -> dict[str, Any]:
+    """What draining a provider or endpoint would leave with no backend, or with no healthy one."""
+    server = await _find_server(control, provider, endpoint)
+    return await asyncio.to_thread(
+        effect_of_draining, control.compiled, set(control.drained), server
+    )
+
+
 @router.post("/providers/{id:path}/drain", openapi_extra=allow("operator", "drain"))
 async def drain(id: str, control: CurrentControl, endpoint: Endpoint = None) -> dict[str, Any]:
     """From the answer on, the provider or endpoint gets no new request. Its open ones finish."""
@@ -38,9 +50,7 @@ async def undrain(id: str, control: CurrentControl, endpoint: Endpoint = None) -
     return await _set_drained(control, id, endpoint, False)
 
 
-async def _set_drained(
-    control: Control, name: str, address: str | None, drained: bool
-) -> dict[str, Any]:
+async def _find_server(control: Control, name: str, address: str | None) -> str:
     providers = [each for side in control.compiled.sides() for each in side.config.providers]
     server = server_name(name, address)
     if name not in providers:
@@ -51,6 +61,13 @@ async def _set_drained(
         if address not in known:
             hint = suggestion(address, known) if known else "; it has discovered none"
             raise Refusal(404, "not_found", f"`{name}` has no endpoint `{address}`{hint}")
+    return server
+
+
+async def _set_drained(
+    control: Control, name: str, address: str | None, drained: bool
+) -> dict[str, Any]:
+    server = await _find_server(control, name, address)
 
     def write(txn: Transaction) -> None:
         txn.set_drained(txn.drained() | {server} if drained else txn.drained() - {server})

@@ -6,6 +6,7 @@ from typing import Any
 from fastproxy.control.context import Control
 from fastproxy.control.node import describe_node
 from fastproxy.control.servers import Servers
+from fastproxy.control.unserved import unserved
 from fastproxy.services.snapshot.watcher import Compiled
 
 _INTERNAL = ("lineage", "endpoint_inflight")
@@ -23,6 +24,7 @@ def describe_fleet(control: Control) -> dict[str, Any]:
             for worker in node["workers"]
         ],
         "providers": _providers(control, compiled, list(nodes.values())) if compiled else [],
+        "unserved": unserved(compiled, control.drained) if compiled else [],
         "queued": sum(node["queued"] for node in nodes.values()),
         "unreadable_secrets": list(
             dict.fromkeys(line for node in nodes.values() for line in node["unreadable_secrets"])

@@ -6,8 +6,9 @@ from fastapi import APIRouter
 
 from fastproxy.control.context import CurrentControl
 from fastproxy.control.judge import look_at
-from fastproxy.control.roles import allow
+from fastproxy.control.roles import allow, current_actor
 from fastproxy.control.writes import CurrentWriter, Writer
+from fastproxy.services.admin import history
 from fastproxy.services.rollout import steps
 from fastproxy.state.store import Transaction
 
@@ -22,6 +23,15 @@ async def get_rollout(control: CurrentControl) -> dict[str, Any]:
         return answer
     judgement, figures = await look_at(control, rollout)
     return answer | figures | {"reason": judgement.reason}
+
+
+@router.get("/candidate", openapi_extra=allow("viewer"))
+async def get_candidate(control: CurrentControl) -> dict[str, Any]:
+    """The snapshot that is being rolled out, with its `config` and `changes`; or null."""
+    candidate = await control.read(history.show_candidate)
+    if candidate is not None and current_actor().role != "admin":
+        history.hide_webhook(candidate)
+    return {"candidate": candidate}
 
 
 @router.post("/promote", openapi_extra=allow("operator", "rollout.promote"))

@@ -85,9 +85,14 @@ def _state_of(engine: EngineCells, inflight: int) -> State:
     running, waiting, age, is_fresh = cells.reading(now) or (None, None, None, False)
     is_stale = state is EngineState.ACTIVE and not is_fresh
     reported, predicted = engine.cache.shares()
+    (failed_at, error), probed_at = cells.last_failure(), cells.probed_at()
+    last_failure = {"error": error, "age_seconds": round(now - failed_at, 3)}
     return {
         "healthy": not cells.is_unhealthy(),
         "ejected_seconds": round(cells.ejection_left(now), 3),
+        "probe_age_seconds": round(now - probed_at, 3) if probed_at else None,
+        "failures": cells.failures(),
+        "last_failure": last_failure if failed_at else None,
         "inflight": inflight,
         "load": max(cells.load(), inflight),
         "waiting_tokens": engine.waiting_tokens(),
@@ -111,9 +116,14 @@ def _together(endpoints: list[State], other_inflight: int) -> State:
     serving = [each for each in endpoints if each["state"] == "serving"]
     states = [each["engine"]["state"] for each in serving]
     read = [each["engine"] for each in serving if each["engine"]["state"] == "active"]
+    probes = [each["probe_age_seconds"] for each in serving]
+    failures = [each["last_failure"] for each in endpoints if each["last_failure"]]
     return {
         "healthy": any(each["healthy"] for each in serving),
         "ejected_seconds": min((each["ejected_seconds"] for each in serving), default=0.0),
+        "probe_age_seconds": min((age for age in probes if age is not None), default=None),
+        "failures": sum(each["failures"] for each in endpoints),
+        "last_failure": min(failures, key=lambda each: each["age_seconds"], default=None),
         "inflight": other_inflight + sum(each["inflight"] for each in endpoints),
         "load": other_inflight + sum(each["load"] for each in endpoints),
         "waiting_tokens": sum(each["waiting_tokens"] for each in endpoints),

@@ -90,6 +90,9 @@ class RowFilters(Filters):
     tool: str | None = None
     key_id: str | None = None
     end_user: str | None = None
+    retried: Literal["true"] | None = None
+    tried_model: str | None = None
+    tried_provider: str | None = None
     limit: int | None = Field(None, ge=1, le=2**53)
     format: Literal["json", "csv"] = "json"
 

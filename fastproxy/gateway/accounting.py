@@ -8,6 +8,7 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import note_exhaustion
 from fastproxy.gateway.admission.rate_limits import RateLimiter
 from fastproxy.gateway.call import Call
+from fastproxy.gateway.causes import refusal_cause, upstream_cause
 from fastproxy.gateway.charges import Charge
 from fastproxy.gateway.dispatch.attempt import Attempt
 from fastproxy.gateway.server.timers import every
@@ -80,8 +81,10 @@ class Accountant:
         finally:
             for attempt in attempts:
                 attempt.settle(0, periods)  # Only a failure above leaves a hold here.
-            if row.error == "budget_exhausted":
-                note_exhaustion(call, periods)
+            if row.error is not None:
+                _add_refusal(row, call)
+                if row.error == "budget_exhausted":
+                    note_exhaustion(call, periods)
             if call.end_user is not None:
                 row.end_user = call.end_user.name
                 self._limiter.release_end_user(call, call.end_user, row)
@@ -172,6 +175,12 @@ def _add_original(row: Row, original: Row) -> None:
     )
 
 
+def _add_refusal(row: Row, call: Call) -> None:
+    refusal = call.response.refusal
+    if refusal is not None and refusal[0] == row.error:
+        row.refusal = refusal_cause(refusal[0], refusal[1], refusal[2])
+
+
 def _add_attempts(row: Row, call: Call, attempts: list[Attempt]) -> None:
     for attempt in attempts:
         if attempt.started:
@@ -180,9 +189,11 @@ def _add_attempts(row: Row, call: Call, attempts: list[Attempt]) -> None:
             backend = attempt.peer.backend
             failed = backend.model, backend.provider, failure.status, failure.code
             row.failed_attempts += (failed,)
+            row.upstream_causes += (upstream_cause(failure, call.body),)
         elif attempt.started and call.is_hedged and attempt is not attempts[-1]:
             backend = attempt.peer.backend
             row.failed_attempts += ((backend.model, backend.provider, 0, "hedge_lost"),)
+            row.upstream_causes += ((None, None),)
     if call.response.first_output:
         row.ttft_ms = (call.response.first_output - call.started) * 1000
 

@@ -74,6 +74,7 @@ class Worker(Handler):
         self._clients = clients
         self._buffers = clients.buffers
         self._watcher = watcher
+        self._index = index
         self._request_ids = map(f"req_{secrets.token_hex(8)}%08x".__mod__, itertools.count())
 
     def clients(self) -> Clients:
@@ -113,6 +114,7 @@ class Worker(Handler):
         return True
 
     def tick(self) -> None:
+        self._watcher.board.ticked_at[self._index] = monotonic()
         self._watchdog.tick()
         if (runtime := self._watcher.current) is not None:
             self._shedder.tick(monotonic(), runtime.config.limits.max_lag_ms / 1000)

@@ -65,6 +65,8 @@ class Board:
         self.versions = layout.ints(workers)
         self.open_requests = layout.ints(workers)
         self.waiting_requests = layout.ints(workers)
+        self.ticked_at = layout.floats(workers)
+        """When its event loop last showed that it turns."""
 
         self._servers = layout.directory(_SERVER_ROWS)
         self._inflight = layout.ints(_SERVER_ROWS * workers)

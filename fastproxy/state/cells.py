@@ -32,14 +32,27 @@ _FAILURES: Final = 5
 _EJECTIONS: Final = 6
 _OTHER_NODES: Final = 7
 _SLOW_START: Final = 8
-SERVER_INTS: Final = 9
+_ALL_FAILURES: Final = 9
+_LAST_STATUS: Final = 10
+_LAST_ERROR: Final = 11
+SERVER_INTS: Final = 12
 
 _READ_AT: Final = 0
 _FRESH_UNTIL: Final = 1
 _FAILING_UNTIL: Final = 2
 _EJECTED_UNTIL: Final = 3
 _KEY_REFUSED_AT: Final = 4
-SERVER_FLOATS: Final = 5
+_FAILED_AT: Final = 5
+_PROBED_AT: Final = 6
+SERVER_FLOATS: Final = 7
+
+_ERRORS: Final = [
+    "upstream_failed",
+    "upstream_unreachable",
+    "upstream_timeout",
+    "upstream_credentials",
+]
+"""The codes of failures that have no status. A cell holds the place of one."""
 
 _WINDOW: Final = 0
 _BACKEND_FAILURES: Final = 1
@@ -119,7 +132,27 @@ class ServerCells:
         """When it last refused a key, or said that the account is empty; or 0."""
         return self._times[_KEY_REFUSED_AT]
 
+    def failures(self) -> int:
+        """Since the gateway started. A request's own faults are left out."""
+        return self._counts[_ALL_FAILURES]
+
+    def last_failure(self) -> tuple[float, str]:
+        """Its time, or 0, and its code."""
+        status = self._counts[_LAST_STATUS]
+        code = f"upstream_{status}" if status else _ERRORS[self._counts[_LAST_ERROR]]
+        return self._times[_FAILED_AT], code
+
+    def probed_at(self) -> float:
+        return self._times[_PROBED_AT]
+
     # Written by workers.
+
+    def record_failure(self, now: float, status: int, code: str) -> None:
+        """For operators; routing reads none of it. Call it under the board's lock."""
+        self._counts[_LAST_STATUS] = status
+        self._counts[_LAST_ERROR] = _ERRORS.index(code) if code in _ERRORS else 0
+        self._times[_FAILED_AT] = now
+        self._counts[_ALL_FAILURES] += 1
 
     def note_refused_key(self, now: float) -> None:
         self._times[_KEY_REFUSED_AT] = now
@@ -166,6 +199,7 @@ class ServerCells:
 
     def note_probe(self, failing_until: float) -> None:
         self._times[_FAILING_UNTIL] = failing_until
+        self._times[_PROBED_AT] = monotonic()
 
     def note_engine_state(self, state: EngineState) -> None:
         self._counts[_ENGINE_STATE] = state

@@ -7,6 +7,12 @@ import msgspec
 FailedAttempt = tuple[str, str, int, str | None]
 """Model, provider, the status (0 if there was none), and why it failed."""
 
+RefusalCause = tuple[str | None, str | None]
+"""The gateway's sentence, and the parameter at fault."""
+
+UpstreamCause = tuple[str | None, str | None]
+"""The upstream's own code, and the parameter at fault."""
+
 OtherCharge = tuple[str, str, int, int, int, int, int | None]
 """For an attempt that did not answer: model, provider, the four counts of tokens, and the cost."""
 
@@ -97,6 +103,14 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     """Whether `cost` is known for some of its attempts and not for others."""
     hooks: tuple[HookOutcome, ...] = ()
     original: Original | None = None
+    refusal: RefusalCause | None = None
+    upstream_causes: tuple[UpstreamCause, ...] = ()
+    """One for each of `failed_attempts`, unless an older release wrote the row."""
+
+    @property
+    def is_retried(self) -> bool:
+        """Whether it had several attempts, and one failed otherwise than by losing a hedge."""
+        return self.attempts > 1 and any(each[3] != "hedge_lost" for each in self.failed_attempts)
 
 
 def valid_traceparent(header: str | None) -> str | None:

@@ -25,6 +25,7 @@ SCREENS = {
     "Fleet": ".provider",
     "Requests": "tbody tr",
     "Routing": ".rule",
+    "Rollout": ".empty",
     "History": ".version",
     "Keys": ".empty",
     "Audit": "tbody tr",
@@ -152,7 +153,7 @@ def test_a_cluster_is_shown_whole_and_what_is_local_says_so(cluster, upstream, v
     cluster.redis.kill()
     for screen in ("Fleet", "Overview"):
         go_to(page, screen)
-        expect(page.locator(".notice")).to_contain_text("serving the last snapshot")
+        expect(page.locator(".notice", has_text="serving the last snapshot")).to_be_visible()
 
 
 def test_draining_and_undraining_a_provider(demo, visit):

@@ -14,7 +14,7 @@ from tests.harness.issuer import Issuer
 from tests.harness.money import as_, each_call, priced
 from tests.harness.upstream import Upstream
 
-VIEWERS_SCREENS = ["Overview", "Spend", "Fleet", "Requests", "Routing", "History"]
+VIEWERS_SCREENS = ["Overview", "Spend", "Fleet", "Requests", "Routing", "Rollout", "History"]
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_a_viewer_reads_and_dry_runs_but_changes_nothing(site, visit_as):
 def test_an_operator_drains_empties_the_cache_and_rolls_back(site, visit_as):
     admin = site.gateway.admin
     admin.put("/admin/projects/mistake", json={}).raise_for_status()
-    page = visit_as("olga", "operator")
+    page = visit_as("olga", "operator", failures=["403"])
     dialog, status = page.get_by_role("dialog"), page.get_by_role("status")
     expect(screens(page)).to_have_text(VIEWERS_SCREENS)
     go_to(page, "Fleet")

@@ -20,8 +20,8 @@ from tests.harness.upstream import Upstream
 from tests.harness.waiting import wait_until
 
 ROLES = ("viewer", "team-admin", "operator", "admin")
-STATS = "GET /api/stats/(?!shadow).*|GET /admin/me"
-VIEWING = f"{STATS}|GET .*/(shadow|fleet|rollout|snapshots.*)|POST .*/(dry-run|evaluate)"
+STATS = "GET /api/stats/(?!shadow).*|GET /admin/(me|status)"
+VIEWING = f"{STATS}|GET .*/(shadow|(fleet|rollout|snapshots).*)|POST .*/(dry-run|evaluate)"
 MAY = {
     None: "GET /metrics",
     "viewer": VIEWING,

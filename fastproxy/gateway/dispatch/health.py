@@ -44,6 +44,9 @@ class HealthTracker:
             peer.backend_cells.note_answer()
         if failure.fault in (Fault.REQUEST, Fault.WINDOW, Fault.DECLINED):
             return
+        if failure.fault is not Fault.MIDWAY or not failure.is_blameless:
+            with self._board.lock:
+                peer.cells.record_failure(now, failure.status, failure.code)
         if peer.backend.is_timed and not failure.is_blameless:
             peer.backend_cells.note_latency(_LATENCY_OF_A_FAILURE)
         if self._log_limit.allows(provider):

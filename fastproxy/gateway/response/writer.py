@@ -21,7 +21,7 @@ class ResponseWriter:
 
     __slots__ = (
         *("_dialect", "_downstream", "content_type", "error", "first_output", "headers"),
-        *("last_bytes", "last_heartbeat", "send", "status"),
+        *("last_bytes", "last_heartbeat", "refusal", "send", "status"),
     )
 
     def __init__(self, downstream: Downstream, dialect: Dialect, request_id: str) -> None:
@@ -34,6 +34,8 @@ class ResponseWriter:
         """For the ledger. A stream that fails has already sent 200 to its client."""
         self.error: str | None = None
         """The error code, for the ledger."""
+        self.refusal: tuple[str, str, str | None] | None = None
+        """Its code, message and parameter. The exception would keep the request's frames alive."""
         self.content_type = JSON
         self.last_bytes = b""
         """A plain answer's whole body, or the end of a stream."""
@@ -64,6 +66,7 @@ class ResponseWriter:
     def refuse(self, refusal: Refusal, sent_last: bytes = b"") -> None:
         body = self._dialect.refusal_body(refusal)
         self.fail(refusal.status, refusal.code, JSON, body, sent_last)
+        self.refusal = refusal.code, refusal.message, refusal.param
         self.headers += refusal_headers(refusal)
 
     def finish(self) -> None:

@@ -89,5 +89,12 @@ def _observed(condition: str, rule: Rule, facts: Facts, fleet: Fleet) -> str:
         day, minute = divmod(local_clock(written)(facts.now), MINUTES_A_DAY)
         weekday = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")[day % 7]
         found = f"local time is {weekday} {minute // 60:02}:{minute % 60:02}"
-    wanted = ", ".join(f"{name}: {getattr(written, name)}" for name in condition.split("/"))
-    return f"{wanted.replace(chr(39), '')}, but {found}"
+    wanted = ", ".join(f"{name}: {_plain(getattr(written, name))}" for name in condition.split("/"))
+    return f"{wanted}, but {found}"
+
+
+def _plain(value: object) -> str:
+    """Names as they were written, without Python's quotes and escapes."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {each}" for name, each in value.items()) + "}"
+    return f"[{', '.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)

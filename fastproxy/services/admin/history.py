@@ -30,6 +30,12 @@ def show_snapshot(txn: Transaction, version: int | None) -> dict[str, Any]:
     }
 
 
+def show_candidate(txn: Transaction) -> dict[str, Any] | None:
+    if (candidate := txn.candidate()) is None:
+        return None
+    return _describe(txn, candidate, txn.snapshot()) | {"config": candidate.document}
+
+
 def _describe(txn: Transaction, snapshot: Snapshot, previous: Snapshot | None) -> dict[str, Any]:
     difference = changes(previous.document if previous else {}, snapshot.document)
     is_known = previous is not None or snapshot.version == 1  # The one before may have been pruned.

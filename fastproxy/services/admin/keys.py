@@ -53,6 +53,7 @@ def create_key(
     expires: float | None,
     name: str | None = None,
     project: str | None = None,
+    key_id: str | None = None,
 ) -> dict[str, Any]:
     """Here and below, `project` hides the principals and keys of all others."""
     principals = principals_within(txn, project)
@@ -64,9 +65,24 @@ def create_key(
         message = f"there is no principal `{principal}`{hint}"
         raise Refusal(400, "invalid_field", message, param="principal")
     key = f"fp-{secrets.token_urlsafe(32)}"
-    record = KeyRecord(f"key_{secrets.token_hex(8)}", principal, time.time(), expires, None, name)
+    key_id = key_id or f"key_{secrets.token_hex(8)}"
+    record = KeyRecord(key_id, principal, time.time(), expires, None, name)
     txn.put_key(digest_of(key), record)
     return _describe(record) | {"key": key}
+
+
+def created_before(
+    txn: Transaction, key_id: str, key: str | None, project: str | None
+) -> dict[str, Any] | None:
+    """The answer of an earlier `create_key` with that id, if there was one. It needs the key."""
+    is_visible = _visible_to(txn, project)
+    for digest, record in txn.keys_by_digest():
+        if record.id == key_id and is_visible(record):
+            if key is not None and digest == digest_of(key) and not record.revoked:
+                return _describe(record) | {"key": key}
+            fate = "has been revoked" if record.revoked else "can't be shown again, so revoke it"
+            raise Refusal(409, "already_created", f"this request made {key_id}, which {fate}")
+    return None
 
 
 def list_keys(

@@ -63,6 +63,7 @@ def _summary(rows: Sequence[Row], other_nanos: int = 0) -> dict[str, Any]:
     return {
         "requests": len(rows),
         "errors": len(rows) - len(latencies),
+        "failed_attempts": sum(len(row.failed_attempts) for row in rows),
         "cache_hit_rate": round(cache_hits / len(rows), 6) if rows else 0.0,
         "cost_usd": usd(sum(row.cost or 0 for row in rows) + other_nanos),
         "unpriced_requests": sum(row.cost is None or row.lacks_a_price for row in rows),

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, tzinfo
 from decimal import Decimal
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -44,6 +45,9 @@ ROW_COLUMNS = [
     "other_charges",
     "hooks",
     "shadow_of",
+    "error_message",
+    "error_param",
+    "retried",
 ]
 _CHARGE_FIELDS = ("model", "provider", *(name for name in BILL_AMOUNTS if "tokens" in name))
 _COUNTS = [name for name in BILL_AMOUNTS if "cost" not in name]
@@ -54,9 +58,7 @@ def usd(nanos: int | None) -> float | None:
 
 
 def describe_row(row: Row) -> dict[str, Any]:
-    trail: list[tuple[str | None, str | None, int, str | None]] = list(row.failed_attempts)
-    if row.attempts > len(trail):
-        trail.append((row.model, row.provider, row.status, row.error))
+    message, param = row.refusal or (None, None)
     return {
         "id": row.id,
         "time": timestamp(row.time),
@@ -65,10 +67,7 @@ def describe_row(row: Row) -> dict[str, Any]:
         "real_cost_usd": usd(row.cost),
         "latency_ms": round(row.latency_ms, 3),
         "ttft_ms": row.ttft_ms and round(row.ttft_ms, 3),
-        "attempt_trail": [
-            {"model": model, "provider": provider, "status": status or None, "error": error}
-            for model, provider, status, error in trail
-        ],
+        "attempt_trail": _attempt_trail(row),
         "endpoint_address": row.endpoint_address,
         "hedged": row.hedged,
         "hedge_cost_usd": usd(row.hedge_cost),
@@ -83,7 +82,28 @@ def describe_row(row: Row) -> dict[str, Any]:
             {"hook": hook, "method": method, "outcome": outcome}
             for hook, method, outcome in row.hooks
         ],
+        "error_message": message,
+        "error_param": param,
+        "retried": row.is_retried,
     }
+
+
+def _attempt_trail(row: Row) -> list[dict[str, Any]]:
+    trail: list[tuple[str | None, str | None, int, str | None]] = list(row.failed_attempts)
+    if row.attempts > len(trail):
+        trail.append((row.model, row.provider, row.status, row.error))
+    causes = chain(row.upstream_causes, repeat((None, None)))
+    return [
+        {
+            "model": model,
+            "provider": provider,
+            "status": status or None,
+            "error": error,
+            "upstream_code": code,
+            "upstream_param": param,
+        }
+        for (model, provider, status, error), (code, param) in zip(trail, causes, strict=False)
+    ]
 
 
 def parse_grouping(text: str) -> list[str]:

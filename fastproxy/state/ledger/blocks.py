@@ -26,6 +26,8 @@ FILTERS = (
     *("requested_model", "route", "task_type", "session", "tool", "key_id"),
 )
 
+_OF_FAILURES = ("retried", "failed_model", "failed_provider")
+
 _time = attrgetter("time")
 _getters = [(name, attrgetter(name)) for name in FILTERS]
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
@@ -51,7 +53,22 @@ def add_rows(connection: sqlite3.Connection, arrivals: Sequence[Row]) -> None:
 def newest_rows(
     connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float
 ) -> Iterator[Row]:
-    """Rows from `start` to before `end`, newest first. A filter of "" selects unset values."""
+    """Rows from `start` to before `end`, newest first. A filter of "" selects unset values.
+
+    `tried_model` and `tried_provider` select the row's own, and those of its failed attempts.
+    """
+    for name in ("model", "provider"):
+        if (wanted := filters.get(f"tried_{name}")) is not None:
+            rest = {each: value for each, value in filters.items() if each != f"tried_{name}"}
+            ways = [way for way in (name, f"failed_{name}") if rest.get(way, wanted) == wanted]
+            found = (newest_rows(connection, rest | {way: wanted}, start, end) for way in ways)
+            return heapq.merge(*found, key=_time, reverse=True)
+    return _newest_matching(connection, filters, start, end)
+
+
+def _newest_matching(
+    connection: sqlite3.Connection, filters: dict[str, str], start: float, end: float
+) -> Iterator[Row]:
     pending: list[tuple[float, int, Row]] = []
     arrival = count()
 
@@ -114,8 +131,22 @@ def delete_oldest(connection: sqlite3.Connection, before: float, most: int) -> i
 def _matching(rows: Iterable[Row], filters: dict[str, str], start: float, end: float) -> list[Row]:
     found = [row for row in rows if start <= row.time < end]
     for name, wanted in filters.items():
-        found = [row for row in found if str(getattr(row, name) or "") == wanted]
+        if name in _OF_FAILURES:
+            found = [row for row in found if _term(name, wanted) in _terms_of_failures(row)]
+        else:
+            found = [row for row in found if str(getattr(row, name) or "") == wanted]
     return found
+
+
+def _terms_of_failures(row: Row) -> set[str]:
+    """None names the row's own model or provider, so that no row is found in both ways."""
+    terms = {_term("retried", "true")} if row.is_retried else set()
+    for model, provider, *_ in row.failed_attempts:
+        if model != row.model:
+            terms.add(_term("failed_model", model))
+        if provider != row.provider:
+            terms.add(_term("failed_provider", provider))
+    return terms
 
 
 def _loose_rows(connection: sqlite3.Connection) -> list[Row]:
@@ -149,6 +180,9 @@ def _add_block(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
         if row.end_user:
             term = _term("end_user", row.end_user)
             terms[term] = terms.get(term, 0) | bit
+        if row.failed_attempts:
+            for term in _terms_of_failures(row):
+                terms[term] = terms.get(term, 0) | bit
     block_id = math.ceil(rows[-1].time * 1e6)
     while not connection.execute(
         "INSERT OR IGNORE INTO extents VALUES (?, ?, ?)", [block_id, rows[0].time, len(rows)]

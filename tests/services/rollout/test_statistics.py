@@ -10,7 +10,9 @@ DEFAULTS = Limits(100, 0.02, 1.5, 1.5)
 LOOKS = 12
 
 
-def verdicts(seed, limits=DEFAULTS, failing=0.0, slower=1.0, dearer=1.0, outage=False, sizes=(400, 2000)):
+def verdicts(
+    seed, limits=DEFAULTS, failing=0.0, slower=1.0, dearer=1.0, outage=False, sizes=(400, 2000)
+):
     """A verdict for each look. Conversations differ in length, speed, cost and luck."""
     chance = np.random.default_rng(seed)
     conversations = chance.choice(sizes)

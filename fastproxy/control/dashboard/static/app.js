@@ -1,4 +1,4 @@
-import { get, session } from "./api.js";
+import { send, session } from "./api.js";
 import { h, update } from "./dom.js";
 import { Page } from "./page.js";
 import { may } from "./roles.js";
@@ -8,9 +8,11 @@ import { showHistory } from "./screens/history.js";
 import { showKeys } from "./screens/keys.js";
 import { showOverview } from "./screens/overview.js";
 import { showRequests } from "./screens/requests.js";
+import { showRollout } from "./screens/rollout.js";
 import { showRouting } from "./screens/routing.js";
 import { explainRefusal, signInForm } from "./screens/sign-in.js";
 import { showSpend } from "./screens/spend.js";
+import { Shell } from "./shell.js";
 import { offerThemes } from "./theme.js";
 import { empty } from "./widgets.js";
 
@@ -20,6 +22,7 @@ const SCREENS = [
   { name: "fleet", title: "Fleet", show: showFleet },
   { name: "requests", title: "Requests", show: showRequests },
   { name: "routing", title: "Routing", show: showRouting },
+  { name: "rollout", title: "Rollout", show: showRollout },
   { name: "history", title: "History", show: showHistory },
   { name: "keys", title: "Keys", show: showKeys },
   { name: "audit", title: "Audit", show: showAudit },
@@ -29,7 +32,7 @@ const main = document.querySelector("main");
 const navigation = document.querySelector("nav");
 const signedIn = document.querySelector("#signed-in");
 const signOutButton = document.querySelector("#sign-out");
-let page;
+let shell;
 let me;
 let latestAttempt = 0;
 
@@ -51,7 +54,7 @@ async function identify() {
   const attempt = ++latestAttempt;
   become(null);
   main.replaceChildren(h("div.stack", { "aria-busy": "true" }));
-  const answer = await get("admin/me").catch((error) => error);
+  const answer = await send("GET", "admin/me").catch((error) => error);
   if (attempt !== latestAttempt) return;
   if (answer instanceof Error) showSignIn(answer);
   else enter(answer);
@@ -64,7 +67,8 @@ function enter(identity) {
 
 function become(identity) {
   me = identity;
-  leavePage();
+  shell?.end();
+  shell = me && new Shell(me, showSignIn);
   navigation.hidden = signedIn.hidden = !me;
   // Only the proxy can end a sign-in that it made.
   signOutButton.hidden = !session.token();
@@ -75,29 +79,24 @@ function become(identity) {
   );
 }
 
-function leavePage() {
-  page?.leave();
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-}
-
 function showScreen() {
-  leavePage();
-  const [, name, query] = location.hash.match(/^#\/(\w+)\??(.*)/) ?? [];
+  const [, name, query] = location.hash.match(/^#\/([^?]+)\??(.*)/) ?? [];
   const screen = SCREENS.find((each) => each.name === name) ?? SCREENS[0];
   const link = (to) =>
     h("a", { href: `#/${to.name}`, "aria-current": to === screen && "page" }, to.title);
   update(navigation, SCREENS.filter((each) => may(me, each.name)).map(link));
   document.title = `${screen.title} · fastproxy`;
-  page = new Page(screen.name, screen.title, query, me, showSignIn);
-  main.replaceChildren(...page.nodes);
+  const page = new Page(shell, screen.name, screen.title, query);
+  main.replaceChildren(...shell.turnTo(page));
+  if (name && name !== screen.name) page.reject(name, "there is no such screen");
   if (page.may(screen.name)) screen.show(page);
-  else showLackOf(screen);
+  else showLackOf(page, screen);
+  shell.draw();
   page.heading.focus();
 }
 
-function showLackOf({ title }) {
+function showLackOf(page, { title }) {
   const hint = `The role ${me.role} does not include ${title}.`;
-  page.body.removeAttribute("aria-busy");
   page.body.append(h("section.card", empty("You may not see this screen", hint)));
 }
 

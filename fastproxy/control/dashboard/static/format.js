@@ -16,6 +16,11 @@ export const duration = orNone((ms) =>
   ms < 1000 ? `${threeDigits(ms)} ms` : `${threeDigits(ms / 1000)} s`,
 );
 
+export function span(seconds) {
+  if (seconds < 120) return `${Math.round(seconds)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+}
+
 /** One request costs a small part of a cent, which two decimals would show as nothing. */
 export const usd = orNone((value) => {
   if (value < 0.1) return `$${threeDigits(value)}`;
@@ -24,6 +29,8 @@ export const usd = orNone((value) => {
 
 /** Of a line of totals, whose $0 would otherwise pass for free. */
 export const hasNoPrice = (line) => line.unpriced_requests > 0 && !line.cost_usd;
+
+export const spendOf = (line) => (hasNoPrice(line) ? NO_PRICE : usd(line.cost_usd));
 
 /** A cost is null if its model has no price. */
 export const cost = (value, isEstimate) =>

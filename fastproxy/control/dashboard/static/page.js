@@ -1,29 +1,34 @@
+import { confirmed } from "./dialogs.js";
 import { h, update } from "./dom.js";
+import { Feed } from "./feed.js";
+import { clockOrMoment, span } from "./format.js";
 import { may } from "./roles.js";
-import { notice } from "./widgets.js";
+import { button, notice } from "./widgets.js";
 
-/** One visit to a screen: its heading, its messages, and the timers that end with it. */
+/** So long may the last answer stay, dimmed, under a new question. Less would flicker. */
+const LINGER_MS = 200;
+const JUST_NOW_SECONDS = 5;
+
+/** One visit to a screen: its address, its data, and how old that is. */
 export class Page {
   #leaving = new AbortController();
-  #trouble = h("div", { role: "alert" });
-  #outcome = h("div", { role: "status" });
-  #onUnauthorized;
+  #freshness = h("span.freshness");
+  #unknown = h("div");
+  #loading = h("div", { "aria-busy": "true", hidden: true });
 
-  constructor(screen, title, query, me, onUnauthorized) {
-    this.#onUnauthorized = onUnauthorized;
+  constructor(shell, screen, title, query) {
+    this.shell = shell;
     this.screen = screen;
-    this.me = me;
+    this.me = shell.me;
     this.query = new URLSearchParams(query);
     this.signal = this.#leaving.signal;
     this.heading = h("h1", { tabindex: -1 }, title);
     this.tools = h("div.tools");
-    this.body = h("div.stack", { "aria-busy": "true" });
-    this.nodes = [
-      h("div.heading", this.heading, this.tools),
-      this.#trouble,
-      this.#outcome,
-      this.body,
-    ];
+    /** For forms, which stay when the data in `body` is taken away. */
+    this.controls = h("div");
+    this.body = h("div.stack.data");
+    this.header = h("div.heading", this.heading, this.#freshness, this.tools);
+    this.content = h("div.stack", this.#unknown, this.controls, this.#loading, this.body);
   }
 
   may(screenOrAction) {
@@ -34,61 +39,85 @@ export class Page {
     this.#leaving.abort();
   }
 
-  /** Keeps a screen's choices in the address, so that it can be reloaded and shared. */
-  remember(choices) {
-    this.query = new URLSearchParams(Object.entries(choices).filter(([, value]) => value));
+  /**
+   * Names and drops whatever else is in the address. `known` has, for each parameter, a list of its
+   * values, a pattern for them, or `true` for any.
+   */
+  accept(known) {
+    const accepted = new URLSearchParams();
+    for (const [name, value] of this.query) {
+      const fault = accepted.has(name) ? "it is given twice" : faultOf(name, value, known);
+      if (fault) this.reject(`${name}=${value}`, fault);
+      else if (value) accepted.set(name, value);
+    }
+    this.query = accepted;
+  }
+
+  reject(part, fault) {
+    const text = [h("code", part), ` in the address is not applied: ${fault}.`];
+    this.#unknown.append(notice("warn", text));
+  }
+
+  /** Keeps choices in the address, so that it can be reloaded and shared. An empty one goes. */
+  remember(changes) {
+    if (this.signal.aborted) return;
+    const choices = Object.entries({ ...Object.fromEntries(this.query), ...changes });
+    this.query = new URLSearchParams(choices.filter(([, value]) => value));
+    update(this.#unknown);
     history.replaceState(null, "", `#/${this.screen}${this.query.size ? `?${this.query}` : ""}`);
   }
 
-  /** Draws what `load` gives, now and then every `everyMs` if given. Returns a way to refresh. */
+  /** As `remember`, for choices that change what is loaded. */
+  choose(changes) {
+    this.remember(changes);
+    this.feed.restart();
+    this.shell.draw();
+  }
+
+  /** Draws what `load` gives, now and then every `everyMs`. */
   watch(load, draw, everyMs) {
-    let timer;
-    let latest = 0;
-    const refresh = async () => {
-      clearTimeout(timer);
-      const turn = ++latest;
-      const isWanted = () => turn === latest && !this.signal.aborted;
-      try {
-        const data = await load();
-        if (!isWanted()) return;
-        update(this.#trouble);
-        draw(data);
-      } catch (error) {
-        if (!isWanted()) return;
-        this.#report(
-          this.#trouble,
-          error,
-          !error.status && !everyMs ? " Reload to try again." : "",
-        );
-      }
-      this.body.removeAttribute("aria-busy");
-      if (everyMs) timer = setTimeout(refreshIfSeen, everyMs);
-    };
-    const refreshIfSeen = () => {
-      if (this.signal.aborted) return;
-      if (document.hidden) timer = setTimeout(refreshIfSeen, everyMs);
-      else refresh();
-    };
-    refresh();
-    return refresh;
+    const onChange = () => this.shell.draw();
+    this.feed = new Feed({ load, draw, everyMs, onChange, signal: this.signal });
+    this.feed.refresh();
   }
 
-  /** Runs something the user asked for, and shows the sentence it returns or why it failed. */
-  async act(action) {
-    update(this.#outcome);
-    try {
-      const said = await action();
-      update(this.#outcome, said && notice("good", said));
-    } catch (error) {
-      this.#report(this.#outcome, error);
-    }
-    if (this.#outcome.firstChild) this.#outcome.scrollIntoView({ block: "nearest" });
+  drawFreshness({ isSilent, isTroubled }) {
+    const { feed, body } = this;
+    if (!feed) return;
+    const isStale = isSilent || feed.isStale;
+    const mayLinger = feed.loadedAt && !body.hidden && !isStale && feed.waitedMs < LINGER_MS;
+    body.hidden = !feed.isAnswered && !mayLinger;
+    body.classList.toggle("stale", isStale || !feed.isAnswered);
+    this.#loading.hidden = !body.hidden || Boolean(feed.error);
+    const seconds = (Date.now() - feed.loadedAt) / 1000;
+    const age = seconds < JUST_NOW_SECONDS && !isStale ? "just now" : `${span(seconds)} ago`;
+    const label = () =>
+      isStale
+        ? h("span.badge.bad", `Stale: from ${clockOrMoment(feed.loadedAt)}, ${age}`)
+        : h(`span.key.${isTroubled ? "warn" : "good"}`, `Updated ${age}`);
+    update(this.#freshness, !body.hidden && label());
   }
 
-  #report(place, error, advice = "") {
-    if (this.signal.aborted) return;
-    if (error.status === 401) this.#onUnauthorized(error);
-    else update(place, notice("bad", error.message + advice));
-    if (error.status === undefined) console.error(error);
+  /** See `Actions.run`. */
+  act(name, action) {
+    return this.shell.actions.run(name, action);
   }
+
+  /** By a double click's second half, the button may have become its own opposite. */
+  actionButton(text, name, action) {
+    const onclick = ({ detail: clicks }) => void (clicks > 1 || this.act(name, action));
+    return button(text, onclick, { "aria-label": name !== text && name });
+  }
+
+  confirmed(question, action, ...explanation) {
+    return confirmed(this.signal, question, action, explanation);
+  }
+}
+
+function faultOf(name, value, known) {
+  if (!Object.hasOwn(known, name)) return "this screen has no such choice";
+  const values = known[name];
+  if (!value || values === true) return null;
+  if (values instanceof RegExp) return values.test(value) ? null : "there is no such value";
+  return values.includes(value) ? null : `it must be one of ${values.join(", ")}`;
 }

@@ -1,4 +1,4 @@
-import { h } from "./dom.js";
+import { h, update } from "./dom.js";
 import { NONE } from "./format.js";
 
 export const RESULT_TONES = {
@@ -51,6 +51,22 @@ export function select(name, options, chosen) {
   );
 }
 
+/**
+ * Gives a `select` these pairs of a value and a label. A `chosen` one that is not among them stays,
+ * with the remark `lacking`, since falling back to another would act on what nobody chose.
+ */
+export function offer(control, pairs, chosen, lacking = "removed") {
+  const isLacking = chosen !== undefined && !pairs.some(([value]) => value === chosen);
+  const all = isLacking ? [...pairs, [chosen, `${chosen} (${lacking})`]] : pairs;
+  update(
+    control,
+    all.map(([value, label]) => h("option", { value, "data-key": value }, label)),
+  );
+  if (chosen !== undefined && control.value !== chosen) control.value = chosen;
+}
+
+export const chosenIn = (control) => (control.options.length ? control.value : undefined);
+
 export function form(selector, submit, ...content) {
   let isBusy = false;
   async function onsubmit(event) {
@@ -68,14 +84,18 @@ export function form(selector, submit, ...content) {
 
 /**
  * A column is `[heading, cell, classes, headingAttributes]`. The class `wide` hides it on a narrow
- * screen.
+ * screen, and `name` cuts a long text short.
  */
 export function table(label, columns, rows, rowAttributes = () => ({})) {
   const head = columns.map(([heading, , classes = "", attributes]) =>
     h(`th${classes}`, { scope: "col", ...attributes }, heading),
   );
   const cells = (row) =>
-    columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(row) ?? muted(NONE)));
+    columns.map(([, cell, classes = ""]) => {
+      const node = h(`td${classes}`, cell(row) ?? muted(NONE));
+      if (node.matches(".name")) node.title = node.textContent;
+      return node;
+    });
   const body = rows.map((row) => h("tr", rowAttributes(row), cells(row)));
   return h(
     "div.scroller",
@@ -89,30 +109,4 @@ export function facts(pairs) {
     "dl.facts",
     known.map(([name, value]) => [h("dt", name), h("dd", value)]),
   );
-}
-
-/** It leaves the document when closed, and what it showed goes with it. */
-export function openDialog(kind, title, ...content) {
-  const dialog = h(
-    `dialog.${kind}`,
-    { "aria-label": title },
-    h("form", { method: "dialog" }, h("h2", title), content),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue);
-    };
-  });
-}
-
-export async function confirmed(question, action, ...explanation) {
-  const choices = h(
-    "footer",
-    h("button", { autofocus: true }, "Cancel"),
-    h("button.danger", { value: "yes" }, action),
-  );
-  return (await openDialog("modal", question, explanation, choices)) === "yes";
 }

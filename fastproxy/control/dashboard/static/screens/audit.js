@@ -1,7 +1,7 @@
-import { get } from "../api.js";
 import { h, update } from "../dom.js";
 import { clockOrMoment, inline } from "../format.js";
-import { badge, button, empty, table, tokenAndAuthor } from "../widgets.js";
+import { NUMBERED_PAGES, cursorOf, pager } from "../paging.js";
+import { badge, empty, table, tokenAndAuthor } from "../widgets.js";
 
 const PAGE_ENTRIES = 50;
 const COLUMNS = [
@@ -15,34 +15,17 @@ const COLUMNS = [
 ];
 
 export function showAudit(page) {
-  // The `before` of each page turned to.
-  let cursors = [];
+  page.accept({ before: NUMBERED_PAGES });
+  const load = (read) => read("admin/audit", { limit: PAGE_ENTRIES, before: cursorOf(page) });
 
-  function turnTo(wanted) {
-    cursors = wanted;
-    refresh();
-  }
-
-  async function load() {
-    const asked = cursors;
-    const query = { limit: PAGE_ENTRIES, ...(asked.length && { before: asked.at(-1) }) };
-    return { asked, ...(await get("admin/audit", query)) };
-  }
-
-  function draw({ asked, entries, has_more: hasMore }) {
-    const turns = h(
-      "footer",
-      button("Newer", () => turnTo(asked.slice(0, -1)), { disabled: !asked.length }),
-      button("Older", () => turnTo([...asked, entries.at(-1).id]), { disabled: !hasMore }),
-    );
+  function draw({ entries, has_more: hasMore }) {
     const list = entries.length
       ? table("Audit log", COLUMNS, entries, (entry) => ({ "data-key": entry.id }))
       : empty("No entries", "Each admin write shows here, and each refused one.");
-    update(page.body, h("section.card", list, (asked.length > 0 || hasMore) && turns));
+    update(page.body, h("section.card", list, pager(page, hasMore && entries.at(-1).id)));
   }
 
-  page.tools.append(button("Refresh", () => turnTo([])));
-  const refresh = page.watch(load, draw);
+  page.watch(load, draw, 3000);
 }
 
 function details(entry) {

@@ -1,17 +1,26 @@
 import { ApiError } from "../api.js";
 import { h } from "../dom.js";
-import { field, form, select } from "../widgets.js";
+import { chosenIn, field, form, offer, select } from "../widgets.js";
 
-export function dryRunForm(config, submit) {
-  const rules = Object.values(config.frontend_models).flatMap((model) => model.rules ?? []);
-  const classes = new Set([
-    ...Object.keys(config.prompt_classes ?? {}),
-    ...rules.flatMap((rule) => rule.class ?? []),
-  ]);
+export function dryRunForm(submit) {
+  const [principals, classes] = [select("principal", []), select("class", [])];
+
+  function follow(config) {
+    const pairs = (names) => [...new Set(names)].map((name) => [name, name]);
+    const rules = Object.values(config.frontend_models ?? {}).flatMap((each) => each.rules ?? []);
+    const named = [
+      ...Object.keys(config.prompt_classes ?? {}),
+      ...rules.flatMap((rule) => rule.class ?? []),
+    ];
+    const callers = [...pairs(Object.keys(config.principals ?? {})), ["", "Anonymous"]];
+    offer(principals, callers, chosenIn(principals) ?? callers[0][0]);
+    offer(classes, [["", "As detected"], ...pairs(named)], chosenIn(classes) ?? "");
+  }
+
   const tokens = (name, placeholder) => h("input", { name, type: "number", min: 0, placeholder });
   const tick = (name, label, checked) =>
     h("label.tick", h("input", { name, type: "checkbox", checked }), label);
-  return form(
+  const node = form(
     "form.dry-run",
     submit,
     h(
@@ -21,12 +30,10 @@ export function dryRunForm(config, submit) {
         h("textarea", { name: "prompt", rows: 3, placeholder: "What a user would write" }),
       ),
     ),
-    field(
-      "Principal",
-      select("principal", [["", "Anonymous"], ...Object.keys(config.principals ?? {})]),
-    ),
+    field("Principal", principals),
     field("End user", h("input", { name: "end_user", placeholder: "None", autocapitalize: "off" })),
-    h("div.whole", field("Class", select("class", [["", "As detected"], ...classes]))),
+    field("Class", classes),
+    field("Pin", h("input", { name: "pin", placeholder: "No model", autocapitalize: "off" })),
     field("Prompt tokens", tokens("prompt_tokens", "As counted")),
     field("Max tokens", tokens("max_tokens", "Not set")),
     h("div.whole", field("Time", h("input", { name: "at", type: "datetime-local" }))),
@@ -46,21 +53,24 @@ export function dryRunForm(config, submit) {
     tick("live", "Use live load", true),
     h("button.primary.whole", "Dry run"),
   );
+  return { node, follow };
 }
 
 /** What is undefined is left out of the JSON, and so to the gateway. */
 export function toQuestion(model, values) {
   const given = (name, convert = String) => (values[name] ? convert(values[name]) : undefined);
+  const pin = values.pin.trim() && { "x-fastproxy-model": encodeURIComponent(values.pin.trim()) };
   return {
     model,
-    request: given("prompt", (content) => ({ model, messages: [{ role: "user", content }] })),
+    request: { model, messages: [{ role: "user", content: values.prompt }] },
     principal: given("principal"),
+    keyless: !values.principal,
     end_user: values.end_user.trim() || undefined,
     class: given("class"),
     prompt_tokens: given("prompt_tokens", Number),
     max_tokens: given("max_tokens", Number),
     at: given("at", (time) => new Date(time).toISOString()),
-    headers: given("headers", parseHeaders),
+    headers: { ...parseHeaders(values.headers), ...pin },
     stream: "stream" in values,
     live: "live" in values,
   };

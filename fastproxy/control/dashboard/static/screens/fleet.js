@@ -1,13 +1,10 @@
-import { get, send } from "../api.js";
 import { h, update } from "../dom.js";
-import { count, percent } from "../format.js";
+import { count, percent, span } from "../format.js";
 import {
   badge,
   bar,
-  button,
   card,
   clusterTrouble,
-  confirmed,
   empty,
   facts,
   figure,
@@ -15,8 +12,10 @@ import {
   notice,
   table,
 } from "../widgets.js";
+import { drainButton, placesNotice } from "./drain.js";
 
 const SMALLEST_LOAD_SCALE = 4;
+const RECENT_SECONDS = 300;
 const ENGINE_STATES = {
   active: ["good", "Its metrics count towards load."],
   stale: ["warn", "Its last reading is too old to count."],
@@ -42,41 +41,35 @@ const nodeColumns = (own) => [
 const running = (workers) => `${workers.filter((each) => each.pid).length} of ${workers.length}`;
 
 export function showFleet(page) {
-  async function toggleDrain({ name, address, drained }) {
-    const label = address ? `${name} at ${address}` : name;
-    const query = address ? `?${new URLSearchParams({ endpoint: address })}` : "";
-    const explanation = h("p", "It gets no new requests until it is undrained. Open ones finish.");
-    if (!drained && !(await confirmed(`Drain ${label}?`, "Drain", explanation))) return;
-    await page.act(async () => {
-      const path = `admin/providers/${encodeURIComponent(name)}/drain${query}`;
-      await send(drained ? "DELETE" : "POST", path);
-    });
-    refresh();
-  }
+  page.accept({});
 
-  async function emptyCache() {
+  async function emptyCache({ write }) {
     const explanation = h("p", "Every answer in this node's cache is dropped.");
-    if (!(await confirmed("Empty the cache?", "Empty", explanation))) return null;
-    const { removed } = await send("DELETE", "admin/cache");
-    return `Emptied the cache. Entries removed: ${count(removed)}.`;
+    if (!(await page.confirmed("Empty the cache?", "Empty", explanation))) return null;
+    const { removed } = await write("DELETE", "admin/cache");
+    return notice("good", `Emptied the cache. Entries removed: ${count(removed)}.`);
   }
 
-  const onDrain = page.may("drain") ? toggleDrain : null;
+  const buttonFor = page.may("drain") ? (target) => drainButton(page, target) : null;
 
-  function draw({ providers, workers, queued, unreadable_secrets: unreadable, cluster, nodes }) {
+  function draw(fleet) {
+    const { providers, workers, queued, unreadable_secrets: unreadable, cluster, nodes } = fleet;
     const scale = Math.max(SMALLEST_LOAD_SCALE, ...providers.map((provider) => provider.load));
     const serving = providers.filter((provider) => healthOf(provider)[0] === "healthy");
+    const troubled = serving.filter(hasFailedLately).length;
+    const remark = troubled ? `in service, ${troubled} with failures` : "healthy and in service";
     const inflight = providers.reduce((sum, provider) => sum + provider.inflight, 0);
     update(
       page.body,
       h(
         "div",
         clusterTrouble(cluster),
+        placesNotice("bad", "Drains leave nothing to serve:", fleet.unserved),
         unreadable.map((problem) => notice("warn", problem)),
       ),
       h(
         "div.figures",
-        figure("Providers", `${serving.length} of ${providers.length}`, "healthy and in service"),
+        figure("Providers", `${serving.length} of ${providers.length}`, remark),
         figure("In flight", count(inflight), cluster ? "from every node" : "from this gateway"),
         figure("Queued", count(queued), "waiting for a provider"),
         figure("Workers", running(workers), "running"),
@@ -84,7 +77,7 @@ export function showFleet(page) {
       providers.length
         ? h(
             "div.providers",
-            providers.map((provider) => providerCard(provider, scale, onDrain)),
+            providers.map((provider) => providerCard(provider, scale, buttonFor)),
           )
         : h(
             "div.card",
@@ -92,7 +85,7 @@ export function showFleet(page) {
           ),
       providers
         .filter((provider) => provider.discovery)
-        .map((provider) => endpointsCard(provider, onDrain)),
+        .map((provider) => endpointsCard(provider, buttonFor)),
       cluster &&
         card(
           ["Nodes", muted("provider health above is this node's")],
@@ -103,8 +96,8 @@ export function showFleet(page) {
   }
 
   if (page.may("empty-cache"))
-    page.tools.append(button("Empty the cache", () => page.act(emptyCache)));
-  const refresh = page.watch(() => get("admin/fleet"), draw, 1000);
+    page.tools.append(page.actionButton("Empty the cache", "Empty the cache", emptyCache));
+  page.watch((read) => read("admin/fleet"), draw, 1000);
 }
 
 function workersCard(workers, cluster) {
@@ -118,22 +111,17 @@ function workersCard(workers, cluster) {
   return card("Workers", table("Workers", columns, numbered));
 }
 
-function endpointsCard({ name, endpoints, discovery }, toggleDrain) {
+function endpointsCard({ name, endpoints, discovery }, buttonFor) {
   const title = `Endpoints of ${name}`;
-  function drainButton(endpoint) {
-    const action = endpoint.drained ? "Undrain" : "Drain";
-    return button(action, () => toggleDrain({ name, ...endpoint }), {
-      "aria-label": `${action} ${endpoint.address}`,
-    });
-  }
   const columns = [
-    ["Address", (each) => h("code", each.address)],
-    ["State", (each) => [badge(...healthOf(each)), " ", slowBadge(each)]],
+    ["Address", (each) => h("code", each.address), ".text"],
+    ["State", (each) => [healthBadge(each), " ", slowBadge(each)], ".text"],
+    ["Failures", failuresOf, ".text.wide"],
     ["In flight", (each) => count(each.inflight), ".number"],
     ["Load", (each) => count(each.load), ".number.wide"],
-    ["Waiting tokens", (each) => count(each.waiting_tokens), ".number"],
-    ["Cached", cachedShare, ".number"],
-    ...(toggleDrain ? [["", drainButton, ".number"]] : []),
+    ["Waiting tokens", (each) => count(each.waiting_tokens), ".number.wide"],
+    ["Cached", cachedShare, ".number.wide"],
+    ...(buttonFor ? [["", (each) => buttonFor({ name, ...each }), ".number"]] : []),
   ];
   return card(
     [title, muted(discovery.source === "dns" ? "from DNS" : "from a file")],
@@ -163,10 +151,26 @@ function healthOf(provider) {
   return provider.healthy ? ["healthy", "good"] : ["unhealthy", "bad"];
 }
 
-function providerCard(provider, scale, toggleDrain) {
+const hasFailedLately = ({ last_failure: last, ejected_models: ejected }) =>
+  last?.age_seconds < RECENT_SECONDS || ejected?.length > 0;
+
+/** A server can pass its probes while it fails every request. */
+function healthBadge(server) {
+  const health = healthOf(server);
+  const isSuspect = health[0] === "healthy" && hasFailedLately(server);
+  return isSuspect ? badge("recent failures", "warn") : badge(...health);
+}
+
+function failuresOf({ failures, last_failure: last }) {
+  if (!last) return muted("none");
+  return [`${count(failures)}, last `, h("code", last.error), ` ${span(last.age_seconds)} ago`];
+}
+
+function providerCard(provider, scale, buttonFor) {
   const { name, engine } = provider;
   const [tone, meaning] = ENGINE_STATES[engine.state];
-  const action = provider.drained ? "Undrain" : "Drain";
+  const probeAge = provider.probe_age_seconds;
+  const href = `#/requests?${new URLSearchParams({ provider: name })}`;
   const healthy = provider.endpoints.filter((each) => each.healthy);
   const hasReading = engine.age_seconds != null;
   return h(
@@ -175,10 +179,9 @@ function providerCard(provider, scale, toggleDrain) {
     h(
       "header",
       h("h2", name),
-      badge(...healthOf(provider)),
+      healthBadge(provider),
       h("span", provider.drained && !provider.healthy && badge("unhealthy", "bad")),
-      toggleDrain &&
-        button(action, () => toggleDrain(provider), { "aria-label": `${action} ${name}` }),
+      buttonFor?.(provider),
     ),
     h(
       "div.load",
@@ -188,6 +191,9 @@ function providerCard(provider, scale, toggleDrain) {
     ),
     facts({
       "In flight": count(provider.inflight),
+      Probed: probeAge == null ? muted("not yet") : `${span(probeAge)} ago`,
+      Failures: provider.failures ? h("a", { href }, failuresOf(provider)) : muted("none"),
+      Ejected: provider.ejected_models.join(", ") || null,
       Waiting: `${count(provider.waiting_tokens)} tokens`,
       Cached: cachedShare(provider),
       Speed: slowBadge(provider) || null,

@@ -1,18 +1,26 @@
+import { openDialog } from "../dialogs.js";
 import { h } from "../dom.js";
 import { cost, count, duration, moment, usd } from "../format.js";
-import { badge, facts, muted, notice, openDialog, resultBadge } from "../widgets.js";
+import { badge, facts, muted, notice, resultBadge } from "../widgets.js";
 
-export function inspect(row) {
+export const resultBadges = (row) => [
+  resultBadge(row.result),
+  row.retried && [" ", badge("retried", "warn")],
+];
+
+export function inspect(signal, row) {
   const section = (title, content) => h("section", h("h3", title), content);
   return openDialog(
+    signal,
     "drawer",
     "Request",
     h("button.close", { autofocus: true }, "Close"),
-    h("p", resultBadge(row.result), " ", h("code", row.id)),
-    row.error && notice("bad", `${row.status} ${row.error}`),
+    h("p", resultBadges(row), " ", h("code", row.id)),
+    row.error && failure(row),
     facts({
       Ended: moment(row.time),
       Endpoint: row.endpoint,
+      "Shadow of": row.shadow_of,
       Status: row.status,
       "Stop reason": row.stop_reason,
     }),
@@ -75,6 +83,23 @@ export function inspect(row) {
   );
 }
 
+function failure({ status, error, error_message: message, error_param: param, attempt_trail }) {
+  const upstream = attempt_trail.findLast((each) => each.error === error);
+  const field = param && ["Parameter: ", h("code", param)];
+  const lines = [message, field, upstream && causeOf(upstream)];
+  return notice(
+    "bad",
+    h("strong", `${status} ${error}`),
+    lines.map((line) => line && ["\n", line]),
+  );
+}
+
+function causeOf({ upstream_code: code, upstream_param: param }) {
+  if (!code && !param) return null;
+  const about = param && [" about ", h("code", param)];
+  return ["The provider's error: ", code && h("code", code), about];
+}
+
 function charge({ model, provider, prompt_tokens, completion_tokens, cost_usd }) {
   const tokens = `${count(prompt_tokens)} → ${count(completion_tokens)} tokens`;
   return h(
@@ -84,11 +109,13 @@ function charge({ model, provider, prompt_tokens, completion_tokens, cost_usd })
   );
 }
 
-function attempt({ model, provider, status, error }) {
+function attempt(tried) {
+  const { model, provider, status, error } = tried;
   const outcome = [status, error].filter(Boolean).join(" ");
   return h(
     "li",
     h("span", model, muted(` on ${provider}`)),
     badge(outcome, error === "hedge_lost" ? "plain" : error ? "bad" : "good"),
+    causeOf(tried) && h("p.muted", causeOf(tried)),
   );
 }

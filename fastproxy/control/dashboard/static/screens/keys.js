@@ -1,16 +1,18 @@
-import { get, send } from "../api.js";
+import { openDialog } from "../dialogs.js";
 import { h, update } from "../dom.js";
+import { perVersion } from "../feed.js";
 import { moment } from "../format.js";
 import {
   badge,
   button,
   card,
-  confirmed,
+  chosenIn,
   empty,
   field,
   form,
   muted,
-  openDialog,
+  notice,
+  offer,
   select,
   table,
 } from "../widgets.js";
@@ -22,53 +24,60 @@ const LIFETIMES = [
   ["90d", "In 90 days"],
   ["365d", "In a year"],
 ];
+const IF_LOST =
+  "To see the key, press Create key again with the same fields: that makes no second one.";
 
 export function showKeys(page) {
-  const [creation, list] = [h("div"), h("div")];
-  page.body.append(creation, list);
+  page.accept({});
+  const principals = select("principal", []);
+  const creation = form(
+    "form.new-key",
+    (values) => page.act("Create key", (calls) => create(calls, values)),
+    field("Principal", principals),
+    field("Name", h("input", { name: "name", placeholder: "Optional", autocomplete: "off" })),
+    field("Expires", select("expires", LIFETIMES)),
+    h("button.primary", "Create key"),
+  );
+  const [lack, list] = [noPrincipals(page.me.project), h("div")];
+  page.body.append(card("New key", creation, lack), list);
 
-  async function create({ principal, name, expires }) {
-    const created = await send("POST", "admin/keys", {
-      body: { principal, name: name.trim() || null, expires: expires || null },
-    });
-    refresh();
-    await showOnce(created);
+  async function create({ write }, { principal, name, expires }) {
+    const body = { principal, name: name.trim() || null, expires: expires || null };
+    // It outlasts this screen, since there is no other chance to see the key.
+    await showOnce(page.shell.signal, await write("POST", "admin/keys", { body, ifLost: IF_LOST }));
   }
 
-  async function revoke({ id, principal }) {
+  async function revoke({ write }, { id, principal }) {
     const explanation = h("p", h("code", id), " is refused from now on. This can't be undone.");
-    if (!(await confirmed(`Revoke this key of ${principal}?`, "Revoke", explanation))) return null;
-    await send("DELETE", `admin/keys/${encodeURIComponent(id)}`);
-    await refresh();
-    return `Revoked ${id}.`;
+    const question = `Revoke this key of ${principal}?`;
+    if (!(await page.confirmed(question, "Revoke", explanation))) return null;
+    await write("DELETE", `admin/keys/${encodeURIComponent(id)}`);
+    return notice("good", `Revoked ${id}.`);
   }
 
   const columns = [
-    ["Principal", (key) => [key.principal, h("small.narrow.muted", key.id)]],
+    ["Principal", (key) => [key.principal, h("small.narrow.muted", key.id)], ".text"],
     ["Name", (key) => key.name, ".text"],
     ["Id", (key) => h("code", key.id), ".wide"],
-    ["Created", (key) => moment(key.created), ".wide"],
+    ["Created", (key) => moment(key.created), ".wider"],
     ["Expires", (key) => (key.expires ? moment(key.expires) : muted("never")), ".wide"],
     ["State", state],
     [
       "Action",
       (key) =>
-        !key.revoked &&
-        button("Revoke", () => page.act(() => revoke(key)), { "aria-label": `Revoke ${key.id}` }),
+        !key.revoked && page.actionButton("Revoke", `Revoke ${key.id}`, (to) => revoke(to, key)),
       ".number",
     ],
   ];
 
-  async function loadPrincipals() {
-    if (page.me.project) return (await get("admin/me")).principals;
-    return Object.keys(await get("admin/principals"));
-  }
+  const loadPrincipals = page.me.project
+    ? async (read) => (await read("admin/me")).principals
+    : perVersion(async (read) => Object.keys(await read("admin/principals")));
 
-  function draw([{ keys }, principals]) {
-    if (!creation.firstChild)
-      creation.append(
-        creationCard(principals, page.me.project, (values) => page.act(() => create(values))),
-      );
+  function draw([{ keys }, names]) {
+    const pairs = names.map((name) => [name, name]);
+    offer(principals, pairs, chosenIn(principals));
+    [creation.hidden, lack.hidden] = [!names.length, names.length > 0];
     const nothing = empty(
       "No keys yet",
       "Keys from ",
@@ -88,7 +97,7 @@ export function showKeys(page) {
     );
   }
 
-  const refresh = page.watch(() => Promise.all([get("admin/keys"), loadPrincipals()]), draw);
+  page.watch((read) => Promise.all([read("admin/keys"), loadPrincipals(read)]), draw, 2000);
 }
 
 function state({ revoked, expires }) {
@@ -98,33 +107,15 @@ function state({ revoked, expires }) {
     : badge("active", "good");
 }
 
-function creationCard(principals, project, create) {
-  if (!principals.length && project) {
-    const hint = `A key belongs to a principal. Ask an admin to add one to ${project}.`;
-    return card("New key", empty("No principals", hint));
-  }
-  if (!principals.length) {
-    return card(
-      "New key",
-      empty(
-        "No principals",
-        "A key belongs to a principal. Add one under ",
-        h("code", "principals"),
-        ", without ",
-        h("code", "anonymous"),
-        ", and publish.",
-      ),
-    );
-  }
-  const fields = [
-    field("Principal", select("principal", principals)),
-    field("Name", h("input", { name: "name", placeholder: "Optional", autocomplete: "off" })),
-    field("Expires", select("expires", LIFETIMES)),
-  ];
-  return card("New key", form("form.new-key", create, fields, h("button.primary", "Create key")));
+function noPrincipals(project) {
+  const code = (text) => h("code", text);
+  const advice = project
+    ? `Ask an admin to add one to ${project}.`
+    : ["Add one under ", code("principals"), ", without ", code("anonymous"), ", and publish."];
+  return empty("No principals", "A key belongs to a principal. ", advice);
 }
 
-function showOnce({ key, principal }) {
+function showOnce(signal, { key, principal }) {
   const secret = h("input.secret", {
     readonly: true,
     value: key,
@@ -145,6 +136,7 @@ function showOnce({ key, principal }) {
 
   const warning = h("p", "Copy it now. Only its hash is stored, so it can't be shown again.");
   return openDialog(
+    signal,
     "modal",
     `New key for ${principal}`,
     warning,

@@ -1,7 +1,15 @@
-import { get } from "../api.js";
 import { chartCard } from "../chart.js";
 import { h, update } from "../dom.js";
-import { NO_PRICE, compact, count, duration, hasNoPrice, percent, usd } from "../format.js";
+import {
+  NO_PRICE,
+  compact,
+  count,
+  duration,
+  hasNoPrice,
+  percent,
+  spendOf,
+  usd,
+} from "../format.js";
 import {
   RESULT_TONES,
   bar,
@@ -23,17 +31,18 @@ const WHOLE_TICKS = Array.from({ length: 10 }, (_, power) =>
   [1, 2, 5].map((n) => n * 10 ** power),
 ).flat();
 const RANGES = [
-  { name: "5m", label: "5 min", isLocal: true, load: () => loadMinutes(5) },
-  { name: "1h", label: "1 hour", isLocal: true, load: () => loadMinutes(60) },
-  { name: "24h", label: "24 hours", load: () => loadHours(24) },
-  { name: "7d", label: "7 days", load: () => loadHours(7 * 24) },
-  { name: "30d", label: "30 days", load: () => loadHours(30 * 24) },
+  { name: "5m", label: "5 min", isLocal: true, load: (read) => loadMinutes(read, 5) },
+  { name: "1h", label: "1 hour", isLocal: true, load: (read) => loadMinutes(read, 60) },
+  { name: "24h", label: "24 hours", load: (read) => loadHours(read, 24) },
+  { name: "7d", label: "7 days", load: (read) => loadHours(read, 7 * 24) },
+  { name: "30d", label: "30 days", load: (read) => loadHours(read, 30 * 24) },
 ];
 const FIRST_OF_TOTALS = RANGES.find(({ isLocal }) => !isLocal);
 const LOCAL_RANGE =
   "This range shows this node alone. The last minute's count, today's spend and the budget cover every node, as do the ranges from 24 hours up.";
 
 export function showOverview(page) {
+  page.accept({ range: RANGES.map(({ name }) => name) });
   const [warning, figures, breakdowns] = [h("div"), h("div.figures"), h("div.breakdowns")];
   const charts = makeCharts(page.signal);
   const chartRow = h(
@@ -42,29 +51,33 @@ export function showOverview(page) {
     Object.values(charts).map((chart) => chart.node),
   );
   page.body.append(warning, figures, chartRow, breakdowns);
-  let range = RANGES.find(({ name }) => name === page.query.get("range"));
-  let cluster;
+  const { project, is_cluster: isCluster } = page.me;
+  let range =
+    RANGES.find(({ name }) => name === page.query.get("range")) ??
+    (isCluster ? FIRST_OF_TOTALS : RANGES[0]);
 
-  async function load() {
-    if (cluster !== null && page.may("fleet")) cluster = (await get("admin/fleet")).cluster ?? null;
-    // Only the totals are sure to be whole for a role that can't tell whether this is a cluster.
-    range ??= cluster === null ? RANGES[0] : FIRST_OF_TOTALS;
-    drawRanges();
-    const { project } = page.me;
-    const [stats, budgets] = await Promise.all([range.load(), project && loadProjectBudgets()]);
-    return { ...stats, project, projectBudgets: budgets ?? [] };
+  async function load(read) {
+    const [stats, bill, status, projectBudgets, fleet] = await Promise.all([
+      range.load(read),
+      read("api/stats/usage"),
+      read("admin/status"),
+      project ? loadProjectBudgets(read) : [],
+      isCluster && page.may("fleet") ? read("admin/fleet") : {},
+    ]);
+    const today = bill.usage.find(({ day }) => day === bill.to) ?? { cost_usd: 0 };
+    const month = bill.total;
+    return { ...stats, today, month, status, project, projectBudgets, cluster: fleet.cluster };
   }
 
   function choose(chosen) {
     range = chosen;
-    page.remember({ range: range.name });
     drawRanges();
-    refresh();
+    page.choose({ range: range.name });
   }
 
   function drawRanges() {
     const choices = RANGES.map((each) =>
-      button([each.label, cluster && each.isLocal && " · this node"], () => choose(each), {
+      button([each.label, isCluster && each.isLocal && " · this node"], () => choose(each), {
         "aria-pressed": String(each === range),
       }),
     );
@@ -76,11 +89,13 @@ export function showOverview(page) {
     const cut = `This range is too busy to read whole, so these are its newest ${count(stats.total.requests)} requests. The ranges from 24 hours up count every one.`;
     update(
       warning,
-      clusterTrouble(cluster),
-      cluster && range.isLocal && notice("info", LOCAL_RANGE),
+      clusterTrouble(stats.cluster),
+      isCluster && range.isLocal && notice("info", LOCAL_RANGE),
       stats.truncated && notice("warn", cut),
+      stats.status.rows_lost > 0 &&
+        notice("warn", `Rows lost since the start, and missing here: ${stats.status.rows_lost}.`),
     );
-    update(figures, headlines(stats));
+    update(figures, headlines(stats), turnedAway(stats.status, isCluster));
     chartRow.hidden = !stats.total.requests;
     if (chartRow.hidden) {
       update(
@@ -101,17 +116,17 @@ export function showOverview(page) {
   }
 
   drawRanges();
-  const refresh = page.watch(load, draw, 3000);
+  page.watch(load, draw, 3000);
 }
 
-async function loadProjectBudgets() {
-  return (await get("api/stats/budgets")).budgets.filter(({ kind }) => kind === "project");
+async function loadProjectBudgets(read) {
+  return (await read("api/stats/budgets")).budgets.filter(({ kind }) => kind === "project");
 }
 
-async function loadMinutes(minutes) {
+async function loadMinutes(read, minutes) {
   const [recent, overview] = await Promise.all([
-    get("api/stats/recent", { minutes }),
-    get("api/stats/overview", { from: "1h" }),
+    read("api/stats/recent", { minutes }),
+    read("api/stats/overview", { from: "1h" }),
   ]);
   return {
     ...recent,
@@ -121,14 +136,15 @@ async function loadMinutes(minutes) {
 }
 
 /** In the shape that `loadMinutes` gives. */
-async function loadHours(hours) {
+async function loadHours(read, hours) {
   const from = (Math.floor(Date.now() / 1000 / HOUR) - hours + 1) * HOUR;
   const [overview, spend, results, { models }] = await Promise.all(
     ["overview", "budget-series", "policy", "models"].map((report) =>
-      get(`api/stats/${report}`, { from }),
+      read(`api/stats/${report}`, { from }),
     ),
   );
   const busyHours = new Map(spend.series.map((point) => [Date.parse(point.hour) / 1000, point]));
+  const sum = (name) => models.reduce((total, line) => total + line[name], 0);
   const times = Array.from({ length: hours }, (_, index) => from + index * HOUR);
   return {
     ...spend,
@@ -146,6 +162,8 @@ async function loadHours(hours) {
     total: {
       requests: overview.total_requests,
       errors: overview.error_count,
+      failed_attempts: sum("failed_attempts"),
+      unpriced_requests: sum("unpriced_requests"),
       cache_hit_rate: overview.cache_hit_rate,
       p95_latency_ms: overview.p95_latency_ms,
       cost_usd: spend.series.at(-1)?.cumulative_cost_usd ?? 0,
@@ -153,7 +171,7 @@ async function loadHours(hours) {
   };
 }
 
-function headlines({ total, overview }) {
+function headlines({ total, overview, today }) {
   return [
     figure(
       "Requests",
@@ -171,7 +189,21 @@ function headlines({ total, overview }) {
       percent(total.requests ? total.cache_hit_rate : null),
       "exact and semantic",
     ),
-    figure("Spend", usd(total.cost_usd), `${usd(overview.cost_today)} today`),
+    figure("Spend", spendOf(total), [`${spendOf(today)} today`, unpriced(total)]),
+  ];
+}
+
+const unpriced = (line) =>
+  line.unpriced_requests > 0 &&
+  !hasNoPrice(line) &&
+  h("small.remark", `${count(line.unpriced_requests)} with ${NO_PRICE}`);
+
+/** These leave no row, so they are in no range. A team admin is not told of them. */
+function turnedAway({ unauthenticated, shed }, isCluster) {
+  const since = `since ${isCluster ? "this node" : "the gateway"} started`;
+  return [
+    unauthenticated != null && figure("Wrong or no key", count(unauthenticated), since),
+    shed > 0 && figure("Shed for lack of CPU", count(shed), since),
   ];
 }
 
@@ -234,7 +266,7 @@ function drawCharts(charts, stats) {
     times,
     [column("cost_usd").map((cost) => (spent += cost)), pace],
     step,
-    "running total",
+    stats.total.unpriced_requests ? "running total of what has a price" : "running total",
   );
 }
 
@@ -246,14 +278,17 @@ function modelsCard({ models }, range) {
     ["Model", link, ".name"],
     ["Requests", (line) => count(line.requests), ".number"],
     ["p95", (line) => duration(line.p95_latency_ms), ".number"],
-    ["Spend", (line) => (hasNoPrice(line) ? NO_PRICE : usd(line.cost_usd)), ".number"],
+    ["Spend", (line) => [spendOf(line), unpriced(line)], ".number"],
   ];
   if (!busiest.length) return card("Busiest models", empty("No request reached a model"));
   return card(
     "Busiest models",
-    table("Busiest models", columns, busiest.slice(0, MODELS_SHOWN), (line) => ({
-      "data-key": line.model,
-    })),
+    h(
+      "div.amounts",
+      table("Busiest models", columns, busiest.slice(0, MODELS_SHOWN), (line) => ({
+        "data-key": line.model,
+      })),
+    ),
     busiest.length > MODELS_SHOWN && modelsLeftOut(busiest, range),
   );
 }
@@ -276,16 +311,22 @@ function resultsCard({ results, total }) {
     bar(result, results[result], total.requests, tone),
     h("span.number", count(results[result])),
   ]);
-  return card("Results", h("div.results", lines));
+  const retries = h(
+    "p.cut",
+    `Attempts that gave no answer: ${count(total.failed_attempts)}. `,
+    h("a", { href: "#/requests?retried=true" }, "See what was retried"),
+  );
+  return card("Results", h("div.results", lines), total.failed_attempts > 0 && retries);
 }
 
 function budgetCard(stats) {
-  function line(period, spent, limit) {
-    const hasLimit = limit != null;
+  function line(period, total, drawn, limit) {
+    const [spent, hasLimit] = [drawn ?? total.cost_usd, limit != null];
     const amounts = h(
       "span",
-      h("b", usd(spent)),
+      h("b", hasLimit ? usd(spent) : spendOf(total)),
       muted(hasLimit ? ` of ${usd(limit)}` : ", no limit"),
+      hasLimit && hasNoPrice(total) ? muted(`, and some with ${NO_PRICE}`) : unpriced(total),
     );
     return h("div.budget", h("span", period), amounts, hasLimit && budgetBar(period, spent, limit));
   }
@@ -293,8 +334,8 @@ function budgetCard(stats) {
   const drawn = (period) => stats.projectBudgets.find((each) => each.period === period)?.spent_usd;
   return card(
     [stats.project ? `Budget of ${stats.project}` : "Budget", muted(`days in ${stats.timezone}`)],
-    line("Today", drawn("daily") ?? stats.overview.cost_today, stats.daily_max_usd),
-    line("This month", drawn("monthly") ?? stats.overview.cost_month, stats.monthly_max_usd),
+    line("Today", stats.today, drawn("daily"), stats.daily_max_usd),
+    line("This month", stats.month, drawn("monthly"), stats.monthly_max_usd),
     h("p.cut", h("a", { href: "#/spend" }, "See who spent it, and every budget")),
   );
 }

@@ -1,6 +1,6 @@
-import { get } from "../api.js";
 import { h, update } from "../dom.js";
 import { clockOrMoment, cost, count, duration } from "../format.js";
+import { cursorOf, pager } from "../paging.js";
 import {
   RESULT_TONES,
   badge,
@@ -9,11 +9,10 @@ import {
   field,
   form,
   muted,
-  resultBadge,
   select,
   table,
 } from "../widgets.js";
-import { inspect } from "./inspector.js";
+import { inspect, resultBadges } from "./inspector.js";
 
 const PAGE_ROWS = 50;
 const TEXT_FILTERS = {
@@ -25,10 +24,18 @@ const TEXT_FILTERS = {
   key_id: "Key id",
   tag: "Tag",
   session: "Session",
+  error: "Error code",
   id: "Request id",
 };
 const DAY_FILTERS = { from: "First day", to: "Last day" };
-const FILTERS = ["result", ...Object.keys({ ...TEXT_FILTERS, ...DAY_FILTERS })];
+const FILTERS = {
+  result: Object.keys(RESULT_TONES),
+  retried: ["true"],
+  ...Object.fromEntries(Object.keys({ ...TEXT_FILTERS, ...DAY_FILTERS }).map((it) => [it, true])),
+};
+/** The API's own `model` and `provider` would hide a request that another one took over. */
+const API_NAMES = { model: "tried_model", provider: "tried_provider" };
+const DAY = /^\d{4}-\d\d-\d\d$/;
 const COLUMNS = [
   [
     "Time",
@@ -39,7 +46,7 @@ const COLUMNS = [
         clockOrMoment(row.time),
       ),
   ],
-  ["Result", (row) => [resultBadge(row.result), row.status >= 400 && muted(` ${row.status}`)]],
+  ["Result", (row) => [resultBadges(row), row.status >= 400 && muted(` ${row.status}`)], ".text"],
   [
     "Caller",
     (row) => [row.principal, row.project].filter(Boolean).join(" · ") || null,
@@ -62,26 +69,83 @@ const COLUMNS = [
     ".number.wide",
   ],
   ["Latency", (row) => duration(row.latency_ms), ".number.wide"],
-  ["Cost", (row) => cost(row.real_cost_usd, row.usage_estimated), ".number.wide"],
+  ["Cost", (row) => cost(row.real_cost_usd, row.usage_estimated), ".number"],
 ];
 
 export function showRequests(page) {
+  page.accept({ ...FILTERS, before: true, open: true });
   const list = h("section.card.requests");
-  // The `to` of each page turned to. While there is one, the list stands still.
-  let cursors = [];
+  const filtersGiven = () => [...page.query].filter(([name]) => name in FILTERS);
+  let wanted = page.query.get("open");
   let shown = [];
-  let cluster;
+  let node;
 
-  function filter(values) {
-    page.remember(
-      Object.fromEntries(Object.entries(values).map(([name, value]) => [name, value.trim()])),
-    );
-    turnTo([]);
+  function choose(changes) {
+    page.choose(changes);
+    drawTools();
   }
 
-  function turnTo(wanted) {
-    cursors = wanted;
-    refresh();
+  async function load(read) {
+    if (page.me.is_cluster && page.may("fleet")) node ??= (await read("admin/fleet")).cluster.node;
+    const query = Object.fromEntries(
+      filtersGiven().map(([name, value]) => [API_NAMES[name] ?? name, value]),
+    );
+    const rowsOf = async (asked) => (await read("api/stats/requests", asked)).requests;
+    return Promise.all([
+      rowsOf({ ...query, to: cursorOf(page) ?? query.to, limit: PAGE_ROWS + 1 }),
+      wanted && rowsOf({ id: wanted, limit: 1 }),
+    ]);
+  }
+
+  function drawTools() {
+    const isPaused = page.query.has("before");
+    update(
+      page.tools,
+      h("span", page.me.is_cluster && badge(`this node only${node ? `: ${node}` : ""}`, "info")),
+      h("span", isPaused && badge("paused")),
+      button(isPaused ? "Resume" : "Pause", () => choose({ before: !isPaused && afterNewest() })),
+    );
+  }
+
+  function draw([rows, named]) {
+    shown = rows.slice(0, PAGE_ROWS);
+    drawTools();
+    const attributes = (row) => ({
+      class: "clickable",
+      "data-key": row.id,
+      onclick: () => void open(row),
+    });
+    update(
+      list,
+      shown.length ? table("Requests", COLUMNS, shown, attributes) : nothingFound(filtersGiven()),
+      pager(page, rows.length > PAGE_ROWS && shown.at(-1).time),
+    );
+    if (named?.length) open(named[0]);
+    else if (named) page.reject(`open=${wanted}`, "no request with that id is kept here");
+    wanted = null;
+  }
+
+  async function open(row) {
+    page.remember({ open: row.id });
+    await inspect(page.signal, row);
+    page.remember({ open: null });
+  }
+
+  function afterNewest() {
+    if (shown.length) return new Date(Date.parse(shown[0].time) + 1).toISOString();
+    return page.query.get("to") ?? new Date().toISOString();
+  }
+
+  page.controls.append(filterForm(page, choose));
+  page.body.append(list);
+  drawTools();
+  page.watch(load, draw, 2000);
+}
+
+function filterForm({ query, me }, choose) {
+  function filter(values) {
+    const given = Object.keys(FILTERS).map((name) => [name, values[name]?.trim()]);
+    choose({ ...Object.fromEntries(given), before: null });
   }
 
   function clear() {
@@ -89,73 +153,35 @@ export function showRequests(page) {
     filter({});
   }
 
-  async function load() {
-    if (cluster === undefined && page.may("fleet"))
-      cluster = (await get("admin/fleet")).cluster ?? null;
-    const query = new URLSearchParams([...page.query].filter(([name]) => FILTERS.includes(name)));
-    if (cursors.length) query.set("to", cursors.at(-1));
-    query.set("limit", PAGE_ROWS + 1);
-    return (await get("api/stats/requests", query)).requests;
+  function input([name, label]) {
+    const value = query.get(name);
+    // A date's input would show an age or a time as blank, though it applies.
+    const type = name in DAY_FILTERS && (!value || DAY.test(value)) ? "date" : "text";
+    return field(label, h("input", { name, type, value, autocapitalize: "off" }));
   }
 
-  function draw(rows) {
-    shown = rows.slice(0, PAGE_ROWS);
-    const isLive = !cursors.length;
-    update(
-      page.tools,
-      cluster && badge(`this node only: ${cluster.node}`, "info"),
-      isLive ? h("span.key.good", "Live") : h("span.key.muted", "Paused"),
-      button(isLive ? "Pause" : "Resume", () => turnTo(isLive ? [justAfterNewest()] : [])),
-    );
-    if (!shown.length) return update(list, nothingFound(page.query));
-    const older = () => turnTo([...cursors, shown.at(-1).time]);
-    update(
-      list,
-      table("Requests", COLUMNS, shown, (row) => ({
-        class: "clickable",
-        "data-key": row.id,
-        onclick: () => inspect(row),
-      })),
-      h(
-        "footer",
-        button("Newer", () => turnTo(cursors.slice(0, -1)), { disabled: isLive }),
-        button("Older", older, { disabled: rows.length <= PAGE_ROWS }),
-      ),
-    );
-  }
-
-  function justAfterNewest() {
-    if (shown.length) return new Date(Date.parse(shown[0].time) + 1).toISOString();
-    return page.query.get("to") ?? new Date().toISOString();
-  }
-
-  const results = select(
-    "result",
-    [["", "Any"], ...Object.keys(RESULT_TONES)],
-    page.query.get("result"),
-  );
-  const textFilters = Object.entries(TEXT_FILTERS).filter(
-    ([name]) => name !== "project" || !page.me.project,
-  );
+  const choice = (name, options) => select(name, [["", "Any"], ...options], query.get(name));
   const filters = form(
     "form.card.filters",
     filter,
-    field("Result", results),
-    textFilters.map(([name, label]) =>
-      field(label, h("input", { name, value: page.query.get(name), autocapitalize: "off" })),
-    ),
-    Object.entries(DAY_FILTERS).map(([name, label]) =>
-      field(label, h("input", { name, type: "date", value: page.query.get(name) })),
-    ),
+    field("Result", choice("result", FILTERS.result)),
+    field("Attempts", choice("retried", [["true", "retried"]])),
+    Object.entries({ ...TEXT_FILTERS, ...DAY_FILTERS })
+      .filter(([name]) => name !== "project" || !me.project)
+      .map(input),
     h("div.tools", h("button.primary", "Filter"), button("Clear", clear)),
   );
-  results.onchange = () => filters.requestSubmit();
-  page.body.append(filters, list);
-  const refresh = page.watch(load, draw, 2000);
+  filters.onchange = ({ target }) => void (target.matches("select") && filters.requestSubmit());
+  return filters;
 }
 
-function nothingFound(query) {
-  const expiry = query.has("from") && " Old requests are deleted long before their spend is.";
-  if (query.size) return empty("No request matches", "A filter must match a whole value.", expiry);
-  return empty("No requests yet", "Each one shows here once it ends.");
+function nothingFound(filters) {
+  if (!filters.length) return empty("No requests yet", "Each one shows here once it ends.");
+  const given = filters.map(([name, value]) => `${name} “${value}”`).join(" and ");
+  const hasDays = filters.some(([name]) => name === "from");
+  return empty(
+    "No request matches",
+    `None has ${given}. A filter must match a whole value.`,
+    hasDays && " Old requests are deleted long before their spend is.",
+  );
 }

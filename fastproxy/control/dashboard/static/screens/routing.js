@@ -1,187 +1,117 @@
-import { get, send } from "../api.js";
 import { h, update } from "../dom.js";
-import { count, inline } from "../format.js";
-import { badge, card, empty, facts, field, muted, notice, select } from "../widgets.js";
+import { perVersion } from "../feed.js";
+import { card, empty, field, muted, notice, offer, select } from "../widgets.js";
+import { decisionCard } from "./decision.js";
 import { dryRunForm, toQuestion } from "./dry-run-form.js";
+import { ruleItems } from "./rules.js";
 
-const NOT_CONDITIONS = new Set([
-  "position",
-  "tag",
-  "action",
-  "targets",
-  "deny_status",
-  "deny_message",
-  "jump_to",
-]);
+const KINDS = { frontend_models: "", aliases: "alias", pools: "pool", models: "model" };
 
-const loadConfig = async () => (await get("admin/snapshots/current")).config;
+async function loadSides(read) {
+  const [stable, { candidate }] = await Promise.all([
+    read("admin/snapshots/current"),
+    read("admin/rollout/candidate"),
+  ]);
+  return { stable, candidate };
+}
 
 export function showRouting(page) {
-  page.watch(loadConfig, (config) => {
-    if (Object.keys(config.frontend_models ?? {}).length) return showRules(page, config);
-    const hint = [
-      "Rules belong to a frontend model. Add one under ",
-      h("code", "frontend_models"),
-      " and publish.",
+  page.accept({ model: true, side: ["candidate"] });
+  const [names, sides] = [select("model", []), select("side", [])];
+  const exact = h("input", { placeholder: "A name that fits", autocapitalize: "off" });
+  const [sideField, exactField] = [field("Side", sides), field("As", exact)];
+  const [decision, rules] = [h("div", { "aria-live": "polite" }), h("div")];
+  const questions = dryRunForm((values) => page.act("Dry run", (calls) => dryRun(calls, values)));
+  const hint = ["Add one under ", h("code", "frontend_models"), ", or a model, and publish."];
+  const nothing = h("section.card", empty("No frontend models", hint));
+  const layout = h(
+    "div.routing",
+    card(["Dry run", muted("sends no completion")], questions.node),
+    h("div.stack", decision, rules),
+  );
+  // It is replaced whenever the question changes, so an answer never stands beside another's.
+  let run = {};
+
+  function chosen() {
+    const { stable, candidate } = page.feed.data;
+    const { version, config } = (page.query.has("side") && candidate) || stable;
+    const options = namesIn(config);
+    const name = page.query.get("model") ?? options[0]?.[0];
+    return { version, config, options, name, isCandidate: version !== stable.version };
+  }
+
+  function draw() {
+    const { stable, candidate } = page.feed.data;
+    const { version, config, options, name, isCandidate } = chosen();
+    [nothing.hidden, layout.hidden, page.tools.hidden] = [Boolean(name), !name, !name];
+    if (!name) return;
+    offer(names, options, name, "not configured");
+    const versions = [
+      ["", `Stable, version ${stable.version}`],
+      ["candidate", `Candidate, version ${candidate?.version}`],
     ];
-    page.body.append(h("section.card", empty("No frontend models", hint)));
-  });
-}
+    offer(sides, versions, isCandidate ? "candidate" : "");
+    [sideField.hidden, exactField.hidden] = [!candidate, !name.includes("*")];
+    questions.follow(config);
 
-function showRules(page, config) {
-  const chooser = select("model", Object.keys(config.frontend_models), page.query.get("model"));
-  const rules = h("ol.rules", { "aria-label": "Rules" });
-  const decision = h("div", { "aria-live": "polite" });
-
-  function draw(answer) {
-    const name = chooser.value;
-    update(rules, ruleItems(name, config.frontend_models?.[name] ?? {}, answer?.trace));
-    update(decision, answer && decisionCard(name, answer));
+    const answer = run.answer?.version === version ? run.answer : undefined;
+    update(
+      decision,
+      page.query.has("side") &&
+        !candidate &&
+        notice("warn", "No rollout is running, so this is the current version."),
+      run.answer && !answer && notice("info", "The configuration has changed. Run it again."),
+      answer && decisionCard(name, answer),
+    );
+    update(rules, rulesCard(name, config, options, answer));
   }
 
-  async function dryRun(values) {
-    const name = chooser.value;
+  async function dryRun({ ask }, values) {
+    const own = forget();
+    const { name, isCandidate } = chosen();
+    const model = (!exactField.hidden && exact.value.trim()) || name;
+    const body = { ...toQuestion(model, values), candidate: isCandidate };
+    const answer = await ask("admin/routing/dry-run", { body });
+    if (answer.version !== chosen().version) await page.feed.refresh();
+    own.answer = answer;
     draw();
-    // The rules are read again, or a trace could be laid over ones that have since changed.
-    const [answer, current] = await Promise.all([
-      send("POST", "admin/routing/dry-run", { body: toQuestion(name, values) }),
-      loadConfig(),
-    ]);
-    config = current;
-    if (name !== chooser.value) return;
-    draw(answer);
-    rules.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+    if (own === run) decision.scrollIntoView({ block: "nearest" });
   }
 
-  chooser.onchange = () => {
-    page.remember({ model: chooser.value });
+  function forget() {
+    run = {};
     draw();
+    return run;
+  }
+
+  names.onchange = sides.onchange = () => {
+    page.remember({ model: names.value, side: sides.value });
+    forget();
   };
-  page.tools.append(field("Frontend model", chooser));
-  page.body.append(
-    h(
-      "div.routing",
-      card(
-        ["Dry run", muted("sends no completion")],
-        dryRunForm(config, (values) => page.act(() => dryRun(values))),
-      ),
-      h("div.stack", card(["Rules", muted("the first that matches decides")], rules), decision),
-    ),
+  questions.node.oninput = exact.oninput = () => void (run.answer ? forget() : (run = {}));
+  page.tools.hidden = true;
+  page.tools.append(sideField, field("Asked for", names), exactField);
+  page.body.append(nothing, layout);
+  page.watch(perVersion(loadSides), draw, 2000);
+}
+
+/** Every name that a client can ask for, with its label. */
+function namesIn(config) {
+  const labelled = Object.entries(KINDS).flatMap(([section, kind]) =>
+    Object.keys(config[section] ?? {}).map((name) => [name, kind ? `${name} (${kind})` : name]),
   );
-  draw();
+  if (Object.values(config.models ?? {}).some(({ tier }) => tier)) labelled.push(["auto", "auto"]);
+  return labelled;
 }
 
-/** As the gateway sorts them: a rule without a `position` counts as its place in the list. */
-function inTestedOrder(rules) {
-  return rules
-    .map((rule, place) => ({ rule, position: rule.position ?? place }))
-    .sort((a, b) => a.position - b.position)
-    .map(({ rule }) => rule);
-}
-
-function ruleItems(name, { rules = [], fallback = [] }, trace) {
-  const steps = trace?.filter((step) => step.frontend_model === name) ?? [];
-  const fellBack = steps.find((step) => step.step === "fallback");
-
-  function item(marker, conditions, outcome, step, decides) {
-    const state = !trace ? "untested" : decides ? "decides" : step ? "failed" : "unreached";
-    const verdict = {
-      decides: badge("decides", "good"),
-      failed: badge("no match"),
-      unreached: muted("not reached"),
-    }[state];
-    return h(
-      `li.rule.${state}`,
-      { "aria-current": decides && "step" },
-      h("span.marker", marker),
-      h(
-        "div",
-        h("div.chips", conditions),
-        h("div.chips", outcome),
-        state === "failed" && h("p.why", step.reason),
-        step?.note && h("p.muted", `Note: ${step.note}.`),
-      ),
-      verdict,
-    );
+function rulesCard(name, config, options, answer) {
+  if (Object.hasOwn(config.frontend_models ?? {}, name)) {
+    const items = ruleItems(name, config.frontend_models[name], answer);
+    const title = ["Rules", muted("the first that matches decides")];
+    return card(title, h("ol.rules", { "aria-label": "Rules" }, items));
   }
-
-  return [
-    inTestedOrder(rules).map((rule, index) => {
-      const step = steps.find((each) => each.rule_index === index);
-      const outcome = [outcomeOf(rule), rule.tag && muted(`tag ${rule.tag}`)];
-      return item(index, conditionsOf(rule, step?.failed_condition), outcome, step, step?.matched);
-    }),
-    item(
-      "∗",
-      muted("Otherwise"),
-      fallback.length ? targets(fallback) : muted("there is no fallback"),
-      fellBack,
-      Boolean(fellBack),
-    ),
-  ];
-}
-
-function conditionsOf(rule, failedCondition) {
-  const failed = failedCondition?.split("/") ?? [];
-  const conditions = Object.entries(rule).filter(([name]) => !NOT_CONDITIONS.has(name));
-  if (!conditions.length) return muted("Always");
-  return [
-    muted("If"),
-    conditions.map(([name, value]) =>
-      h(failed.includes(name) ? "code.chip.bad" : "code.chip", `${name}: ${inline(value)}`),
-    ),
-  ];
-}
-
-function outcomeOf(rule) {
-  if (rule.action === "deny")
-    return [badge(`deny ${rule.deny_status ?? 403}`, "bad"), h("span", rule.deny_message)];
-  if (rule.action === "jump")
-    return [
-      muted("jump to"),
-      h("a", { href: `#/routing?${new URLSearchParams({ model: rule.jump_to })}` }, rule.jump_to),
-    ];
-  return targets(rule.targets);
-}
-
-const targets = (names) => names.map((name, index) => [muted(index ? "then" : "→"), h("b", name)]);
-
-function decisionCard(name, answer) {
-  const { chain, backends, denied } = answer;
-  const link = (model) =>
-    h(
-      "li",
-      h("b", model),
-      muted(
-        backends[model].length ? ` on ${backends[model].join(", ")}` : " has no backend with room",
-      ),
-    );
-  const furtherSteps = answer.trace.filter((step) => step.frontend_model !== name);
-  return h(
-    "section.card.decision",
-    { "aria-label": "Decision" },
-    h("h2", "Decision", answer.degraded && badge("degraded by budget", "warn")),
-    denied && notice("bad", `Denied with ${denied.status}: ${denied.message}`),
-    facts({
-      Route: answer.route && h("code", answer.route),
-      Tries: chain.length ? h("ol", chain.map(link)) : null,
-      "End user": answer.end_user,
-      Class: answer.class,
-      Tag: answer.tag,
-      Prompt: `${count(answer.prompt_tokens)} tokens`,
-      Why: furtherSteps.length ? h("ul", furtherSteps.map(explain)) : null,
-    }),
-  );
-}
-
-function explain(step) {
-  const rule = step.step === "rule" ? ` rule ${step.rule_index}` : "";
-  const subject = step.frontend_model
-    ? step.frontend_model + rule
-    : (step.pool ?? step.model ?? step.step);
-  const fate =
-    { dropped: " is dropped", moved_back: " moves back", candidate: " is a candidate" }[
-      step.step
-    ] ?? "";
-  return h("li", subject, muted(`${fate}: ${step.reason}`));
+  const hint = options.some(([each]) => each === name)
+    ? "Only a frontend model has rules. A dry run says where this name leads."
+    : `Nothing is configured as ${name}. A dry run says what a request for it gets.`;
+  return card("Rules", empty("No rules", hint));
 }

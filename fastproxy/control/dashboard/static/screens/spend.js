@@ -1,4 +1,4 @@
-import { download, get } from "../api.js";
+import { download } from "../api.js";
 import { h, update } from "../dom.js";
 import { button, card, empty, field, form, muted, select } from "../widgets.js";
 import { budgetsCard } from "./budgets.js";
@@ -17,6 +17,14 @@ const monthName = new Intl.DateTimeFormat("en-US", {
 });
 
 export function showSpend(page) {
+  page.accept({
+    by: GROUPINGS.map(({ name }) => name),
+    sort: sortsOf(groupingIn(page.query)),
+    order: ["asc", "desc"],
+    period: new RegExp(`^today$|${MONTH.source}`),
+    from: true,
+    to: true,
+  });
   const [bill, budgets] = [h("div"), h("div")];
   const periods = select("period", []);
   const dayInput = (name) => h("input", { name, type: "date", required: true });
@@ -26,10 +34,11 @@ export function showSpend(page) {
   let shown;
 
   function choose(changes) {
-    page.remember({ ...Object.fromEntries(page.query), ...changes });
+    page.remember(changes);
     selection = selectionIn(page.query);
     drawChoices();
-    refresh();
+    // An order that the new grouping lacks leaves the address.
+    page.choose({ sort: page.query.get("sort") === selection.sort && selection.sort });
   }
 
   function sortBy(sort) {
@@ -39,18 +48,15 @@ export function showSpend(page) {
 
   const chooseDays = () => choose({ period: null, from: firstDay.value, to: lastDay.value });
 
-  async function load() {
+  async function load(read) {
     const asked = selection;
-    try {
-      today = (await get(USAGE, TODAY)).to;
-      drawChoices();
-      const [report, { budgets }] = await Promise.all([loadBill(asked), get("api/stats/budgets")]);
-      return { selection: asked, report, budgets };
-    } catch (error) {
-      // Or the last selection's figures would pass for this one's.
-      if (asked === selection && asked !== shown?.selection) update(bill);
-      throw error;
-    }
+    today = (await read(USAGE, TODAY)).to;
+    drawChoices();
+    const [report, { budgets }] = await Promise.all([
+      loadBill(read, asked),
+      read("api/stats/budgets"),
+    ]);
+    return { selection: asked, report, budgets };
   }
 
   function drawChoices() {
@@ -84,7 +90,7 @@ export function showSpend(page) {
     const { from, to } = shown.report;
     const query = { ...queryOf(shown.selection), from, to, format: "csv" };
     const name = `spend-by-${shown.selection.grouping.name}-${from}-to-${to}.csv`;
-    page.act(() => download(USAGE, query, name));
+    page.act("Download CSV", () => download(USAGE, query, name, page.shell.signal));
   }
 
   periods.onchange = () => {
@@ -92,7 +98,7 @@ export function showSpend(page) {
     chooseDays();
     firstDay.focus();
   };
-  page.body.append(
+  page.controls.append(
     form(
       "form.card.period",
       chooseDays,
@@ -101,15 +107,17 @@ export function showSpend(page) {
       field("Last day", lastDay),
       h("button", "Show days"),
     ),
-    bill,
-    budgets,
   );
+  page.body.append(bill, budgets);
   drawChoices();
-  const refresh = page.watch(load, draw, 30_000);
+  page.watch(load, draw, 30_000);
 }
 
+const groupingIn = (query) =>
+  GROUPINGS.find(({ name }) => name === query.get("by")) ?? GROUPINGS[0];
+
 function selectionIn(query) {
-  const grouping = GROUPINGS.find(({ name }) => name === query.get("by")) ?? GROUPINGS[0];
+  const grouping = groupingIn(query);
   return {
     grouping,
     sort: sortsOf(grouping).find((name) => name === query.get("sort")) ?? "cost_usd",
@@ -156,14 +164,14 @@ const queryOf = ({ grouping, sort, order }) => ({
   order,
 });
 
-async function loadBill(selection) {
+async function loadBill(read, selection) {
   const query = { ...queryOf(selection), ...selection.bounds, limit: LINES_SHOWN };
-  const report = await get(USAGE, query);
-  return selection.grouping.name === "project" ? withLabelledCosts(report) : report;
+  const report = await read(USAGE, query);
+  return selection.grouping.name === "project" ? withLabelledCosts(read, report) : report;
 }
 
 /** What names no project was not labelled either, so it is taken out of the sums that hold it. */
-async function withLabelledCosts(report) {
+async function withLabelledCosts(read, report) {
   const { from, to, usage, rest, total } = report;
   const labelled = (line, unnamed) => {
     const drawn = Math.round(line.project_cost_usd * 1e9);
@@ -171,7 +179,7 @@ async function withLabelledCosts(report) {
     return { ...line, labelled_usd: Math.max(nanos, 0) / 1e9 };
   };
   const listed = usage.find((line) => !line.project);
-  const inRest = rest && !listed ? (await get(USAGE, { from, to, project: "" })).total : null;
+  const inRest = rest && !listed ? (await read(USAGE, { from, to, project: "" })).total : null;
   return {
     ...report,
     usage: usage.map((line) => (line.project ? labelled(line) : line)),
