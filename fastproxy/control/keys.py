@@ -44,6 +44,9 @@ async def create_key(
     def create(txn: Transaction, key_id: str | None = None) -> dict[str, Any]:
         return keys.create_key(txn, wanted.principal, expires, wanted.name, actor.project, key_id)
 
+    def forget_later(key_id: str) -> None:
+        loop.call_later(_REPEATABLE_SECONDS, lambda: remembered.pop(key_id, None))
+
     def create_once(txn: Transaction) -> dict[str, Any]:
         # The id follows from the request, so any node knows a repeat, also after a restart.
         key_id = f"key_{keys.digest_of(ascii((actor, idempotency_key, wanted))).hex()[:16]}"
@@ -51,9 +54,7 @@ async def create_key(
             return earlier
         created = create(txn, key_id)
         remembered[key_id] = created["key"]
-        loop.call_soon_threadsafe(
-            loop.call_later, _REPEATABLE_SECONDS, remembered.pop, key_id, None
-        )
+        loop.call_soon_threadsafe(forget_later, key_id)
         return created
 
     return await control.write(create_once if idempotency_key else create)

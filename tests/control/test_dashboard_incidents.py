@@ -30,11 +30,12 @@ def site(tmp_path_factory):
         good, broken, picky = (
             cleanup.enter_context(closing(Upstream(*replies))) for replies in ([], [error(500)], [])
         )
+        judge = cleanup.enter_context(closing(Upstream(local=True)))
         backends = {"main": good, LONG_MODEL: good, "flaky": broken, "picky": picky}
         rules = [{"principals": ["O'Brien"], "targets": ["picky"]}]
         rules += [{"max_prompt_tokens": 0, "targets": [LONG_MODEL]}]
         config = chain(
-            *(good, broken, picky),
+            *(good, broken, picky, judge),
             **callers(folder, app={}),
             models={name: {"backends": [mock.name]} for name, mock in backends.items()},
             aliases={"best": "main"},
@@ -44,6 +45,7 @@ def site(tmp_path_factory):
             },
         )
         config["models"]["main"]["tier"] = 5
+        config["models"]["judge"] = {"backends": [judge.name]}
         config["principals"] |= {name: {"roles": ["app"]} for name in ("O'Brien", LONG_PRINCIPAL)}
         gateway = Gateway(folder, config, "--drain-delay", 60, workers=1)
         cleanup.callback(gateway.check_log)
@@ -61,7 +63,7 @@ def site(tmp_path_factory):
         yield SimpleNamespace(
             gateway=gateway,
             chat=lambda *model, **fields: gateway.chat(*model, headers=as_("app"), **fields),
-            keys=lambda: gateway.admin.get("/admin/keys").json()["keys"],
+            list_keys=lambda: gateway.admin.get("/admin/keys").json()["keys"],
             publish=publish,
             mint=mint,
             broken=broken,
@@ -72,10 +74,9 @@ def site(tmp_path_factory):
 @pytest.fixture
 def open_at(site, visit):
     def open_page(address, **options):
-        page = visit(site.gateway, **options)
-        expect(page.get_by_role("heading", name="Overview")).to_be_visible()
-        page.goto(f"{site.gateway.info['admin_url']}/#/{address}")
-        return page
+        link = f"{site.gateway.info['admin_url']}/#/{address}"
+        signed_in = bearer(site.gateway.admin_token)
+        return visit(site.gateway, link=link, extra_http_headers=signed_in, **options)
 
     return open_page
 
@@ -178,16 +179,16 @@ def test_a_rollback_names_what_it_revokes_and_breaks(site, open_at):
     second = site.mint("guest")
     press(dialog, "Roll back")
     expect(dialog).to_contain_text(second)
-    assert not any(key["revoked"] for key in site.keys())
+    assert not any(key["revoked"] for key in site.list_keys())
     press(dialog, "Roll back")
     for text in ("were revoked", first, second, "NEVER_SET", "never matches"):
         expect(status).to_contain_text(text)
     site.publish()
 
 
-def test_a_write_is_safe_to_repeat(site, open_at):
-    page = open_at("keys", failures=["net::ERR_", "401"])
-    dialog, before, held = page.get_by_role("dialog"), len(site.keys()), []
+def test_a_write_is_safe_to_repeat(site, visit):
+    page = visit(site.gateway, "Keys", failures=["net::ERR_", "401"])
+    dialog, before, held = page.get_by_role("dialog"), len(site.list_keys()), []
     expect(page.get_by_label("Principal")).to_have_value("app")
     site.publish(lambda config: config["principals"].update(late={"roles": ["app"]}))
     page.get_by_label("Principal").select_option("late")
@@ -217,7 +218,7 @@ def test_a_write_is_safe_to_repeat(site, open_at):
     expect(page.get_by_label("The new key")).to_have_value(key)
     page.keyboard.press("Enter")
     press(dialog, "Done")
-    assert (len(site.keys()), held, site.gateway.files_holding(key)) == (before + 1, [], [])
+    assert (len(site.list_keys()), held, site.gateway.files_holding(key)) == (before + 1, [], [])
 
     press(page, "Create key")
     pending = next_post()
@@ -235,7 +236,7 @@ def test_a_write_is_safe_to_repeat(site, open_at):
 
 def test_dry_runs_agree_or_say_what_they_assumed_and_long_names_fit_a_phone(site, open_at):
     site.publish(
-        lambda config: config.update(classifier={"llm": {"enabled": True, "model": "main"}})
+        lambda config: config.update(classifier={"llm": {"enabled": True, "model": "judge"}})
     )
     real = site.chat(prompt="")
     page = open_at("routing", viewport={"width": 375, "height": 700})
