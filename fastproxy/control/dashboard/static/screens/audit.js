@@ -1,5 +1,5 @@
 import { h, update } from "../dom.js";
-import { clockOrMoment, inline } from "../format.js";
+import { NONE, clockOrMoment, inline } from "../format.js";
 import { NUMBERED_PAGES, cursorOf, pager } from "../paging.js";
 import { badge, empty, table, tokenAndAuthor } from "../widgets.js";
 
@@ -8,10 +8,10 @@ const COLUMNS = [
   ["Time", (entry) => clockOrMoment(entry.time)],
   ["Token", (entry) => tokenAndAuthor(entry.token, entry.author, "no valid token"), ".text"],
   ["Role", (entry) => entry.role, ".wide"],
-  ["Action", (entry) => h("code", entry.action)],
-  ["Object", (entry) => entry.object, ".text"],
+  ["Action", (entry) => h("code", entry.action), ".wide"],
+  ["Object", (entry) => [h("code.narrow", entry.action), entry.object ?? NONE], ".text"],
   ["Outcome", ({ outcome }) => badge(outcome, outcome === "done" ? "good" : "bad")],
-  ["Details", details, ".text"],
+  ["Details", details, ".text.wide"],
 ];
 
 export function showAudit(page) {
@@ -22,7 +22,7 @@ export function showAudit(page) {
     const list = entries.length
       ? table("Audit log", COLUMNS, entries, (entry) => ({ "data-key": entry.id }))
       : empty("No entries", "Each admin write shows here, and each refused one.");
-    update(page.body, h("section.card", list, pager(page, hasMore && entries.at(-1).id)));
+    update(page.body, h("section.card.audit", list, pager(page, hasMore && entries.at(-1).id)));
   }
 
   page.watch(load, draw, 3000);

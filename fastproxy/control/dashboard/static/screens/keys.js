@@ -27,6 +27,8 @@ const LIFETIMES = [
 const IF_LOST =
   "To see the key, press Create key again with the same fields: that makes no second one.";
 
+const clamped = (title) => h("span.clamped", { title }, title);
+
 export function showKeys(page) {
   page.accept({});
   const principals = select("principal", []);
@@ -56,8 +58,8 @@ export function showKeys(page) {
   }
 
   const columns = [
-    ["Principal", (key) => [key.principal, h("small.narrow.muted", key.id)], ".text"],
-    ["Name", (key) => key.name, ".text"],
+    ["Principal", (key) => [clamped(key.principal), h("small.narrow.muted", key.id)], ".text"],
+    ["Name", (key) => key.name && clamped(key.name), ".text"],
     ["Id", (key) => h("code", key.id), ".wide"],
     ["Created", (key) => moment(key.created), ".wider"],
     ["Expires", (key) => (key.expires ? moment(key.expires) : muted("never")), ".wide"],
