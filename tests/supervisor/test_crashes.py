@@ -128,7 +128,7 @@ def files_limited_to(size, pids):
     for pid in pids:
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        yield lambda: None
     finally:
         for pid in pids:
             resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
@@ -136,11 +136,16 @@ def files_limited_to(size, pids):
 
 @contextlib.contextmanager
 def filled(disk):
-    with (disk / "filler").open("wb", buffering=0) as filler, pytest.raises(OSError) as full:
-        for _ in range(4096):
-            filler.write(bytes(4096))
-    assert full.value.errno == errno.ENOSPC
-    yield
+    """Yields a function that takes any room that the gateway has freed since."""
+
+    def fill():
+        with (disk / "filler").open("ab", buffering=0) as filler, pytest.raises(OSError) as full:
+            for _ in range(4096):
+                filler.write(bytes(4096))
+        assert full.value.errno == errno.ENOSPC
+
+    fill()
+    yield fill
     (disk / "filler").unlink()
 
 
@@ -158,8 +163,13 @@ def small_disk(tmp_path):
 def assert_budget_holds_and_losses_are_counted(gateway, shortage):
     assert admitted(gateway, "ann", 10) == len(rows_of(gateway)) == 10
 
-    with shortage:
-        replies = in_parallel(lambda _: gateway.chat(headers=as_("ann")), range(140))
+    with shortage as renew_shortage:
+
+        def chat(_):
+            renew_shortage()
+            return gateway.chat(headers=as_("ann"))
+
+        replies = in_parallel(chat, range(140))
         assert statuses(replies)[200] == 90
         assert statuses(replies).keys() <= {200, 402, 429}
         lost = metric(gateway, "ledger_rows_lost_total")
