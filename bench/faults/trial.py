@@ -179,7 +179,9 @@ class Trial:
             "invoice": invoice,
             "broken": [
                 *verdicts.of_answers(exchanges, kills),
-                *verdicts.of_rows(exchanges, live.rows, live.billed_requests, kills[-1].ended),
+                *verdicts.of_rows(
+                    exchanges, live.rows, live.billed_requests, kills[-1].ended, kills
+                ),
                 *verdicts.of_leaks(before, after, workers_killed),
                 *verdicts.of_invoice(invoice),
                 *verdicts.of_end_users(before, after, workers_killed),

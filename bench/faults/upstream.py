@@ -109,8 +109,9 @@ class Upstream:
             case "status 500" | "status 429":
                 writer.write(_whole(int(fault[-3:]), _JSON, _ERROR))
             case "a second answer":
-                for whose in (token, _STRANGER):
-                    writer.write(_whole(200, kind, b"".join(_parts(whose, stream))))
+                # In one write: HTTP/1.1 can't tell a late one from the next request's answer.
+                answers = (b"".join(_parts(whose, stream)) for whose in (token, _STRANGER))
+                writer.write(b"".join(_whole(200, kind, answer) for answer in answers))
             case "cut an unframed body":
                 # Cut after a brace, where truncation is hardest to detect.
                 whole = b"".join(parts)

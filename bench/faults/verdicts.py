@@ -82,7 +82,11 @@ def _met_a_kill(each: Exchange, kills: Sequence[Kill]) -> bool:
 
 def _timed_out_in_a_stop(each: Exchange, kills: Sequence[Kill]) -> bool:
     is_late = each.outcome is Outcome.BROKEN or each.status in (408, 429, 503, 504)
-    return is_late and any(
+    return is_late and _met_a_stop(each, kills)
+
+
+def _met_a_stop(each: Exchange, kills: Sequence[Kill]) -> bool:
+    return any(
         kill.delays_requests
         and each.began <= kill.ended + BACKLOG_SECONDS
         and kill.began <= each.ended
@@ -91,7 +95,11 @@ def _timed_out_in_a_stop(each: Exchange, kills: Sequence[Kill]) -> bool:
 
 
 def of_rows(
-    exchanges: Sequence[Exchange], rows: Sequence[Row], billed_requests: int, last_kill: float
+    exchanges: Sequence[Exchange],
+    rows: Sequence[Row],
+    billed_requests: int,
+    last_kill: float,
+    kills: Sequence[Kill] = (),
 ) -> Iterator[str]:
     ids = Counter(row["id"] for row in rows)
     yield from _some("doubled rows", [name for name, count in ids.items() if count > 1])
@@ -115,6 +123,8 @@ def of_rows(
             and (row := by_id.get(each.id or ""))
             and (int(row["prompt_tokens"]), int(row["completion_tokens"]))
             != ((0, 0) if each.is_cached else usage_for(each.ask.token))
+            # A timeout between the finish reason and the usage leaves a whole answer's estimate.
+            and not (_met_a_stop(each, kills) and row["usage_estimated"] == "true")
         ],
     )
     yield from _some(
@@ -198,7 +208,9 @@ def of_stops(kills: Sequence[Kill], log: str) -> Iterator[str]:
     for stop in stops:
         if not STUCK_SECONDS - 1 <= (seconds := stop.ended - stop.began) <= STUCK_SECONDS + 3:
             yield f"a stopped {stop.name} was replaced after {seconds:.1f} s"
-    logged = re.findall(r"(\S+) \(pid \d+\) has been .*stack:\n.*\n  File ", log)
+    # Threads that run no Python, as Granian's, may come first.
+    stack = r"stack:\n(?:(?:Thread .*|Current thread .*|  <no Python frame>|)\n)+  File "
+    logged = re.findall(rf"(\S+) \(pid \d+\) has been .*{stack}", log)
     if logged != [stop.name for stop in stops]:
         yield f"{[stop.name for stop in stops]} were stopped, and the log has stacks of {logged}"
 

@@ -103,6 +103,8 @@ def test_stops():
     log = 'ERROR control (pid 7) has been stopped. Its stack:\nThread 1:\n  File "a.py", line 1'
     stops = [Kill("control", 0, 10.6, is_stop=True), Kill(EVERY_PROCESS, 20, 50, is_stop=True)]
     assert not list(verdicts.of_stops(stops, log))
+    idle_first = log.replace("stack:\n", "stack:\nThread 0x1:\n  <no Python frame>\n\n")
+    assert not list(verdicts.of_stops(stops, idle_first))
     assert "stacks of []" in only(verdicts.of_stops(stops, log.partition("Thread")[0]))
     assert "stacks of ['control']" in only(verdicts.of_stops(stops[1:], log))
     for seconds in (3, 20):
@@ -157,6 +159,17 @@ def test_rows():
     assert "another usage" in only(found([ROW | {"prompt_tokens": 1}]))
     assert "another end user" in only(found([ROW | {"end_user": "ada"}]))
     assert "the bill" in only(verdicts.of_rows([GOOD], [ROW], 2, 0))
+
+
+def test_only_an_estimate_during_a_stop_may_differ_from_the_answers_usage():
+    def found(is_estimate, stop_began):
+        row = ROW | {"prompt_tokens": 1, "usage_estimated": is_estimate}
+        stop = verdicts.Kill("worker-0", stop_began, stop_began + 10, is_stop=True)
+        return list(verdicts.of_rows([GOOD], [row], 1, 0, [stop]))
+
+    assert not found("true", 10.5)
+    assert "another usage" in only(found("false", 10.5))
+    assert "another usage" in only(found("true", 12))
 
 
 @pytest.mark.parametrize(
