@@ -185,7 +185,9 @@ _REQUESTS = [
     Case("plain", "invalid at its end", lambda: _ascii()()[:-1], status=400),
     Case("plain", "to Messages: escapes", _escapes(b"messages")),
     Case("plain", "to Messages: ASCII and an emoji", _wide(b"messages")),
-    Case("plain", "to Messages: data: URL", lambda: _image(b"data:a/b;base64," + _filled(b"A"))),
+    Case(
+        "plain", "to Messages: data: URL", lambda: _image(b"data:image/png;base64," + _filled(b"A"))
+    ),
     Case("plain", "to Messages: data: with no comma", lambda: _image(b"data:" + _filled(b"A"))),
     Case("plain", "to Messages: most messages", _messages(b"messages")),
     Case("plain", "to Messages: 21 million {} as arguments", _inner_bomb(b"messages")),
