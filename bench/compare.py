@@ -17,28 +17,31 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.progress import track
 
-from bench import command, install, report, wrk
+from bench import chat, command, install, report, smg, wrk
+from bench.builds import Build
 from bench.command import BenchError
 from bench.contenders import (
     CONTENDERS,
     REFERENCE,
+    SMG,
     Contender,
     contender_named,
     launch_mock,
     launch_profile,
 )
 from bench.control import Control
-from bench.processes import ProcessTree, Server, serving
+from bench.processes import ProcessTree, Server, free_port, serving, wait_for
 from bench.profiles import PROFILES
-from bench.workloads import WORKLOADS, Round, Workload, check_answer, run_round
+from bench.workloads import WORKLOADS, Round, Upstreams, Workload, check_answer, run_round
 from fastproxy.state.datadir import DataDir
 
 
@@ -73,10 +76,10 @@ def two_cores() -> tuple[int, int]:
 
 
 def _take_turn(workload: Workload, name: str, server: Server, control: Control | None) -> Round:
-    connections, seconds = workload.connections, 1
+    connections, seconds = workload.connections, workload.round_seconds
     if contender := CONTENDERS.get(name):
         connections = min(connections, contender.max_connections or connections)
-        seconds = contender.round_seconds
+        seconds = max(seconds, contender.round_seconds)
     rows = control.catch_up() if control else 0
     settle = control.catch_up if control else lambda: None
     measured = run_round(workload, server, connections, seconds, settle)
@@ -98,7 +101,7 @@ def run_rounds(
     rounds: dict[str, list[Round]] = {name: [] for name in servers}
     order = list(servers)
     numbers = track(
-        range(count + 1),
+        range(min(count, workload.most_rounds) + 1),
         workload.title,
         console=command.remarks,
         transient=True,
@@ -111,6 +114,57 @@ def run_rounds(
             rounds[name].append(_take_turn(own, name, servers[name], controls.get(name)))
         order.reverse()  # so that a steady drift favours nobody
     return {name: measured[1:] for name, measured in rounds.items()}  # the first warmed up
+
+
+@dataclass
+class _Site:
+    """The contenders, running before one set of upstreams."""
+
+    mock: Server
+    servers: dict[str, Server] = field(default_factory=dict)
+    controls: dict[str, Control] = field(default_factory=dict)
+    end_users: dict[str, int] = field(default_factory=dict)
+
+
+@contextlib.contextmanager
+def _site(
+    upstreams: Upstreams,
+    entrants: list[Contender],
+    builds: Mapping[str, Build],
+    profiles: list[str],
+    core: int,
+) -> Iterator[_Site]:
+    ports: set[int] = set()
+    while len(ports) < (upstreams.engines or max(PROFILES[name].backends for name in profiles)):
+        ports.add(free_port())
+    urls = [f"http://127.0.0.1:{port}" for port in ports]
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
+        # SMG takes only requests for a model that its engines list.
+        mock = launch_mock(list(ports), upstreams.delay_ms).with_options(["--listed", chat.MODEL])
+        site = _Site(stack.enter_context(serving("mock", mock, scratch)))
+        for contender, each in itertools.product(entrants, profiles):
+            is_ours = contender.name in builds
+            name = f"{contender.name} {each}" if is_ours and len(profiles) > 1 else contender.name
+            if name in site.servers:
+                continue
+            folder = scratch / name
+            folder.mkdir()
+            if is_ours:
+                own = replace(PROFILES[each], backends=upstreams.engines or PROFILES[each].backends)
+                launch = launch_profile(own, urls, folder, builds[contender.name])
+            else:
+                launch = contender.launch(urls, folder)
+            server = site.servers[name] = stack.enter_context(serving(name, launch, folder, core))
+            if name == SMG:
+                found = partial(smg.engines_seen, server)
+                wait_for(lambda: found() == len(urls), "SMG's engines", 120, 0.2)  # noqa: B023
+            check_answer(server)
+            if is_ours:
+                site.controls[name] = Control(DataDir(folder / "data"))
+                site.end_users[name] = PROFILES[each].end_users
+                stack.callback(site.controls[name].close)
+        yield site
 
 
 def main(
@@ -139,41 +193,19 @@ def main(
     builds = {each.name: each.build() for each in entrants if each.build}
     os.sched_setaffinity(0, {load_core})  # wrk and the mock inherit it
 
-    saved = {}
-    with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
-        mocks = [
-            stack.enter_context(serving(f"mock-{number}", launch_mock(), scratch))
-            for number in range(max(PROFILES[name].backends for name in profiles))
-        ]
-        upstreams = [mock.url for mock in mocks]
-        servers, controls, end_users = {}, {}, {}
-        for contender, each in itertools.product(entrants, profiles):
-            is_ours = contender.name in builds
-            name = f"{contender.name} {each}" if is_ours and len(profiles) > 1 else contender.name
-            if name in servers:
-                continue
-            folder = scratch / name
-            folder.mkdir()
-            if is_ours:
-                launch = launch_profile(PROFILES[each], upstreams, folder, builds[contender.name])
-            else:
-                launch = contender.launch(upstreams, folder)
-            servers[name] = stack.enter_context(serving(name, launch, folder, contender_core))
-            check_answer(servers[name])
-            if is_ours:
-                controls[name] = Control(DataDir(folder / "data"))
-                end_users[name] = PROFILES[each].end_users
-                stack.callback(controls[name].close)
-
-        for workload in chosen:
-            baseline = {report.DIRECT: mocks[0]} if workload.measures_latency else {}
-            measured = run_rounds(workload, baseline | servers, controls, rounds, end_users)
-            figures = report.summarise(measured, reference)
-            command.results.print(report.table(workload, figures, reference), "")
-            saved[workload.name] = {"title": workload.title, "figures": figures, "rounds": measured}
-        rows = sum(control.catch_up() for control in controls.values())
-        command.results.print(f"The ledger kept up: {rows:,} rows, one a request.")
+    saved, rows = {}, 0
+    for upstreams, group in itertools.groupby(chosen, lambda workload: workload.upstreams):
+        with _site(upstreams, entrants, builds, profiles, contender_core) as site:
+            for workload in group:
+                servers = {report.DIRECT: site.mock} if workload.measures_latency else {}
+                servers |= site.servers
+                measured = run_rounds(workload, servers, site.controls, rounds, site.end_users)
+                figures = report.summarise(measured, reference)
+                command.results.print(report.table(workload, figures, reference), "")
+                title = workload.title
+                saved[workload.name] = {"title": title, "figures": figures, "rounds": measured}
+            rows += sum(control.catch_up() for control in site.controls.values())
+    command.results.print(f"The ledger kept up: {rows:,} rows, one a request.")
 
     setting = {
         "profile": profile,

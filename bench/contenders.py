@@ -2,7 +2,7 @@
 
 All get the same requests and the same upstreams. Each runs one worker, keeps its upstream
 connections alive, logs only warnings and listens only on loopback. fastproxy and LiteLLM check the
-key and rewrite the model's name; nginx and vllm-router do neither.
+key and rewrite the model's name; nginx, vllm-router and SMG do neither.
 """
 
 import importlib.util
@@ -10,13 +10,13 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import builds, chat, install, mock, profiles
+from bench import builds, chat, install, mock, profiles, smg
 from bench.builds import Build
 from bench.command import BenchError, write_json
 from bench.processes import Launch, free_port
@@ -24,6 +24,7 @@ from bench.processes import Launch, free_port
 KEY = f"sk-{secrets.token_hex(24)}"
 REFERENCE = "vllm-router"
 CACHE_AWARE = "vllm-router-cache-aware"
+SMG = "smg"
 COMMIT = "commit:"
 
 
@@ -39,9 +40,10 @@ class Contender:
     build: Callable[[], Build] | None = None  # None for a peer. A commit's can take minutes.
 
 
-def launch_mock() -> Launch:
-    port = free_port()
-    return Launch([sys.executable, "-m", "bench.mock", "--port", str(port)], port, "/health")
+def launch_mock(ports: Sequence[int] = (), delay_ms: int = 0) -> Launch:
+    port, *others = ports or [free_port()]
+    argv = [sys.executable, "-m", "bench.mock", "--port", str(port), "--delay-ms", str(delay_ms)]
+    return Launch([*argv, *(f"--also={other}" for other in others)], port, "/health")
 
 
 def fastproxy_config(upstream: str) -> dict[str, Any]:
@@ -108,7 +110,7 @@ http {{
     fastcgi_temp_path fastcgi;
     uwsgi_temp_path uwsgi;
     scgi_temp_path scgi;
-    client_body_buffer_size 128k;  # or large prompts go through a file
+    client_body_buffer_size 256k;  # or large prompts go through a file
     keepalive_requests 1000000;
     upstream mock {{
         {servers}
@@ -196,6 +198,7 @@ _ALL = (
         partial(_launch_vllm_router, "cache_aware"),
         *_in_peers("vllm-router"),
     ),
+    Contender(SMG, lambda upstreams, _: smg.launch_over(upstreams), *_in_peers("smg")),
     Contender("nginx", _launch_nginx, _NGINX is not None, "apt-get install nginx"),
     Contender(
         "litellm", _launch_litellm, *_in_peers("litellm"), max_connections=8, round_seconds=4

@@ -59,7 +59,7 @@ async def _cpu_us(way: Way, gateway: Server, tree: ProcessTree, count: int) -> f
         window = await streams.measure(
             client, count, _ROUND_SECONDS, tree.cpu_seconds, dialect=way.client, model=way.upstream
         )
-    return window.cpu_seconds / window.events * 1e6
+    return window.cpu_seconds / window.count * 1e6
 
 
 def _run_rounds(gateway: Server, count: int, rounds: int) -> dict[Way, list[float]]:

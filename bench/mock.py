@@ -1,7 +1,7 @@
 """An OpenAI-compatible upstream that costs as little as it can.
 
-Plain requests are answered at once. A stream sends `max_tokens` tokens, one an event, at the pace
-of an engine. Streams can also be had from Messages and Responses.
+Plain requests, in chat or Messages, are answered at once or after a delay. A stream, which can be
+in Responses too, sends `max_tokens` tokens, one an event, at the pace of an engine.
 """
 
 import asyncio
@@ -41,6 +41,11 @@ def _error(status: HTTPStatus) -> bytes:
     return _response(status, {"error": {"message": status.phrase, "type": "invalid_request_error"}})
 
 
+def _listing(model: str) -> bytes:
+    entry = {"id": model, "object": "model", "created": 1750000000, "owned_by": "bench"}
+    return _response(HTTPStatus.OK, {"object": "list", "data": [entry]})
+
+
 def _chunk(payload: bytes, name_line: bytes = b"") -> bytes:
     event = b"%bdata: %b\n\n" % (name_line, payload)
     return b"%x\r\n%b\r\n" % (len(event), event)
@@ -71,11 +76,22 @@ _COMPLETION = _response(
         "usage": _usage(_DEFAULT_TOKENS),
     },
 )
-_MODEL_ENTRY = {"id": MODEL, "object": "model", "created": 1750000000, "owned_by": "bench"}
-_PAGES = {
-    b"/health": _response(HTTPStatus.OK, {"status": "ok"}),
-    b"/v1/models": _response(HTTPStatus.OK, {"object": "list", "data": [_MODEL_ENTRY]}),
+_MESSAGES_ANSWER = {
+    "id": "msg_8f3c1d0e5b7a4c29a6e1f04d92b7c358",
+    "type": "message",
+    "role": "assistant",
+    "model": MODEL,
+    "content": [{"type": "text", "text": _MESSAGE["content"]}],
+    "stop_reason": "end_turn",
+    "stop_sequence": None,
+    "usage": {"input_tokens": 256, "output_tokens": _DEFAULT_TOKENS},
 }
+_ANSWERS = {
+    "chat": _COMPLETION,
+    "messages": _response(HTTPStatus.OK, _MESSAGES_ANSWER),
+    "responses": _error(HTTPStatus.BAD_REQUEST),
+}
+_PAGES = {b"/health": _response(HTTPStatus.OK, {"status": "ok"}), b"/v1/models": _listing(MODEL)}
 _DIALECTS = {path.encode(): dialect for dialect, path in chat.PATHS.items()}
 _STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncache-control: no-cache\r\n"
@@ -157,7 +173,8 @@ def _stream_writes(dialect: str, request: dict[str, Any]) -> Iterator[bytes]:
 class _Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, event_interval: float) -> None:
+    def __init__(self, event_interval: float, delay: float) -> None:
+        self._delay = delay
         self._loop = asyncio.get_running_loop()
         self._event_interval = event_interval
         self._parser = httptools.HttpRequestParser(self)
@@ -187,10 +204,10 @@ class _Connection(asyncio.Protocol):
             self._transport.write(_PAGES.get(path) or _error(HTTPStatus.NOT_FOUND))
         elif _WANTS_STREAM.search(body):
             self._start_stream(dialect, body)
+        elif self._delay:
+            self._loop.call_later(self._delay, self._send_next, iter([_ANSWERS[dialect]]), 0)
         else:
-            self._transport.write(
-                _COMPLETION if dialect == "chat" else _error(HTTPStatus.BAD_REQUEST)
-            )
+            self._transport.write(_ANSWERS[dialect])
 
     def _start_stream(self, dialect: str, body: bytes) -> None:
         try:
@@ -210,24 +227,32 @@ class _Connection(asyncio.Protocol):
         self._loop.call_at(due, self._send_next, writes, due)
 
 
-async def listen(port: int, events_per_second: float = EVENTS_PER_SECOND) -> asyncio.Server:
+async def listen(
+    port: int, events_per_second: float = EVENTS_PER_SECOND, delay_ms: int = 0
+) -> asyncio.Server:
     return await asyncio.get_running_loop().create_server(
-        lambda: _Connection(1 / events_per_second), "127.0.0.1", port, backlog=4096
+        lambda: _Connection(1 / events_per_second, delay_ms / 1000), "127.0.0.1", port, backlog=4096
     )
 
 
 def main(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
     events_per_second: Annotated[float, typer.Option(min=0.01)] = EVENTS_PER_SECOND,
+    delay_ms: Annotated[int, typer.Option(min=0, help="Before each plain answer.")] = 0,
+    also: Annotated[list[int] | None, typer.Option(help="A further port. Repeat it.")] = None,
+    listed: Annotated[str, typer.Option(help="The model that /v1/models names.")] = MODEL,
 ) -> None:
     """Serve the mock upstream on 127.0.0.1 until interrupted."""
 
     async def serve() -> None:
-        try:
-            server = await listen(port, events_per_second)
-        except OSError as error:
-            raise command.BenchError(f"can't listen on port {port}: {error.strerror}") from None
-        await server.serve_forever()
+        _PAGES[b"/v1/models"] = _listing(listed)
+        servers = []
+        for each in (*(also or ()), port):
+            try:
+                servers.append(await listen(each, events_per_second, delay_ms))
+            except OSError as error:
+                raise command.BenchError(f"can't listen on port {each}: {error.strerror}") from None
+        await servers[-1].serve_forever()
 
     uvloop.run(serve())
 

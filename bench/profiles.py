@@ -42,6 +42,8 @@ def production(upstreams: list[str]) -> dict[str, Any]:
     document = metered(upstreams)
     model = document["models"][chat.MODEL] | {"policy": "cache-affinity"}
     rules = ruleset.passed_over(20, UNUSED_MODEL)
+    for provider in document["providers"].values():
+        provider["dialects"] = ["chat", "messages"]
     return document | {
         "models": {"small": model, UNUSED_MODEL: model},
         "frontend_models": {chat.MODEL: {"rules": rules, "fallback": ["small"]}},
@@ -71,6 +73,11 @@ def with_end_users(upstreams: list[str]) -> dict[str, Any]:
     document = production(upstreams)
     document["principals"]["ada"]["end_users"] = {"budget": {"daily_max_usd": 100_000}}
     return document
+
+
+def batched(upstreams: list[str]) -> dict[str, Any]:
+    """The production profile, with streams read every 50 ms."""
+    return production(upstreams) | {"streams": {"interval_ms": 50}}
 
 
 def hooked(upstreams: list[str]) -> dict[str, Any]:
@@ -105,5 +112,6 @@ PROFILES = {
     "large": Profile(large, backends=2, minted_keys=100_000),
     "cached": Profile(cached, backends=2, minted_keys=10_000),
     "end-users": Profile(with_end_users, backends=2, minted_keys=10_000, end_users=300),
+    "batched": Profile(batched, backends=2, minted_keys=10_000),
     "hooked": Profile(hooked, backends=2, minted_keys=10_000, flags=("--hooks", str(HOOKS_FILE))),
 }

@@ -7,7 +7,7 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-from bench.contenders import CACHE_AWARE, CONTENDERS, REFERENCE
+from bench.contenders import CACHE_AWARE, CONTENDERS, REFERENCE, SMG
 from bench.stats import Spread, paired_ratio
 from bench.workloads import Round, Workload
 
@@ -27,6 +27,7 @@ class Figures:
     cpu_us: float  # per request or event
     work_per_cpu_ratio: Spread | None  # to the reference's: higher is better
     cache_aware_ratio: Spread | None  # the same, to vllm-router's default policy
+    smg_ratio: Spread | None
     per_second: float
     core_share: float
     largest_rss_mb: float
@@ -58,6 +59,7 @@ def _figures(name: str, rounds: Mapping[str, Sequence[Round]], reference: str) -
         cpu_us=median(costs),
         work_per_cpu_ratio=ratio_to(reference),
         cache_aware_ratio=ratio_to(CACHE_AWARE),
+        smg_ratio=ratio_to(SMG),
         per_second=median(one.count / one.seconds for one in own),
         core_share=median(one.cpu_seconds / one.seconds for one in own),
         largest_rss_mb=max(max(one.resident_bytes) for one in own) / 1e6,
@@ -82,13 +84,18 @@ def _added_latency(
 
 
 def table(workload: Workload, figures: Mapping[str, Figures], reference: str) -> Table:
-    unit = "event" if workload.is_streamed else "request"
+    unit = "event" if workload.counts_events else "request"
     if workload.measures_latency:
         columns = ["added µs\nmedian", "ratio\n(quartiles)", "added µs\np99", "ratio\n(quartiles)"]
         notes = [f"Ratio: added latency over {reference}'s; lower is better."]
     else:
         against = "round robin" if reference == REFERENCE else reference
-        columns = [f"CPU µs\n/{unit}", f"ratio to\n{against}", "ratio to\ncache_aware"]
+        columns = [
+            f"CPU µs\n/{unit}",
+            f"ratio to\n{against}",
+            "ratio to\ncache_aware",
+            "ratio to\nSMG",
+        ]
         columns += [f"{unit}s\n/s", "core\nbusy", "RSS MB\nlargest", "PSS MB\ntree"]
         notes = [f"Ratio: {unit}s per CPU-second over {reference}'s (quartiles); higher is better."]
     for name in figures:
@@ -124,7 +131,7 @@ def _cells(row: Figures) -> list[str]:
     return [
         f"{row.cpu_us:,.1f}",
         _ratio(row.work_per_cpu_ratio),
-        _ratio(row.cache_aware_ratio),
+        *(_ratio(ratio).split()[0] for ratio in (row.cache_aware_ratio, row.smg_ratio)),
         f"{row.per_second:,.0f}",
         f"{row.core_share:.0%}",
         f"{row.largest_rss_mb:.0f}",

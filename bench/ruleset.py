@@ -34,7 +34,7 @@ _CONDITIONS: tuple[dict[str, Any], ...] = (
     {"principals": ["ci"], "after": "09:00", "before": "17:00"},
     {"stream": True, "headers": {"x-team": "support"}},
     {"roles": ["staff"], "after": "00:00", "before": "05:00"},
-    {"principals": ["ada"], "min_prompt_tokens": 32_000},
+    {"principals": ["ada"], "min_prompt_tokens": 96_000},
     {"roles": ["interns"], "max_inflight_per_backend": 2},
 )
 

@@ -73,11 +73,44 @@ class Stream:
 
 @dataclass(frozen=True)
 class Window:
-    """The part of a round in which every stream was flowing."""
+    """The part of a round that was measured."""
 
-    events: int
+    count: int  # events, or whole requests
     seconds: float
     cpu_seconds: float
+
+
+async def _start(client: ChatClient, streams: list[Stream]) -> list[asyncio.Task[None]]:
+    async def read(stream: Stream, delay: float) -> None:
+        await asyncio.sleep(delay)
+        await stream.read(client)
+
+    # Beforehand, because a connection that meets a full listen queue is a second late.
+    for _ in streams:
+        await client.connect()
+    return [
+        asyncio.create_task(read(stream, _OPENING_SECONDS * index / len(streams)))
+        for index, stream in enumerate(streams)
+    ]
+
+
+def _check(streams: list[Stream]) -> None:
+    if failures := [failure for stream in streams if (failure := stream.failure())]:
+        counts = f"{len(failures)} of {len(streams)}"
+        raise BenchError(f"{counts} streams failed, the first: {failures[0]}")
+
+
+async def measure_whole(
+    client: ChatClient, count: int, seconds: float, cpu_seconds: Callable[[], float]
+) -> Window:
+    """Measure whole requests, from connecting to the last event."""
+    loop = asyncio.get_running_loop()
+    streams = [Stream(seconds) for _ in range(count)]
+    began_at, cpu_before = loop.time(), cpu_seconds()
+    await asyncio.gather(*await _start(client, streams))
+    window = Window(count, loop.time() - began_at, cpu_seconds() - cpu_before)
+    _check(streams)
+    return window
 
 
 async def measure(
@@ -93,20 +126,10 @@ async def measure(
     length = seconds + _OPENING_SECONDS + _SPARE_SECONDS
     streams = [Stream(length, dialect, model) for _ in range(count)]
 
-    async def read(stream: Stream, delay: float) -> None:
-        await asyncio.sleep(delay)
-        await stream.read(client)
-
     def mark() -> tuple[float, float, list[int]]:
         return loop.time(), cpu_seconds(), [len(stream.received) for stream in streams]
 
-    # Beforehand, because a connection that meets a full listen queue is a second late.
-    for _ in streams:
-        await client.connect()
-    reads = [
-        asyncio.create_task(read(stream, _OPENING_SECONDS * index / count))
-        for index, stream in enumerate(streams)
-    ]
+    reads = await _start(client, streams)
     ended: set[asyncio.Task[None]] = set()
     while not ended and not all(stream.received for stream in streams):
         ended, _ = await asyncio.wait(reads, timeout=0.05, return_when=asyncio.FIRST_COMPLETED)
@@ -115,8 +138,7 @@ async def measure(
     ended_at, cpu_after, ends = mark()
     await asyncio.gather(*reads)
 
-    if failures := [failure for stream in streams if (failure := stream.failure())]:
-        raise BenchError(f"{len(failures)} of {count} streams failed, the first: {failures[0]}")
+    _check(streams)
     events = sum(
         stream.received.count(b"\n\n", start, end)
         for stream, start, end in zip(streams, starts, ends, strict=True)

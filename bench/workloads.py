@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 import uvloop
 
-from bench import chat, streams, wrk
+from bench import agent_turn, chat, mock, streams, wrk
 from bench.client import ChatClient
 from bench.command import BenchError
 from bench.contenders import KEY
@@ -15,13 +16,28 @@ from bench.processes import ProcessTree, Server
 from bench.stats import percentile
 
 
+_SMALL_BODY = partial(chat.request_body, 1024)
+
+
+@dataclass(frozen=True)
+class Upstreams:
+    engines: int | None = None
+    """None for as many as the profile has."""
+    delay_ms: int = 0
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
     title: str
     connections: int
-    request_bytes: int = 1024
+    body: Callable[[], bytes] = _SMALL_BODY
+    dialect: str = "chat"
+    upstreams: Upstreams = Upstreams()
+    round_seconds: int = 1
+    most_rounds: int = 1000
     is_streamed: bool = False
+    counts_events: bool = False
     end_users: int = 0
 
     @property
@@ -31,16 +47,43 @@ class Workload:
 
 _ALL = (
     Workload("1k", "1 KB requests, 64 connections", 64),
-    Workload("64k", "64 KB requests, 64 connections", 64, request_bytes=64 * 1024),
+    Workload("64k", "64 KB requests, 64 connections", 64, partial(chat.request_body, 64 * 1024)),
+    Workload("agent", "An agent's turn, in chat", 64, partial(agent_turn.request_body, "chat")),
+    Workload(
+        "agent-messages",
+        "An agent's turn, in Messages",
+        64,
+        partial(agent_turn.request_body, "messages"),
+        "messages",
+    ),
     Workload("latency", "1 KB requests, one connection", 1),
-    Workload("streams", "400 streams of 50 events a second", 400, is_streamed=True),
+    Workload(
+        "streams", "400 streams of 50 events a second", 400, is_streamed=True, counts_events=True
+    ),
+    Workload(
+        "whole-streams",
+        "Whole streamed requests of 300 events, 400 at once",
+        400,
+        round_seconds=300 // mock.EVENTS_PER_SECOND,
+        most_rounds=3,
+        is_streamed=True,
+    ),
+    Workload("64-engines", "1 KB requests, 64 engines", 64, upstreams=Upstreams(engines=64)),
+    Workload(
+        "slow",
+        "1 KB requests that take 200 ms, 500 connections",
+        500,
+        upstreams=Upstreams(delay_ms=200),
+        round_seconds=3,
+        most_rounds=5,
+    ),
 )
 WORKLOADS = {workload.name: workload for workload in _ALL}
 
 
 @dataclass(frozen=True)
 class Round:
-    count: int  # requests, or for streams events
+    count: int  # requests, or events
     seconds: float
     cpu_seconds: float
     resident_bytes: list[int]  # of each process, at the end
@@ -76,7 +119,8 @@ def run_round(
     tree = ProcessTree(server.pid)
     try:
         if workload.is_streamed:
-            return uvloop.run(_stream_round(server, tree, connections, seconds))
+            measure = streams.measure if workload.counts_events else streams.measure_whole
+            return uvloop.run(_stream_round(server, tree, connections, seconds, measure))
         return _request_round(server, tree, connections, seconds, workload, settle)
     except (BenchError, OSError) as error:
         raise server.error(f"{workload.name}: {error}") from None
@@ -91,8 +135,8 @@ def _request_round(
     settle: Callable[[], object],
 ) -> Round:
     cpu_before = tree.cpu_seconds()
-    body = chat.request_body(workload.request_bytes)
-    with wrk.running(server.url, KEY, body, connections, seconds, workload.end_users) as run:
+    options = workload.end_users, chat.PATHS[workload.dialect], workload.upstreams.delay_ms
+    with wrk.running(server.url, KEY, workload.body(), connections, seconds, *options) as run:
         result = run.wait()
     if result.errors:
         raise BenchError(f"errors in {result.requests} requests: {result.errors}")
@@ -105,8 +149,14 @@ def _request_round(
     return Round(result.requests, result.seconds, cpu_seconds, *memory, *percentiles)
 
 
-async def _stream_round(server: Server, tree: ProcessTree, count: int, seconds: int) -> Round:
+async def _stream_round(
+    server: Server,
+    tree: ProcessTree,
+    count: int,
+    seconds: int,
+    measure: Callable[..., Awaitable[streams.Window]],
+) -> Round:
     with contextlib.closing(ChatClient(server.url, KEY)) as client:
-        window = await streams.measure(client, count, seconds, tree.cpu_seconds)
+        window = await measure(client, count, seconds, tree.cpu_seconds)
     memory = tree.resident_bytes(), tree.proportional_bytes()
-    return Round(window.events, window.seconds, window.cpu_seconds, *memory)
+    return Round(window.count, window.seconds, window.cpu_seconds, *memory)

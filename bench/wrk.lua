@@ -1,5 +1,6 @@
 -- Posts one file again and again, and ends with a line of JSON for wrk.py to read.
--- Arguments: the file, the key, and how many end users to name in turn.
+-- Arguments: the file, the key, how many end users to name in turn, and for a slow upstream its
+-- delay in milliseconds, the connections, and how many requests to send in all.
 
 function init(args)
   local file = assert(io.open(args[1], "rb"))
@@ -18,6 +19,17 @@ function init(args)
     function request()
       turn = turn % end_users + 1
       return named[turn]
+    end
+  end
+
+  -- The connections start evenly over one delay, and stop in time for their last answers.
+  local delay_ms, connections, most = tonumber(args[4]), tonumber(args[5]), tonumber(args[6])
+  local sent = 0
+  if delay_ms > 0 then
+    function delay()
+      sent = sent + 1
+      if sent > most then return 3600000 end
+      return sent <= connections and math.floor(sent * delay_ms / connections) or 0
     end
   end
 end

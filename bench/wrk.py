@@ -78,14 +78,24 @@ class Run:
 
 @contextlib.contextmanager
 def running(
-    url: str, key: str, body: bytes, connections: int, seconds: int, end_users: int = 0
+    url: str,
+    key: str,
+    body: bytes,
+    connections: int,
+    seconds: int,
+    end_users: int = 0,
+    path: str = chat.PATH,
+    upstream_ms: int = 0,
 ) -> Iterator[Run]:
+    """Before an upstream that takes `upstream_ms`, no request is left open at the end."""
+    most = connections * (seconds * 1000 // (upstream_ms or 1) - 3)
     with tempfile.NamedTemporaryFile(buffering=0) as body_file:
         body_file.write(body)
         argv = [
             *("wrk", "--threads", "1", "--connections", str(connections)),
             *("--duration", f"{seconds}s", "--timeout", "10s", "--script", str(_SCRIPT)),
-            *(url + chat.PATH, "--", body_file.name, key, str(end_users)),
+            *(url + path, "--", body_file.name, key),
+            *map(str, (end_users, upstream_ms, connections, most)),
         ]
         env = environment({"WRK_HISTOGRAM": "1"} if connections == 1 else {})
         with subprocess.Popen(
