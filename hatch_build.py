@@ -1,4 +1,4 @@
-"""Compiles the request path with mypyc when a wheel is built, if this machine can.
+"""Compiles the request path with mypyc and Cython when a wheel is built, if this machine can.
 
 Without a C compiler, with FASTPROXY_COMPILE=0, or in an editable install, the same modules run as
 Python. FASTPROXY_COMPILE=1 makes a failure to compile fail the build.
@@ -15,46 +15,67 @@ from pathlib import Path
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MODULES = {
+    "": "batching",
     "config": "prices",
-    "dialects": "endpoints",
-    "dialects/answer": "events usage",
+    "dialects": "endpoints signatures",
+    "dialects/answer": "events finding sse usage",
     "dialects/chat": "events",
     "dialects/messages": "events",
-    "dialects/request": "body formbody jsonbody prefix prompt texts",
+    "dialects/request": "body formbody jsonbody prefix prompt texts vocabulary",
     "dialects/responses": "events",
-    "gateway": "accounting call charges outcome peers pipeline worker",
-    "gateway/admission": ("authentication budgets rate_limits reading receiving shedding slots"),
+    "gateway": "accounting call charges outcome peers pipeline runtime spooling worker",
+    "gateway/admission": "authentication budgets rate_limits reading receiving shedding slots",
     "gateway/dispatch": (
         "amending attempt dispatcher failures outgoing placing plain plan retry_budget "
         "steps timeouts"
     ),
     "gateway/response": "events relay translating writer",
     "gateway/server": "backlog buffers downstream intake nobody",
-    "routing": "blocks callers catalog costs decide eligibility fleet table view",
+    "routing": "blocks callers catalog costs decide eligibility facts fleet table view",
     "routing/auto": "orders selector",
     "routing/balancing": "affinity backends policies status",
     "routing/content": "keywords policy privacy",
-    "routing/rules": "chains conditions",
+    "routing/rules": "chains clock conditions",
     "services/budgets": "calendar end_user_limits end_users payers",
+    "services/inference": "facts large",
     "services/placement": "outbox placer",
-    "services/snapshot": "live",
-    "state": "accounts activity caches cells end_users engines leases locks prefixes speeds spool",
-    "upstream": "connection",
+    "services/snapshot": "compiled live",
+    "state": (
+        "accounts activity caches cells counters end_users engines frames leases locks prefixes "
+        "speeds spool"
+    ),
+    "state/ledger": "blocks callers charges tallies",
+    "upstream": "connection pacing",
 }
 
 # The dependencies are not installed here, so their types are unknown and are not checked.
 _SETUP = """
 import sys
+from Cython.Build import cythonize
 from mypyc.build import mypycify
 from setuptools import setup
 
-jobs, level, *paths = sys.argv[1:]
+jobs, level, is_gcc, *paths = sys.argv[1:]
 flags = ["--ignore-missing-imports", "--no-site-packages", "--follow-imports=silent"]
 extensions = mypycify(
     flags + paths, opt_level=level, debug_level="0", group_name="fastproxy._compiled"
 )
+if is_gcc == "True" and level != "0":
+    # All modules are one C file, which GCC then compiles in parts, on every core.
+    extensions[0].extra_compile_args.append(f"-flto={jobs}")
+    extensions[0].extra_link_args.append(f"-flto={jobs}")
+[kernel] = cythonize("fastproxy/dialects/request/kernel/tape.pyx", quiet=True)
+kernel.extra_compile_args += ["-O2", "-g0"]
+extensions.append(kernel)
 setup(packages=[], ext_modules=extensions, script_args=["build_ext", "--inplace", "-j", jobs])
 """
+
+
+def _is_gcc(compiler):
+    if not shutil.which(compiler):
+        return False
+    version = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=False)
+    return "Free Software Foundation" in version.stdout
 
 
 class CompileRequestPath(BuildHookInterface):
@@ -66,9 +87,14 @@ class CompileRequestPath(BuildHookInterface):
         self._scratch = tempfile.TemporaryDirectory()
         folder = Path(self._scratch.name)
         shutil.copytree(Path(self.root, "fastproxy"), folder / "fastproxy")
-        paths = [f"fastproxy/{at}/{name}.py" for at in MODULES for name in MODULES[at].split()]
+        paths = [
+            str(Path("fastproxy", at, f"{name}.py"))
+            for at in MODULES
+            for name in MODULES[at].split()
+        ]
         level = os.environ.get("FASTPROXY_COMPILE_LEVEL", "2")
-        command = [sys.executable, "-c", _SETUP, str(os.cpu_count() or 1), level, *paths]
+        jobs = str(os.cpu_count() or 1)
+        command = [sys.executable, "-c", _SETUP, jobs, level, str(_is_gcc(compiler)), *paths]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if done.returncode:
             cause = (done.stdout + done.stderr)[-4000:]

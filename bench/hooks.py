@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated
 
 import orjson
 import typer
@@ -58,8 +58,10 @@ async def microseconds(hook: str, batches: int, folder: Path) -> Spread:
 
 
 async def _read_call(runtime: Runtime) -> Call:
-    scope: Any = SimpleNamespace(method="POST", path="/v1/chat/completions", headers={})
-    call = Call(Downstream(scope, scope, None), CHAT, runtime, "req_bench")
+    scope = SimpleNamespace(method="POST", path="/v1/chat/completions", headers={})
+    call = Call(
+        Downstream(SimpleNamespace(scope=scope, proto=None), None), CHAT, runtime, "req_bench"
+    )
     assert runtime.table.anonymous is not None
     call.caller, call.payer, call.is_ordinary = runtime.table.anonymous, runtime.payers[None], True
     await read_request(call, _BODY)

@@ -25,7 +25,7 @@ from fastproxy.state.datadir import DataDir
 from fastproxy.state.spool import SpoolWriter
 
 TARGET_MS = 200
-TARGET_ROWS_PER_SECOND = 20_000
+TARGET_ROWS_PER_SECOND = 100_000
 _INTAKE = "mixed rows taken in a second"
 _INTAKE_ROWS = 200_000
 _LOAD_SECONDS = 5
@@ -103,7 +103,7 @@ def _mixed_intake(folder: DataDir, control: Control, count: int) -> dict[str, fl
     expected = control.catch_up() + count
     # Spooled elsewhere and moved in, so that the clock covers control's work alone.
     with contextlib.closing(SpoolWriter(folder.path / "staged")) as spool:
-        if not all(map(spool.append, rows)):
+        if not all(spool.append_all([row]) for row in rows):
             raise BenchError("can't write the spool")
     tree = ProcessTree(control.pid)
     began, cpu = time.perf_counter(), tree.cpu_seconds()

@@ -38,12 +38,12 @@ def metered(upstreams: list[str]) -> dict[str, Any]:
 
 
 def production(upstreams: list[str]) -> dict[str, Any]:
-    """Also twenty rules passed over, and cache affinity. The key is a minted one."""
+    """Also twenty rules passed over, and cache affinity among engines. The key is minted."""
     document = metered(upstreams)
     model = document["models"][chat.MODEL] | {"policy": "cache-affinity"}
     rules = ruleset.passed_over(20, UNUSED_MODEL)
     for provider in document["providers"].values():
-        provider["dialects"] = ["chat", "messages"]
+        provider |= {"local": True, "dialects": ["chat", "messages"]}
     return document | {
         "models": {"small": model, UNUSED_MODEL: model},
         "frontend_models": {chat.MODEL: {"rules": rules, "fallback": ["small"]}},

@@ -75,7 +75,4 @@ def live_view(rules: int, folder: Path) -> LiveView:
 def fresh_facts(view: View) -> Facts:
     """What comes from the body or the clock is given. Routing works out the cost."""
     facts = Facts(view.table.callers["ada"], "chat", True, _HEADERS)
-    # Set as a lazy fact sets itself: `assume` builds the instance's dict, which slows every read.
-    for name, value in (("prompt_tokens", 1800), ("max_tokens", 512), ("now", _TUESDAY_AFTERNOON)):
-        setattr(facts, name, value)
-    return facts
+    return facts.assume(prompt_tokens=1800, max_tokens=512, now=_TUESDAY_AFTERNOON)

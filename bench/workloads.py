@@ -15,7 +15,6 @@ from bench.contenders import KEY
 from bench.processes import ProcessTree, Server
 from bench.stats import percentile
 
-
 _SMALL_BODY = partial(chat.request_body, 1024)
 
 

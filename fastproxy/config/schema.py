@@ -229,6 +229,10 @@ class Retry(Section):
     on_context_overflow: bool = False
 
 
+class Streams(Section):
+    interval_ms: Annotated[Count, Field(le=1000)] = 0
+
+
 class Queue(Section):
     max_waiting: Count = 1000
     max_wait_ms: Count = 30_000
@@ -297,6 +301,7 @@ class Config(Section):
     hooks: list[HookUse] = Field(default=[], max_length=MAX_HOOKS)
     retry: Retry = Retry()
     timeouts: Timeouts = Timeouts()
+    streams: Streams = Streams()
     queue: Queue = Queue()
     limits: Limits = Limits()
     ledger: Ledger = Ledger()

@@ -31,7 +31,8 @@ from fastproxy.services.conversations import Conversations
 from fastproxy.services.inference.classifier import ModelClassifier
 from fastproxy.services.inference.embeddings import EmbedderClient
 from fastproxy.services.oidc.verifier import Verifier
-from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
+from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.watcher import PlainWatcher
 from fastproxy.services.telemetry.tracing import wants_traces
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir

@@ -28,15 +28,15 @@ from fastproxy.routing.catalog import Backend
 from fastproxy.routing.compiler import anonymous_caller, grants_of
 from fastproxy.routing.decide import Decision, apply_budget, decide
 from fastproxy.routing.eligibility import keep_local, restrict
-from fastproxy.routing.facts import Facts
+from fastproxy.routing.facts import UNKNOWN, Facts
 from fastproxy.routing.shadows import may_shadow
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
 from fastproxy.services.conversations import Expansion
 from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
 from fastproxy.services.inference.signatures import signature_key
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.services.snapshot.live import IdleView
-from fastproxy.services.snapshot.watcher import Compiled
 
 router = APIRouter(prefix="/admin/routing", tags=["routing"])
 
@@ -175,9 +175,9 @@ async def _describe_content(
 ) -> dict[str, Any]:
     """Last, since these ask for facts that routing may have done without."""
     if isinstance(facts, RequestFacts):
-        if "task_label" not in vars(facts):
+        if facts.known_task_label is UNKNOWN:
             await control.classifier.supply("task_label", facts, compiled, asks_llm=False)
-        if "prompt_class" not in vars(facts):
+        if facts.known_prompt_class is UNKNOWN:
             await control.classifier.supply("prompt_class", facts, compiled)
     is_described = question.request is not None or question.class_ or facts.classified
     task_type = facts.task.name if is_described else None

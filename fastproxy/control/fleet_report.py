@@ -7,7 +7,7 @@ from fastproxy.control.context import Control
 from fastproxy.control.node import describe_node
 from fastproxy.control.servers import Servers
 from fastproxy.control.unserved import unserved
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 
 _INTERNAL = ("lineage", "endpoint_inflight")
 

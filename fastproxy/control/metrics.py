@@ -16,7 +16,7 @@ from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.control.roles import OPEN
 from fastproxy.control.servers import Servers
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.state import counters
 
 router = APIRouter(tags=["metrics"])

@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from fastproxy.routing.catalog import server_name
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.services.snapshot.endpoints import listing_name
-from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state.board import Board
 from fastproxy.state.cells import EngineState
 from fastproxy.state.endpoints import Listing

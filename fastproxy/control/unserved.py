@@ -5,8 +5,8 @@ from typing import Any
 
 from fastproxy.routing.catalog import Model, models_in
 from fastproxy.routing.fleet import UNHEALTHY
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.services.snapshot.live import is_drained
-from fastproxy.services.snapshot.watcher import Compiled
 
 Place = tuple[str, str | None]
 """A name that clients ask for, and one of its routes, or None for all of them."""

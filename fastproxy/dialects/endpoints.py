@@ -32,11 +32,11 @@ class Endpoint:
     """Never billed, budgeted or cached."""
 
 
-CHAT = Endpoint("/chat/completions", TEXT_EVENTS, generates_text=True)
-MESSAGES = Endpoint("/messages", MESSAGES_EVENTS, MESSAGES_DIALECT, generates_text=True)
-RESPONSES = Endpoint("/responses", RESPONSES_EVENTS, RESPONSES_DIALECT, generates_text=True)
+CHAT: Final = Endpoint("/chat/completions", TEXT_EVENTS, generates_text=True)
+MESSAGES: Final = Endpoint("/messages", MESSAGES_EVENTS, MESSAGES_DIALECT, generates_text=True)
+RESPONSES: Final = Endpoint("/responses", RESPONSES_EVENTS, RESPONSES_DIALECT, generates_text=True)
 # A token count is routed as the message itself would be.
-COUNT_TOKENS = Endpoint(
+COUNT_TOKENS: Final = Endpoint(
     "/messages/count_tokens", None, MESSAGES_DIALECT, generates_text=True, is_free=True
 )
 
@@ -53,7 +53,7 @@ _OPENAI_OTHERS: Final = (
     Endpoint("/audio/transcriptions", MEDIA_EVENTS, takes_forms=True),
     Endpoint("/audio/translations", MEDIA_EVENTS, takes_forms=True),
 )
-ENDPOINTS = {
+ENDPOINTS: Final = {
     f"/v1{each.path}": each for each in (CHAT, MESSAGES, RESPONSES, COUNT_TOKENS, *_OPENAI_OTHERS)
 }
 """The endpoints that take a POST, by the client's path."""

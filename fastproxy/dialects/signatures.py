@@ -65,7 +65,7 @@ def signatures_among(blocks: Any) -> list[str]:
 
 def find_signatures(body: JsonBody, dialect: Dialect) -> tuple[list[str], str | None]:
     """Every signature in a request, and the newest one if a tool loop is open."""
-    turns, field = body.get(dialect.turns_field), dialect.reasoning_field
+    turns, field = body.skeleton(dialect.turns_field), dialect.reasoning_field
     signatures: list[str] = []
     in_loop = None
     for turn in turns if type(turns) is list else ():

@@ -14,7 +14,7 @@ from fastproxy.embedder import minilm
 from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.vectors import Vector, Vectors, unit
 from fastproxy.services.inference.subrequests import Subrequests
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.state import heartbeat
 from fastproxy.upstream.errors import UpstreamError
 

@@ -25,7 +25,8 @@ from fastproxy.services.inference.embeddings import (
     read_frame,
 )
 from fastproxy.services.inference.subrequests import Subrequests
-from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
+from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.watcher import PlainWatcher
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
 from fastproxy.state.store import Store

@@ -19,7 +19,7 @@ from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.tasks.classifier import TaskClassifier
 from fastproxy.embedder.vectors import Vector, Vectors
 from fastproxy.services.inference.subrequests import Subrequests
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.state.board import Board
 
 _RECENT_VECTORS = 4096

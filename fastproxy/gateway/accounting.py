@@ -1,6 +1,5 @@
 """The end of every authenticated request: its row, its cost, its counters."""
 
-from bisect import bisect_left
 from time import monotonic, time
 
 from fastproxy.config.values import MAX_NAME_LENGTH
@@ -11,28 +10,25 @@ from fastproxy.gateway.call import Call
 from fastproxy.gateway.causes import refusal_cause, upstream_cause
 from fastproxy.gateway.charges import Charge
 from fastproxy.gateway.dispatch.attempt import Attempt
-from fastproxy.gateway.server.timers import every
+from fastproxy.gateway.spooling import Spooler
 from fastproxy.routing.costs import expected_cost
-from fastproxy.routing.facts import Facts
+from fastproxy.routing.facts import Facts, Unknown
 from fastproxy.state import counters
 from fastproxy.state.board import Board
 from fastproxy.state.counters import BUCKETS_MS, HISTOGRAM_CELLS, RESULT_CELLS
 from fastproxy.state.row import Row, valid_traceparent
 from fastproxy.state.spool import SpoolWriter
 
-_SPOOL_CHECK_SECONDS = 0.1
-
 
 class Accountant:
     """Bills one worker's requests, and writes their rows and counters."""
 
     def __init__(self, index: int, board: Board, spool: SpoolWriter, limiter: RateLimiter) -> None:
-        self._spool = spool
+        self.spooler = Spooler(spool, board.worker_counters[index])
         self._limiter = limiter
         self._counts = board.worker_counters[index]
         self._unserved_counts = board.unserved_counters[index]
         self._shed = 0
-        every(_SPOOL_CHECK_SECONDS, spool.keep_in_place)
 
     def count_unauthenticated(self, call: Call) -> None:
         """Such a request leaves no row, or anybody could fill the disk."""
@@ -46,6 +42,7 @@ class Accountant:
         self._counts[503] += more
 
     def settle(self, call: Call, attempts: list[Attempt]) -> Row:
+        """The row is left with `spooler`, which the caller then tells to write or to finish."""
         now, payer = time(), call.payer
         periods = payer.calendar.periods(now)
         caller, peer, last = call.caller, call.peer, attempts[-1] if attempts else None
@@ -90,10 +87,7 @@ class Accountant:
                 self._limiter.release_end_user(call, call.end_user, row)
             if call.counted is not None:
                 self._limiter.release(call, call.counted, row.prompt_tokens + row.completion_tokens)
-            if self._spool.append(row):
-                self._counts[counters.ROWS_SPOOLED] += 1
-            else:
-                self._counts[counters.ROWS_LOST] += 1
+            self.spooler.add(row)
             self._count(row, self._unserved_counts if peer is None else peer.counters)
         return row
 
@@ -120,7 +114,12 @@ class Accountant:
 
 
 def _observe(cells: "memoryview[int]", histogram: int, milliseconds: float) -> None:
-    cells[histogram + bisect_left(BUCKETS_MS, milliseconds)] += 1
+    bucket = histogram
+    for bound in BUCKETS_MS:
+        if milliseconds <= bound:
+            break
+        bucket += 1
+    cells[bucket] += 1
     cells[histogram + HISTOGRAM_CELLS - 1] += int(milliseconds * 1000)
 
 
@@ -129,18 +128,20 @@ def _add_routing(row: Row, call: Call, facts: Facts) -> None:
     row.stream = facts.stream
     if (decision := call.decision) is not None:
         row.route, row.tag = decision.route, decision.tag
-    known = vars(facts)
-    row.prompt_estimate = known.get("prompt_tokens")
-    row.budget_used_percent = known.get("budget_used_percent")
+    if not isinstance(facts.known_prompt_tokens, Unknown):
+        row.prompt_estimate = facts.known_prompt_tokens
+    if not isinstance(facts.known_budget_used_percent, Unknown):
+        row.budget_used_percent = facts.known_budget_used_percent
     if facts.classified is not None:
         row.task_type = facts.classified.name
-        row.budget_pressure = known.get("budget_pressure")
-        if "capabilities" in known:
-            row.capabilities = tuple(facts.capabilities)
-    if facts.content_policy.scanner is not None:
-        row.is_private = known.get("is_private")
-    if "prompt_class" in known:
-        row.prompt_class = facts.prompt_class or ""
+        if not isinstance(facts.known_budget_pressure, Unknown):
+            row.budget_pressure = facts.known_budget_pressure
+        if not isinstance(facts.known_capabilities, Unknown):
+            row.capabilities = tuple(facts.known_capabilities)
+    if facts.content_policy.scanner is not None and not isinstance(facts.known_is_private, Unknown):
+        row.is_private = facts.known_is_private
+    if not isinstance(facts.known_prompt_class, Unknown):
+        row.prompt_class = facts.known_prompt_class or ""
     try:
         row.max_tokens = facts.max_tokens
     except Refusal:

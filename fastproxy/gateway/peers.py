@@ -18,7 +18,7 @@ from fastproxy.dialects.request.body import OUT_OF_SIGHT_FIELDS, OUTPUT_CAP_FIEL
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import raw_json
 from fastproxy.routing.catalog import Backend
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.state.hedges import HedgeCells
 from fastproxy.upstream.pool import ConnectionPool
 

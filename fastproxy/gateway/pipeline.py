@@ -35,7 +35,7 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.accounting import Accountant
 from fastproxy.gateway.admission.leases import LEASE_POLL_SECONDS, AwaitsLease
 from fastproxy.gateway.admission.rate_limits import RateLimiter
-from fastproxy.gateway.admission.reading import read_request
+from fastproxy.gateway.admission.reading import read_at_once, read_in_a_thread
 from fastproxy.gateway.admission.receiving import receive_body
 from fastproxy.gateway.cache.lookup import ResponseCache
 from fastproxy.gateway.call import Call
@@ -110,7 +110,9 @@ class Pipeline:
                 await self._limit_once_leased(call)
             self._limit_open_requests(call)
             if (candidate := call.runtime.candidate) is None:
-                await read_request(call, await receive_body(call))
+                data = await receive_body(call)
+                if not read_at_once(call, data):
+                    await read_in_a_thread(call, data)
             else:
                 await self._canary.read(call, candidate)
             if call.payer.end_users is not None:
@@ -224,7 +226,7 @@ class Pipeline:
             row = self._accountant.settle(call, attempts)
         finally:
             call.downstream.release(call.downstream.reserved)
-            call.finish()
+            self._accountant.spooler.finish(call, may_wait=call.hooked is None)
         if call.hooked is not None and call.hooked.chain.on_finish:
             self._finishing.start(call, call.hooked, row)
         if call.trial is not None:

@@ -8,11 +8,12 @@ from fastproxy.hooks.registry import SERVED
 from fastproxy.services.admin.keys import configured_keys, digest_of
 from fastproxy.services.inference.facts import OPTION_HEADERS
 from fastproxy.services.oidc.verifier import Verifier
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.services.snapshot.fingerprints import model_fingerprints
-from fastproxy.services.snapshot.watcher import Compiled
 from fastproxy.state.board import Board
 from fastproxy.state.store import Snapshot
+from fastproxy.upstream.pacing import Pacer
 from fastproxy.upstream.pool import ConnectionPool, Route
 
 FORWARDED_HEADERS = ("openai-beta", "traceparent", "tracestate")
@@ -43,6 +44,8 @@ class Runtime(Compiled):
         self.max_request_bytes = config.limits.max_request_bytes
         self.max_response_bytes = config.limits.max_response_bytes
         self.max_buffered_bytes = config.limits.buffered_bytes
+        interval = config.streams.interval_ms
+        self.pacer = Pacer(interval / 1000) if interval else None
         self.fair_by = config.queue.fair_by
         self.max_open_requests = config.limits.max_open_requests
         self.hold_output_tokens = config.budgets.hold_output_tokens

@@ -181,6 +181,7 @@ class Shadows:
                 counts[self._index] -= 1
             attempt.release()
             self._accountant.settle(call, [attempt])
+            self._accountant.spooler.write()
 
     def _room_at(self, peer: Peer) -> int:
         """Callers do not see shadows, so these keep to half of what the callers leave free."""

@@ -6,8 +6,8 @@ from typing import Any, Final, Literal
 
 import msgspec
 
-from fastproxy.dialects.request.body import SYSTEM_FIELDS, TEXT_FIELDS
 from fastproxy.dialects.request.prompt import string_at
+from fastproxy.dialects.request.vocabulary import SYSTEM_FIELDS, TEXT_FIELDS
 from fastproxy.offload import give_way
 
 Role = Literal["system", "user", "assistant", "reasoning", "tool_call", "tool"]

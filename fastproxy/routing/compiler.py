@@ -25,7 +25,7 @@ from fastproxy.routing.catalog import (
     server_name,
 )
 from fastproxy.routing.content.policy import ContentPolicy
-from fastproxy.routing.rules.conditions import always, compile_conditions, never
+from fastproxy.routing.rules.conditions import Never, compile_conditions
 from fastproxy.routing.table import Entry, Rule, Table
 
 Endpoints = Mapping[str, Sequence[str]]
@@ -185,7 +185,7 @@ class _Compiler:
         targets = self._targets([target])
         return Entry(
             name,
-            Rule(AUTO if target == AUTO else "direct", None, always, always, targets=targets),
+            Rule(AUTO if target == AUTO else "direct", None, (), (), targets=targets),
             models_in(targets),
             is_alias=name != target,
             is_pinnable=target in self.models,
@@ -197,7 +197,7 @@ class _Compiler:
         reach = reachable_models(self.config, name)
         return Entry(
             name,
-            Rule("default", None, always, always, targets=fallback),
+            Rule("default", None, (), (), targets=fallback),
             tuple(self.models[model] for model in reach),
             is_frontend=True,
             prices=self._prices(reach),
@@ -215,7 +215,7 @@ class _Compiler:
         return Rule(
             route=f"rule:{index}",
             index=index,
-            concerns=never if leads_nowhere else concerns,
+            concerns=(Never(),) if leads_nowhere else concerns,
             matches=matches,
             written=rule,
             targets=targets,

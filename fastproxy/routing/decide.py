@@ -14,7 +14,7 @@ from fastproxy.routing.eligibility import open_backends, restrict
 from fastproxy.routing.facts import AwaitedFact, Facts, Pending
 from fastproxy.routing.rules.chains import PoolChoices, build_chain, is_fit, why_empty
 from fastproxy.routing.rules.explain import explain_rules
-from fastproxy.routing.table import Entry, Rule, Table
+from fastproxy.routing.table import Entry, Rule, Table, all_pass
 from fastproxy.routing.trace import Trace
 from fastproxy.routing.view import View
 
@@ -138,7 +138,7 @@ def _follow_rules(
         if rules is None:
             rules = by_audience[facts.caller.audience] = _rules_concerning(entry, facts, view)
         for rule in rules:
-            if rule.matches(facts, view):
+            if all_pass(rule.matches, facts, view):
                 break
         else:
             rule = entry.fallback
@@ -153,7 +153,7 @@ def _follow_rules(
 
 
 def _rules_concerning(entry: Entry, facts: Facts, view: View) -> tuple[Rule, ...]:
-    return tuple(rule for rule in entry.rules if rule.concerns(facts, view))
+    return tuple(rule for rule in entry.rules if all_pass(rule.concerns, facts, view))
 
 
 def _is_named(model: Model, rule: Rule) -> bool:

@@ -1,9 +1,10 @@
 """What routing may know about a request."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Generic, Literal, Protocol, Self, TypeVar, overload
+import sys
+from typing import Any, Final, Literal, Protocol, Self, final
 
+from mypy_extensions import mypyc_attr
 from xxhash import xxh3_64_intdigest
 
 from fastproxy.config.prices import PICOS_PER_MICRO, Extras, Price
@@ -13,27 +14,18 @@ from fastproxy.routing.blocks import PromptBlocks
 from fastproxy.routing.callers import Caller
 from fastproxy.routing.content.policy import AllowList, ContentPolicy, Task
 
-Value = TypeVar("Value")
 AwaitedFact = Literal["task_label", "prompt_class"]
 
+_NO_POLICY: Final = ContentPolicy(Config.model_construct())
+_FRACTIONS: Final = ("now", "budget_used_percent", "budget_pressure")
 
-class lazy(Generic[Value]):
-    """`functools.cached_property` without its lock, which costs 0.5 µs on Python 3.11."""
 
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
-        self._name = compute.__name__
+@final
+class Unknown:
+    """Stands for a lazy fact that nothing has asked for yet."""
 
-    @overload
-    def __get__(self, owner: None, kind: type) -> Self: ...
-    @overload
-    def __get__(self, owner: object, kind: type) -> Value: ...
-    def __get__(self, owner: object, kind: type) -> Self | Value:
-        if owner is None:
-            return self
-        value = self._compute(owner)
-        setattr(owner, self._name, value)
-        return value
+
+UNKNOWN: Final = Unknown()
 
 
 class Pending(Exception):
@@ -50,6 +42,7 @@ class Headers(Protocol):
     def __contains__(self, name: str, /) -> bool: ...
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Facts:
     """A subclass works each lazy fact out from a real request, at most once and only if asked.
 
@@ -81,7 +74,7 @@ class Facts:
     """The request reads or deletes that response, so it has no prompt for rules to test."""
 
     # `decide` sets these.
-    content_policy = ContentPolicy(Config.model_construct())
+    content_policy: ContentPolicy = _NO_POLICY
     prices: tuple[Price, ...] = ()
     """Those within reach of the name that was asked for."""
     wildcard_match = ""
@@ -94,6 +87,25 @@ class Facts:
     demand: tuple[int, int, int] | None = None
     """A block, and what to record as its `Fleet.demand_for` if the request is sent."""
 
+    # The lazy facts. Each has a property, which calls its `find_` method the first time.
+    known_prompt_tokens: int | Unknown | None = UNKNOWN
+    known_max_tokens: int | Unknown | None = UNKNOWN
+    known_extras: Extras | Unknown | None = UNKNOWN
+    known_conversation: int | Unknown | None = UNKNOWN
+    known_has_answers: bool | Unknown = UNKNOWN
+    known_blocks: PromptBlocks | Unknown | None = UNKNOWN
+    known_session_key: int | Unknown = UNKNOWN
+    known_now: float | Unknown = UNKNOWN
+    known_budget_used_percent: float | Unknown | None = UNKNOWN
+    known_budget_pressure: float | Unknown | None = UNKNOWN
+    known_budget_remaining: int | Unknown | None = UNKNOWN
+    known_capabilities: frozenset[str] | Unknown = UNKNOWN
+    known_is_private: bool | Unknown = UNKNOWN
+    known_task_label: str | Unknown = UNKNOWN
+    known_prompt_class: str | Unknown | None = UNKNOWN
+    known_task: Task | Unknown = UNKNOWN
+    known_request_cost_micros: int | Unknown | None = UNKNOWN
+
     def __init__(self, caller: Caller, model: str | None, stream: bool, headers: Headers) -> None:
         self.caller = caller
         self.model = model
@@ -102,88 +114,192 @@ class Facts:
 
     def assume(self, **facts: Any) -> Self:
         for name, value in facts.items():
-            setattr(self, name, value)
+            known = sys.intern(f"known_{name}")
+            field = known if hasattr(self, known) else name
+            # Compiled, a field takes only its own type, and there is no room for other fields.
+            if name in _FRACTIONS and value is not None:
+                setattr(self, field, float(value))
+            elif hasattr(self, field):
+                setattr(self, field, frozenset(value) if name == "capabilities" else value)
         return self
 
-    @lazy
+    @property
     def prompt_tokens(self) -> int | None:
-        return None
+        if isinstance(self.known_prompt_tokens, Unknown):
+            self.known_prompt_tokens = self.find_prompt_tokens()
+        return self.known_prompt_tokens
 
-    @lazy
+    @property
     def max_tokens(self) -> int | None:
-        return None
+        if isinstance(self.known_max_tokens, Unknown):
+            self.known_max_tokens = self.find_max_tokens()
+        return self.known_max_tokens
 
-    @lazy
+    @property
     def extras(self) -> Extras | None:
         """What it asks for that is charged apart from tokens: a service tier, images, seconds."""
-        return None
+        if isinstance(self.known_extras, Unknown):
+            self.known_extras = self.find_extras()
+        return self.known_extras
 
-    @lazy
+    @property
     def conversation(self) -> int | None:
         """A 62-bit hash that stays the same as a conversation grows."""
-        return None
+        if isinstance(self.known_conversation, Unknown):
+            self.known_conversation = self.find_conversation()
+        return self.known_conversation
 
-    @lazy
+    @property
     def has_answers(self) -> bool:
         """Whether the request goes on from earlier turns."""
-        return False
+        if isinstance(self.known_has_answers, Unknown):
+            self.known_has_answers = self.find_has_answers()
+        return self.known_has_answers
 
-    @lazy
+    @property
     def blocks(self) -> PromptBlocks | None:
         """None for a request that generates no text."""
-        return None
+        if isinstance(self.known_blocks, Unknown):
+            self.known_blocks = self.find_blocks()
+        return self.known_blocks
 
-    @lazy
+    @property
     def session_key(self) -> int:
-        return xxh3_64_intdigest(f"{self.caller.name}\n{self.session}".encode()) >> 1
+        if isinstance(self.known_session_key, Unknown):
+            self.known_session_key = self.find_session_key()
+        return self.known_session_key
 
-    @lazy
+    @property
     def now(self) -> float:
         """Unix time."""
-        return 0.0
+        if isinstance(self.known_now, Unknown):
+            self.known_now = self.find_now()
+        return self.known_now
 
-    @lazy
+    @property
     def budget_used_percent(self) -> float | None:
         """Of the fullest of the caller's own budgets and its project's."""
-        return None
+        if isinstance(self.known_budget_used_percent, Unknown):
+            self.known_budget_used_percent = self.find_budget_used_percent()
+        return self.known_budget_used_percent
 
-    @lazy
+    @property
     def budget_pressure(self) -> float | None:
         """As `budget_used_percent`, with the gateway's budgets too."""
-        return None
+        if isinstance(self.known_budget_pressure, Unknown):
+            self.known_budget_pressure = self.find_budget_pressure()
+        return self.known_budget_pressure
 
-    @lazy
+    @property
     def budget_remaining(self) -> int | None:
         """In nano-dollars, of the emptiest."""
-        return None
+        if isinstance(self.known_budget_remaining, Unknown):
+            self.known_budget_remaining = self.find_budget_remaining()
+        return self.known_budget_remaining
 
-    @lazy
+    @property
     def capabilities(self) -> frozenset[str]:
         """What a model needs in order to serve the request."""
-        return frozenset()
+        if isinstance(self.known_capabilities, Unknown):
+            self.known_capabilities = self.find_capabilities()
+        return self.known_capabilities
 
-    @lazy
+    @property
     def is_private(self) -> bool:
-        return False
+        if isinstance(self.known_is_private, Unknown):
+            self.known_is_private = self.find_is_private()
+        return self.known_is_private
 
-    @lazy
+    @property
     def task_label(self) -> str:
         """The classifier's verdict."""
-        return SIMPLE
+        if isinstance(self.known_task_label, Unknown):
+            self.known_task_label = self.find_task_label()
+        return self.known_task_label
 
-    @lazy
+    @property
     def prompt_class(self) -> str | None:
+        if isinstance(self.known_prompt_class, Unknown):
+            self.known_prompt_class = self.find_prompt_class()
+        return self.known_prompt_class
+
+    @property
+    def task(self) -> Task:
+        if isinstance(self.known_task, Unknown):
+            self.known_task = self.find_task()
+        return self.known_task
+
+    @property
+    def request_cost_micros(self) -> int | None:
+        if isinstance(self.known_request_cost_micros, Unknown):
+            self.known_request_cost_micros = self.find_request_cost_micros()
+        return self.known_request_cost_micros
+
+    def cost_at(self, price: Price) -> int | None:
+        """The prompt plus the output cap, or the expected output if there is no cap."""
+        prompt_tokens = self.prompt_tokens
+        if prompt_tokens is None:
+            return None
+        output_tokens = self.max_tokens if self.generates_text else 0
+        if output_tokens is None:
+            task = self.classified or self.content_policy.simple
+            output_tokens = math.ceil(prompt_tokens * task.output_ratio)
+        return price.cost(prompt_tokens, output_tokens, self.extras if price.has_extras else None)
+
+    # What a subclass works out from a real request.
+
+    def find_prompt_tokens(self) -> int | None:
         return None
 
-    @lazy
-    def task(self) -> Task:
+    def find_max_tokens(self) -> int | None:
+        return None
+
+    def find_extras(self) -> Extras | None:
+        return None
+
+    def find_conversation(self) -> int | None:
+        return None
+
+    def find_has_answers(self) -> bool:
+        return False
+
+    def find_blocks(self) -> PromptBlocks | None:
+        return None
+
+    def find_session_key(self) -> int:
+        return xxh3_64_intdigest(f"{self.caller.name}\n{self.session}".encode()) >> 1
+
+    def find_now(self) -> float:
+        return 0.0
+
+    def find_budget_used_percent(self) -> float | None:
+        return None
+
+    def find_budget_pressure(self) -> float | None:
+        return None
+
+    def find_budget_remaining(self) -> int | None:
+        return None
+
+    def find_capabilities(self) -> frozenset[str]:
+        return frozenset()
+
+    def find_is_private(self) -> bool:
+        return False
+
+    def find_task_label(self) -> str:
+        return SIMPLE
+
+    def find_prompt_class(self) -> str | None:
+        return None
+
+    def find_task(self) -> Task:
         content_policy = self.content_policy
         task = content_policy.private if self.is_private else content_policy.tasks[self.task_label]
         self.classified = task
         return task
 
-    @lazy
-    def request_cost_micros(self) -> int | None:
+    def find_request_cost_micros(self) -> int | None:
         prompt_tokens = self.prompt_tokens
         if prompt_tokens is None or not self.prices:
             return None
@@ -198,14 +314,3 @@ class Facts:
             if cost is not None and (least is None or cost < least):
                 least = cost
         return None if least is None else min(-(-least // PICOS_PER_MICRO), 2**60)
-
-    def cost_at(self, price: Price) -> int | None:
-        """The prompt plus the output cap, or the expected output if there is no cap."""
-        prompt_tokens = self.prompt_tokens
-        if prompt_tokens is None:
-            return None
-        output_tokens = self.max_tokens if self.generates_text else 0
-        if output_tokens is None:
-            task = self.classified or self.content_policy.simple
-            output_tokens = math.ceil(prompt_tokens * task.output_ratio)
-        return price.cost(prompt_tokens, output_tokens, self.extras if price.has_extras else None)

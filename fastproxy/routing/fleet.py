@@ -1,13 +1,15 @@
 """What routing may know about the fleet."""
 
 import math
-from typing import Any
+from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
 from fastproxy.routing.catalog import Auto, Backend, Group, Model
 
-HEALTHY, UNHEALTHY, DRAINED = 0, 1, 2
+HEALTHY: Final = 0
+UNHEALTHY: Final = 1
+DRAINED: Final = 2
 """A backend's health, best first."""
 
 

@@ -1,7 +1,9 @@
 """The routing table: the names that clients may ask for, and the rules behind each."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+
+from mypy_extensions import mypyc_attr
 
 from fastproxy.config.prices import Price
 from fastproxy.config.rules import Rule as WrittenRule
@@ -11,7 +13,17 @@ from fastproxy.routing.content.policy import ContentPolicy
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fleet import Fleet
 
-Test = Callable[[Facts, Fleet], bool]
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Test:
+    """One condition of a rule. Compiled, a method costs a tenth of what a closure does."""
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        raise NotImplementedError
+
+
+def all_pass(tests: tuple[Test, ...], facts: Facts, fleet: Fleet) -> bool:
+    return all(test.passes(facts, fleet) for test in tests)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +32,9 @@ class Rule:
 
     route: str
     index: int | None
-    concerns: Test
+    concerns: tuple[Test, ...]
     """The conditions that are the same for all of an audience's streamed or plain requests."""
-    matches: Test
+    matches: tuple[Test, ...]
     """The others."""
     written: WrittenRule | None = None
     targets: Targets = ()

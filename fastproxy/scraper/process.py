@@ -11,9 +11,10 @@ from fastproxy.scraper.discovery import Discovery
 from fastproxy.scraper.monitor import Intervals, Monitor
 from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.services.placement.inbox import Inbox
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.services.snapshot.endpoints import listing_name
 from fastproxy.services.snapshot.providers import Address
-from fastproxy.services.snapshot.watcher import Compiled, PlainWatcher
+from fastproxy.services.snapshot.watcher import PlainWatcher
 from fastproxy.state import heartbeat
 from fastproxy.state.board import Board
 from fastproxy.state.cells import BackendCells

@@ -10,7 +10,8 @@ _TOTAL: Final = _BUCKETS
 _NEWEST: Final = _BUCKETS + 1
 _EMPTY_WINDOW: Final = memoryview(bytes(8 * _NEWEST)).cast("q")
 
-DAY, MONTH = 0, 2
+DAY: Final = 0
+MONTH: Final = 2
 """Offsets of two cells each: the period's number, and the total spend when it began."""
 CLOCK_DAY: Final = 4
 """The cell with the day that the clock last showed. It is not the current day if that is later."""

@@ -8,6 +8,7 @@ lost. Format 1 had rows without frames.
 import io
 import struct
 from pathlib import Path
+from typing import Final
 
 import msgpack
 import msgspec
@@ -23,6 +24,8 @@ MARK = b"\xc1row"
 HEAD = struct.Struct("<4sIIQ")
 OPENING_BYTES = 32
 
+_HEAD_BYTES: Final = HEAD.size
+_unpack_head: Final = HEAD.unpack_from
 _BARE_MARK = b"\xdc\x00"  # A msgpack array of 16 to 255 fields.
 _UNREADABLE = (ValueError, TypeError, msgpack.UnpackException, msgspec.DecodeError)
 _EPOCH_DAY = 719_163
@@ -43,12 +46,12 @@ def is_framed(path: Path, opening: bytes) -> bool:
 
 def split(data: bytes, framed: bool, is_first: bool) -> tuple[list[Row], int, int]:
     """The sound rows in `data`, where the last one ends, and how many were lost before that."""
-    mark, row_at = (MARK, _framed_row) if framed else (_BARE_MARK, _bare_row)
+    mark = MARK if framed else _BARE_MARK
     rows: list[Row] = []
     at = used = lost = 0
     expected = 0 if is_first else None
     while 0 <= at < len(data):
-        if (found := row_at(data, at)) is None:
+        if (found := _framed_row(data, at) if framed else _bare_row(data, at)) is None:
             at = data.find(mark, at + 1)
             continue
         row, end, number = found
@@ -61,10 +64,10 @@ def split(data: bytes, framed: bool, is_first: bool) -> tuple[list[Row], int, in
 
 
 def _framed_row(data: bytes, at: int) -> tuple[Row, int, int] | None:
-    start = at + HEAD.size
+    start = at + _HEAD_BYTES
     if start > len(data):
         return None
-    _, length, number, checksum = HEAD.unpack_from(data, at)
+    _, length, number, checksum = _unpack_head(data, at)
     packed = data[start : start + length]
     if len(packed) != length or xxh3_64_intdigest(packed, number) != checksum:
         return None

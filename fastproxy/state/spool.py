@@ -10,6 +10,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Final
 
@@ -24,6 +25,8 @@ SEGMENT_BYTES = 16 * 2**20
 _PAUSE_AFTER_FAILURE_SECONDS: Final = 1.0
 _MARK: Final = frames.MARK
 _pack_head: Final = frames.HEAD.pack
+_encode: Final = encode
+_checksum: Final = xxh3_64_intdigest
 
 
 class SpoolWriter:
@@ -34,27 +37,38 @@ class SpoolWriter:
         self._size = self._full_size = self._rows = 0
         self._paused_until = 0.0
 
-    def append(self, row: Row) -> bool:
-        """Writes a row. True once the kernel has it, so that it survives this process."""
-        packed = encode(row)
+    def append_all(self, rows: list[Row]) -> int:
+        """Writes rows in one call. Says how many the kernel has, which survive this process."""
         try:
             if self._size >= self._full_size:
                 if time.monotonic() < self._paused_until:
-                    return False
+                    return 0
                 self._start_segment()
             number = self._rows
-            head: bytes = _pack_head(_MARK, len(packed), number, xxh3_64_intdigest(packed, number))
-            frame = head + packed
-            if os.write(self._descriptor, frame) != len(frame):
-                # Left there, the part would be counted as a second lost row.
-                os.ftruncate(self._descriptor, self._size)
-                raise OSError(0, "the disk took only part of a row")
+            pieces: list[bytes] = []
+            for row in rows:
+                packed: bytes = _encode(row)
+                pieces.append(_pack_head(_MARK, len(packed), number, _checksum(packed, number)))
+                pieces.append(packed)
+                number += 1
+            data = b"".join(pieces)
+            taken = os.write(self._descriptor, data)
+            if taken != len(data):
+                return self._keep_whole_rows(pieces, taken)
         except OSError as error:
             self._pause(error)
-            return False
-        self._size += len(frame)
-        self._rows = number + 1
-        return True
+            return 0
+        self._size += len(data)
+        self._rows = number
+        return len(rows)
+
+    def _keep_whole_rows(self, pieces: list[bytes], taken: int) -> int:
+        """Left there, a part of a row would be counted as a second lost row."""
+        ends = [end for end in list(accumulate(map(len, pieces)))[1::2] if end <= taken]
+        with suppress(OSError):
+            os.ftruncate(self._descriptor, self._size + (ends[-1] if ends else 0))
+        self._pause(OSError(0, "the disk took only part of a row"))
+        return len(ends)
 
     def keep_in_place(self) -> None:
         """Writes the open file back if it has been deleted, moved or replaced.

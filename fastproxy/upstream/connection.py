@@ -9,8 +9,10 @@ from typing import Final, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from fastproxy.dialects.inflate import INFLATABLE, Inflater
+from fastproxy.dialects.request.body import Buffer
 from fastproxy.offload import HUGE_BYTES
 from fastproxy.upstream.errors import BrokenConnection, ClosedOnReuse, TooLarge, UpstreamError
+from fastproxy.upstream.pacing import PacedReader, Pacer
 
 MAX_HEAD_BYTES: Final = 256 * 1024
 _METERED_EVERY_BYTES: Final = 64 * 1024
@@ -53,6 +55,7 @@ class Connection(asyncio.Protocol):
         *("_keep_alive", "_new_future", "_parser", "_pieces", "_reused", "_sink"),
         *("_is_retired", "_status", "_transport", "_waiter", "on_body"),
         *("_is_paused", "_max_bytes", "_meter", "_meter_at", "_received", "_long_body"),
+        *("_paced", "_unsent"),
     )
 
     _transport: asyncio.Transport
@@ -75,11 +78,13 @@ class Connection(asyncio.Protocol):
         self._meter: Meter | None = None
         self._status = self._head_bytes = self._received = self._max_bytes = self._meter_at = 0
         self._complete = self._keep_alive = False
+        self._unsent: list[Buffer] | None = None
+        self._paced: PacedReader | None = None
 
-    def send(
-        self, head: bytes, body: bytes, max_bytes: int, divert: Divert | None, meter: Meter | None
+    def begin(
+        self, request: list[Buffer], max_bytes: int, divert: Divert | None, meter: Meter | None
     ) -> asyncio.Future[Answer]:
-        """Starts an exchange. The future resolves when the answer has ended.
+        """Starts an exchange, for `write` to send. The future resolves when the answer has ended.
 
         `divert` sees the answer's head, and may return a sink that takes the body as it arrives.
         An exception from the sink fails the exchange. Whoever stops waiting calls `abandon`.
@@ -90,11 +95,28 @@ class Connection(asyncio.Protocol):
         self._divert = divert
         self._status = self._head_bytes = 0
         self._complete = False
-        if self._transport.is_closing():
-            self.connection_lost(None)
-        else:
-            self._transport.writelines((head, body))
+        self._unsent = request
         return waiter
+
+    def write(self) -> None:
+        request, self._unsent = self._unsent, None
+        if request is not None and self._waiter is not None:
+            if self._transport.is_closing():
+                self.connection_lost(None)
+            else:
+                self._transport.writelines(request)
+
+    def pace(self, exchange: asyncio.Future[Answer], pacer: Pacer | None) -> None:
+        """Reads the rest of the answer at the pacer's interval. With None, as it comes again."""
+        if self._waiter is exchange:
+            self._stop_pacing()
+            if pacer is not None:
+                self._paced = PacedReader(pacer, self._transport, self.data_received, self.abort)
+
+    def _stop_pacing(self) -> None:
+        paced, self._paced = self._paced, None
+        if paced is not None and paced.stop():
+            self._resume()
 
     def abandon(self, exchange: asyncio.Future[Answer], error: Exception | None = None) -> None:
         """Harmless if the exchange has ended, though the connection may be another's by now."""
@@ -112,12 +134,15 @@ class Connection(asyncio.Protocol):
         self._idle.pop(self, None)
         ALL_CONNECTIONS.discard(self)
         self._transport.abort()
+        self._stop_pacing()
 
     def pause(self, exchange: asyncio.Future[Answer], is_paused: bool) -> None:
         """Stops or resumes reading, unless the exchange has ended."""
         if self._waiter is exchange and is_paused != self._is_paused:
             self._is_paused = is_paused
-            if is_paused:
+            if self._paced is not None:
+                self._paced.pause(is_paused)
+            elif is_paused:
                 self._transport.pause_reading()
             else:
                 self._transport.resume_reading()
@@ -139,7 +164,7 @@ class Connection(asyncio.Protocol):
             self._idle.open[self] = peer[0]
 
     def data_received(self, data: bytes) -> None:
-        if self._waiter is None or self._parser is None:
+        if self._waiter is None or self._parser is None or self._unsent is not None:
             self.abort()  # Nobody is listening, so what follows would go to the wrong request.
             return
         try:
@@ -176,13 +201,15 @@ class Connection(asyncio.Protocol):
                 self.abort(BrokenConnection("sent headers without end"))
         if self._complete:
             self._finish()
+        elif self._paced is not None:
+            self._paced.note_read(len(data))
         elif len(data) > _LONG_READ_BYTES and self._divert is not None:
             # The loop reads a full socket 32 times in a row, which may be 100,000 events.
             self._transport.pause_reading()
             asyncio.get_running_loop().call_later(0.001, self._resume)
 
     def _resume(self) -> None:
-        if not (self._is_paused or self._transport.is_closing()):
+        if not (self._is_paused or self._paced or self._transport.is_closing()):
             self._transport.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -260,6 +287,7 @@ class Connection(asyncio.Protocol):
         waiter.set_result((self._status, self._headers, body))
         self._body.clear()
         self._meter = self._long_body = None
+        self._stop_pacing()
         if self._is_paused:
             self._is_paused = False
             self._transport.resume_reading()

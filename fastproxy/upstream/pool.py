@@ -92,7 +92,8 @@ class ConnectionPool:
         """One whole exchange, for callers off the request path."""
         while True:
             connection = self.idle.popitem()[0] if self.idle else await self.connect(connect_within)
-            exchange = connection.send(head, body, max_bytes, None, None)
+            exchange = connection.begin([head, body], max_bytes, None, None)
+            connection.write()
             try:
                 with suppress(ClosedOnReuse):
                     return await exchange

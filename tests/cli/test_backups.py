@@ -92,9 +92,9 @@ def stopped(tmp_path):
     file = replace_file(tmp_path / "config.yaml", {"anonymous": True})
     invoke("publish", file, "--data-dir", folder.path)
     with folder.owned(), closing(SpoolWriter(folder.spool)) as spool:
-        assert spool.append(row(0)) and spool.append(row(1))
+        assert spool.append_all([row(0), row(1)]) == 2
         take_batch(folder)
-        assert spool.append(row(2))
+        assert spool.append_all([row(2)])
     return folder
 
 

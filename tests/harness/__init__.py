@@ -5,7 +5,7 @@ gateway    a `fastproxy serve` process, and the other commands
 forking    starting those quickly
 upstream   a scripted server that records what it receives
 replies    what that server can be told to do
-           (`vendor_errors` has the errors of real vendors)
+           (`vendor_errors` has the errors of real vendors, and `long_streams` a stream of 20 MB)
 configs    configurations over such servers
 client     reading streams and errors, and writing requests by hand
 hooks      a gateway with hooks, which are in `acme_hooks`

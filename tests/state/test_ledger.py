@@ -243,7 +243,7 @@ def test_a_batch_that_fails_is_taken_again_and_counted_once(writer, tmp_path, mo
         raise sqlite3.OperationalError("database or disk is full")
 
     with closing(SpoolWriter(tmp_path / "spool")) as spool:
-        assert all(spool.append(row_at(START + n, n)) for n in range(300))
+        assert all(spool.append_all([row_at(START + n, n)]) for n in range(300))
         with monkeypatch.context() as patch, pytest.raises(sqlite3.OperationalError):
             patch.setattr(tallies, "store_tallies", disk_full)
             writer.take_batch()

@@ -1,4 +1,5 @@
 import os
+import resource
 import shutil
 
 import pytest
@@ -45,12 +46,12 @@ def flipped(content, at, bits):
 
 def test_a_file_is_finished_only_once_its_writer_lets_go(tmp_path):
     writer = SpoolWriter(tmp_path)
-    assert writer.append(ROWS[0])
+    assert writer.append_all([ROWS[0]])
     (path,) = segments(tmp_path)
     first = read_segment(path, 0, 4096)
     assert (first.rows, first.is_last) == (ROWS[:1], False)
 
-    assert writer.append(ROWS[1])
+    assert writer.append_all([ROWS[1]])
     writer.close()
     second = read_segment(path, first.position, 4096)
     assert (second.rows, second.is_last) == (ROWS[1:2], True)
@@ -59,7 +60,7 @@ def test_a_file_is_finished_only_once_its_writer_lets_go(tmp_path):
 def test_a_full_file_is_followed_by_another(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "SEGMENT_BYTES", 2 * ROW_BYTES)
     writer = SpoolWriter(tmp_path)
-    assert all(map(writer.append, ROWS))
+    assert all(writer.append_all([row]) for row in ROWS)
     writer.close()
     assert list(map(read_all, segments(tmp_path))) == [ROWS[:2], ROWS[2:4], ROWS[4:]]
 
@@ -133,13 +134,13 @@ def test_format_1_is_read_and_goes_on_after_damage(tmp_path):
 )
 def test_a_removed_file_is_written_again_with_all_its_rows(tmp_path, remove):
     writer = SpoolWriter(tmp_path / "spool")
-    assert all(map(writer.append, ROWS[:2]))
+    assert all(writer.append_all([row]) for row in ROWS[:2])
     (path,) = segments(tmp_path / "spool")
     remove(path)
-    assert writer.append(ROWS[2])
+    assert writer.append_all([ROWS[2]])
     writer.keep_in_place()
     assert not read_segment(path, 0, 4096).is_last
-    assert all(map(writer.append, ROWS[3:]))
+    assert all(writer.append_all([row]) for row in ROWS[3:])
     writer.close()
     assert path.read_bytes() == WHOLE
 
@@ -152,5 +153,26 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def test_a_spool_that_cannot_be_written_says_so_and_raises_nothing(tmp_path, caplog):
     (tmp_path / "spool").touch()
-    assert not any(map(SpoolWriter(tmp_path / "spool").append, ROWS))
+    writer = SpoolWriter(tmp_path / "spool")
+    assert not any(writer.append_all([row]) for row in ROWS)
     assert "usage is not being recorded" in caplog.text
+
+
+def test_rows_written_together_are_the_same_bytes_as_one_by_one(tmp_path):
+    writer = SpoolWriter(tmp_path)
+    assert (writer.append_all(ROWS[:2]), writer.append_all(ROWS[2:])) == (2, 3)
+    assert segments(tmp_path)[0].read_bytes() == WHOLE
+
+
+@pytest.mark.parametrize("room", [1, ROW_BYTES, 3 * ROW_BYTES - 1])
+def test_a_disk_that_takes_part_of_a_batch_keeps_its_whole_rows(tmp_path, room):
+    writer = SpoolWriter(tmp_path)
+    writer.append_all(ROWS[:1])
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(HEADER) + ROW_BYTES + room, before[1]))
+    try:
+        written = writer.append_all(ROWS[1:])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert written == room // ROW_BYTES
+    assert segments(tmp_path)[0].read_bytes() == WHOLE[: len(HEADER) + (1 + written) * ROW_BYTES]

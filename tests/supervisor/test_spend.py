@@ -24,7 +24,7 @@ def test_spend_is_restored_by_period_whatever_projects_callers_named(tmp_path, m
     def spend(day, principal, project, cost, project_pays):
         row = Row("id", NOW, day, 1, "/x", principal, None, project, 200, "allowed", None, 1)
         row.cost, row.project_pays = cost, project_pays
-        assert spool.append(row)
+        assert spool.append_all([row])
 
     for day, cost in ((FIRST - 1, 90_000), (FIRST, 4000), (TODAY, 500)):
         spend(day, "ann", "docs", cost, project_pays=True)

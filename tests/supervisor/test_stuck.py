@@ -120,12 +120,12 @@ def test_a_pause_a_slow_compile_and_a_drain_kill_nobody(impatient, upstream, gat
     gateway = impatient(chain(mock), workers=1)
     slow_compile = f"""
         import ctypes
-        from fastproxy.services.snapshot import watcher
-        def slowly(*args, compile_table=watcher.compile_table):
+        from fastproxy.services.snapshot import compiled
+        def slowly(*args, compile_table=compiled.compile_table):
             ctypes.PyDLL(None).usleep({int(LONG_ENOUGH_FOR_A_KILL * 1e6)})  # It keeps the GIL.
             print("compiled", flush=True)
             return compile_table(*args)
-        watcher.compile_table = slowly
+        compiled.compile_table = slowly
         print("staged", flush=True)
     """
     stage(gateway, "scraper", slow_compile)

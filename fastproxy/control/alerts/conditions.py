@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fastproxy.control.flusher import LedgerFlusher
 from fastproxy.control.servers import Servers
 from fastproxy.services.rollout.steps import describe
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.services.usage.budgets import BudgetReport
 from fastproxy.state.accounts import EXHAUSTED, MONTH
 from fastproxy.state.board import Board

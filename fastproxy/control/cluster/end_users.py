@@ -2,7 +2,7 @@
 
 import time
 
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.activity import REQUESTS, TOKENS
 from fastproxy.state.board import Board

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastproxy.services.budgets.payers import Cap, Rate
 from fastproxy.services.cluster.node import NodeSettings
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.board import Board
 from fastproxy.state.cluster.claims import FADING_STEP_SECONDS, Claim, Claims

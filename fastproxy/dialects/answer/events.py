@@ -11,7 +11,8 @@ from typing import Any, Final
 from fastproxy.dialects.answer.outline import is_too_big_to_decode, outline_of
 from fastproxy.dialects.answer.sse import read_event
 from fastproxy.dialects.answer.usage import Usage
-from fastproxy.dialects.request.prompt import BYTES_PER_TOKEN, tokens_in
+from fastproxy.dialects.request.prompt import tokens_in
+from fastproxy.dialects.request.vocabulary import BYTES_PER_TOKEN
 from fastproxy.offload import LARGE_BYTES
 
 DONE_EVENT: Final = b"data: [DONE]\n\n"

@@ -1,16 +1,13 @@
-"""Finding the usage that an answer reports, from its end and without parsing the rest."""
+"""The usage that an answer reports, as its provider wrote it."""
 
 from typing import Annotated
 
 import msgspec
 from msgspec import Raw
 
-from fastproxy.offload import HUGE_BYTES, give_way
-
 MAX_TOKENS = 10**10
 MAX_COST_USD = 10**6
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_TRIES = 4
 
 Tokens = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)] | None
 
@@ -57,38 +54,6 @@ class Reported(msgspec.Struct, gc=False):
     prompt_audio_seconds: Raw = Raw()
 
 
-class _Tail(msgspec.Struct, gc=False):
+class Tail(msgspec.Struct, gc=False):
     usage: Reported | None = None
     service_tier: Raw = Raw()
-
-
-_decode_tail = msgspec.json.Decoder(_Tail, strict=False).decode
-
-
-def find_usage(document: bytes) -> Reported | None:
-    end = len(document)
-    for _ in range(_TRIES):
-        end = document.rfind(b'"usage"', 0, end)
-        if end < 0:
-            return None
-        if len(document) - end > HUGE_BYTES:
-            break  # Copying so much would take longer than reading it all.
-        try:
-            # From a top-level key on, the rest is an object but for its opening brace. From a
-            # nested key or a model's own text it is not, so neither is mistaken for the usage.
-            return _usage_in(_decode_tail(b"{" + document[end:]))
-        except UNREADABLE:
-            continue
-    # "usage" can follow the real key many times, as a token among log-probabilities.
-    give_way()
-    try:
-        return _usage_in(_decode_tail(document))
-    except UNREADABLE:
-        return None
-
-
-def _usage_in(tail: _Tail) -> Reported | None:
-    usage = tail.usage
-    if usage is not None and tail.service_tier:
-        usage.service_tier = tail.service_tier
-    return usage

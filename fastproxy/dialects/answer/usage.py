@@ -7,9 +7,11 @@ import msgspec
 
 from fastproxy.config.prices import STANDARD_TIERS, Extras
 from fastproxy.dialects.answer import charges
+from fastproxy.dialects.answer.finding import find_usage
 from fastproxy.dialects.answer.outline import bytes_said, is_too_big_to_decode
-from fastproxy.dialects.answer.reported import UNREADABLE, Reported, find_usage
-from fastproxy.dialects.request.prompt import BYTES_PER_TOKEN, tokens_in
+from fastproxy.dialects.answer.reported import UNREADABLE, Reported
+from fastproxy.dialects.request.prompt import tokens_in
+from fastproxy.dialects.request.vocabulary import BYTES_PER_TOKEN
 
 MAX_SIGNATURES: Final = 4096
 """How many of an answer's or a request's signatures have their origin remembered."""
@@ -196,7 +198,9 @@ class Usage:
 
     def read_stop_reason(self, document: bytes) -> None:
         at = document.rfind(b'"finish_reason"')
-        if at >= 0 and (found := _stop_reason_at(document, at)):
+        if at >= 0 and document[at + 15 : at + 22] == b':"stop"':  # Quicker than the pattern.
+            self.stop_reason = "stop"
+        elif at >= 0 and (found := _stop_reason_at(document, at)):
             self.stop_reason = found[1].decode()
 
 

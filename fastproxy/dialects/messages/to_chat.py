@@ -14,7 +14,7 @@ from fastproxy.dialects.request.fields import (
     required,
     text_part,
 )
-from fastproxy.dialects.request.prompt import ATTRIBUTION
+from fastproxy.dialects.request.vocabulary import ATTRIBUTION
 from fastproxy.dialects.schemas import fits_strict_mode
 from fastproxy.dialects.stepwise import encode_json
 

@@ -2,10 +2,16 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
+from fastproxy.dialects.request.vocabulary import SYSTEM_FIELDS, TEXT_FIELDS
 from fastproxy.errors import Refusal
 from fastproxy.offload import LARGE_BYTES
+
+if TYPE_CHECKING:
+    from fastproxy.dialects.request.kernel.tape import Tape
+
+Buffer = bytes | memoryview
 
 OUT_OF_SIGHT_FIELDS = frozenset(
     {
@@ -17,9 +23,6 @@ OUT_OF_SIGHT_FIELDS = frozenset(
 """Fields that would route, spend or read where the gateway can't see it."""
 
 OUTPUT_CAP_FIELDS: Final = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-TEXT_FIELDS: Final = ("prompt", "input", "query", "documents", "text_1", "text_2")
-"""Where endpoints other than chat take their text."""
-SYSTEM_FIELDS: Final = ("system", "instructions")
 
 READ_FIELDS = OUT_OF_SIGHT_FIELDS.union(
     OUTPUT_CAP_FIELDS,
@@ -62,10 +65,18 @@ class Body:
     """The number of uploaded files."""
     has_only_messages: bool
     """True if the body surely has no text but `messages`, and no cap but `max_tokens`."""
+    tape: "Tape | None" = None
+    """The kernel's reading of it, which spares decoding the prompt."""
+    text_size: int | None = None
+    """The bytes of text in its prompt, if the kernel has counted them."""
 
     def get(self, field: str) -> Any:
         """A top-level field's value, or None."""
         raise NotImplementedError
+
+    def skeleton(self, field: str) -> Any:
+        """As `get`, for a field of the prompt. A space may stand in for each text of prose."""
+        return self.get(field)
 
     def names(self) -> Collection[str]:
         raise NotImplementedError
@@ -87,6 +98,10 @@ class Body:
 
     def encode(self, edits: Edits) -> bytes:
         raise NotImplementedError
+
+    def encode_in_slices(self, edits: Edits) -> list[Buffer]:
+        """The same bytes as `encode`. Long fields are not copied."""
+        return [self.encode(edits)]
 
     def forget_decoded(self) -> None:
         """Frees what `get` has kept."""

@@ -1,7 +1,7 @@
 """A JSON request, split at its top level only, so that everything below travels byte for byte."""
 
 from collections.abc import Collection
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
 import orjson
@@ -10,37 +10,36 @@ from msgspec import Raw
 from fastproxy.dialects.request.body import (
     READ_FIELDS,
     Body,
+    Buffer,
     Edits,
     refuse_long_settings,
     refuse_other_spellings,
     wrong_type,
 )
+from fastproxy.dialects.request.vocabulary import COMMON_FIELDS, SIMPLE_CHAT_FIELDS
 from fastproxy.dialects.stepwise import check_utf8, decode_in_steps, encode_json
 from fastproxy.dialects.values import MAX_ITEMS, MAX_VALUES, has_too_many_values
 from fastproxy.errors import Refusal
 from fastproxy.offload import HUGE_BYTES, LARGE_BYTES, give_way, slices
 
-MAX_FIELDS: Final = 1000
+if TYPE_CHECKING:
+    from fastproxy.dialects.request.kernel.tape import Tape
 
-_split = msgspec.json.Decoder(dict[str, Raw]).decode
-_join = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
-_decode_name = msgspec.json.Decoder(str | None).decode
-_decode_flag = msgspec.json.Decoder(bool | None).decode
+MAX_FIELDS: Final = 1000
+_LONGEST_COPY: Final = 16 * 1024
+
+_split: Final = msgspec.json.Decoder(dict[str, Raw]).decode
+_join: Final = msgspec.json.Encoder().encode
+_decode: Final = msgspec.json.Decoder().decode
+_decode_name: Final = msgspec.json.Decoder(str | None).decode
+_decode_flag: Final = msgspec.json.Decoder(bool | None).decode
 
 # A body made of these alone, as most are, needs no search for other spellings.
-_COMMON_FIELDS: Final = """
-    temperature top_p top_k seed stop user metadata tool_choice response_format
-    parallel_tool_calls store frequency_penalty presence_penalty logprobs reasoning_effort
-    encoding_format thinking output_config reasoning include text
-"""
-_all_of_a_simple_chat = frozenset(
-    ("model", "messages", "max_tokens", "stream", "stream_options", *_COMMON_FIELDS.split())
-).issuperset
-_all_familiar = READ_FIELDS.union(_COMMON_FIELDS.split()).issuperset
+_all_of_a_simple_chat: Final = SIMPLE_CHAT_FIELDS.issuperset
+_all_familiar: Final = READ_FIELDS.union(COMMON_FIELDS).issuperset
 
 
-_WITH_USAGE = Raw(b'{"include_usage":true}')
+_WITH_USAGE: Final = Raw(b'{"include_usage":true}')
 
 
 def raw_json(value: Any) -> Raw:
@@ -50,21 +49,16 @@ def raw_json(value: Any) -> Raw:
 class JsonBody(Body):
     """A JSON body. A repeated field keeps only its last value, so the upstream sees what we saw."""
 
-    def __init__(self, data: bytes, is_rewritten: bool = False) -> None:
+    def __init__(self, data: bytes, is_rewritten: bool = False, tape: "Tape | None" = None) -> None:
         """`is_rewritten` says that the gateway made it, from a body that was within the limits."""
         self.data = data  # The fields are views of it, so keeping it costs nothing.
         self.size = len(data)
         self.is_large = self.size > LARGE_BYTES
-        try:
-            if self.is_large:
-                if not is_rewritten:
-                    _check_large(data)
-                give_way()
-            elif not data.isascii():
-                data.decode()  # Splitting skips over strings without checking their encoding.
-            fields: dict[str, Any] = _split(data)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise Refusal(400, "invalid_json", f"the body {_cause(data, error)}") from None
+        fields: dict[str, Any]
+        if tape is None:
+            fields = _checked_fields(data, is_rewritten)
+        else:
+            fields, self.text_size, self.tape = tape.fields(), tape.text_size(), tape
         self.fields = fields
         self._messages: Any = None
         self.rewritten: Any = None
@@ -102,8 +96,11 @@ class JsonBody(Body):
             raise wrong_type(field, f"readable ({error})") from None
         return self._messages
 
+    def skeleton(self, field: str) -> Any:
+        return self.get(field) if self.tape is None else self.tape.skeleton(field)
+
     def forget_decoded(self) -> None:
-        self._messages = None
+        self._messages = self.tape = None
 
     def names(self) -> Collection[str]:
         return self.fields
@@ -150,11 +147,44 @@ class JsonBody(Body):
         return options.get("include_usage") is not True
 
     def encode(self, edits: Edits) -> bytes:
+        return _join(self._edited(edits))
+
+    def encode_in_slices(self, edits: Edits) -> list[Buffer]:
+        fields = self._edited(edits)
+        if self.size <= _LONGEST_COPY or not fields:
+            return [_join(fields)]
+        slices: list[Buffer] = []
+        copied = [b"{"]
+        for name, value in fields.items():
+            copied += _join(name), b":"
+            if type(value) is Raw and len(value) > _LONGEST_COPY:
+                slices += b"".join(copied), memoryview(value)
+                copied = [b","]
+            else:
+                copied += _join(value), b","
+        copied[-1] = b"}"
+        slices.append(b"".join(copied))
+        return slices
+
+    def _edited(self, edits: Edits) -> dict[str, Any]:
         fields = self.fields
         fields["model"] = edits.model_json
         if not (self._familiar and edits.removed.isdisjoint(fields)):
             fields = {k: v for k, v in fields.items() if k.casefold() not in edits.removed}
-        return _join(fields | edits.added if edits.added else fields)
+        return fields | edits.added if edits.added else fields
+
+
+def _checked_fields(data: bytes, is_rewritten: bool) -> dict[str, Any]:
+    try:
+        if len(data) > LARGE_BYTES:
+            if not is_rewritten:
+                _check_large(data)
+            give_way()
+        elif not data.isascii():
+            data.decode()  # Splitting skips over strings without checking their encoding.
+        return _split(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refusal(400, "invalid_json", f"the body {_cause(data, error)}") from None
 
 
 def _check_large(data: bytes) -> None:

@@ -5,32 +5,35 @@ from typing import Any, Final
 import msgspec
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from fastproxy.dialects.request.body import (
-    OUTPUT_CAP_FIELDS,
+from fastproxy.dialects.request.body import OUTPUT_CAP_FIELDS, Body, wrong_type
+from fastproxy.dialects.request.vocabulary import (
+    ATTRIBUTION,
+    BYTES_PER_TOKEN,
+    FLAT_PARTS,
+    NOT_TEXT,
+    OPENING_ROLES,
     SYSTEM_FIELDS,
     TEXT_FIELDS,
-    Body,
-    wrong_type,
+    TOKENS_PER_MEDIA_PART,
 )
 from fastproxy.offload import SLICE, slices
 
-BYTES_PER_TOKEN: Final = 4
-TOKENS_PER_MEDIA_PART: Final = 1000
-MEDIA_PARTS = frozenset(
-    {"image_url", "input_image", "image", "input_audio", "audio_url", "video_url", "file"}
-)
-ATTRIBUTION: Final = "x-anthropic-billing-header:"
-"""Claude Code's system text begins with such a line, which changes from request to request."""
-
-FLAT_PARTS = MEDIA_PARTS | {"base64", "input_file"}
-NOT_TEXT: Final = ("type", "signature", "encrypted_content", "cache_control")
 _OTHER_FIELDS: Final = (*TEXT_FIELDS, *SYSTEM_FIELDS)
 _COMPLETION_PREFIX_CHARACTERS: Final = 512
 _LARGEST_CAP: Final = 2**53
-OPENING_ROLES: Final = ("system", "developer", "user")
 
 
 def estimate_prompt_tokens(body: Body) -> int:
+    size = body.text_size
+    if size is None:
+        size = _text_size(body)
+    if not body.has_only_messages:
+        size += body.size_of("tools") + body.size_of("functions")
+        size += body.attachments * TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
+    return -(-size // BYTES_PER_TOKEN)
+
+
+def _text_size(body: Body) -> int:
     size = 0
     messages = body.get("messages")
     if isinstance(messages, list):
@@ -43,13 +46,10 @@ def estimate_prompt_tokens(body: Body) -> int:
                     size += _size(content)
                 if "tool_calls" in message:
                     size += _size(message["tool_calls"])
-    if not body.has_only_messages:
-        size += body.size_of("tools") + body.size_of("functions")
-        size += body.attachments * TOKENS_PER_MEDIA_PART * BYTES_PER_TOKEN
-        # These fields count even beside `messages`, which the endpoints that read them ignore.
-        if body.has_any(_OTHER_FIELDS):
-            size += _size([body.get(field) for field in _OTHER_FIELDS])
-    return -(-size // BYTES_PER_TOKEN)
+    # These fields count even beside `messages`, which the endpoints that read them ignore.
+    if not body.has_only_messages and body.has_any(_OTHER_FIELDS):
+        size += _size([body.get(field) for field in _OTHER_FIELDS])
+    return size
 
 
 def turns_of(body: Body) -> list[Any] | None:
@@ -60,6 +60,13 @@ def turns_of(body: Body) -> list[Any] | None:
     turns = body.get("input")
     is_items = type(turns) is list and turns and type(turns[0]) is dict
     return turns if is_items and ("role" in turns[0] or "text" not in turns[0]) else None
+
+
+def skeleton_of_turns(body: Body) -> list[Any]:
+    """The turns, for whoever reads none of their prose."""
+    if (tape := body.tape) is None:
+        return turns_of(body) or []
+    return [] if tape.turns_field is None else tape.skeleton(tape.turns_field)
 
 
 def string_at(holder: dict[str, Any], field: str) -> str:
@@ -92,13 +99,13 @@ def output_cap(body: Body) -> int | None:
 
 def count_prompts(body: Body) -> int:
     """More than 1 for a completion's batch of prompts. Token ids are one prompt."""
-    prompts = body.get("prompt")
+    prompts = body.skeleton("prompt")
     is_batch = type(prompts) is list and prompts and not isinstance(prompts[0], int)
     return len(prompts) if is_batch else 1
 
 
 def has_answers(body: Body) -> bool:
-    for turn in turns_of(body) or []:
+    for turn in skeleton_of_turns(body):
         if type(turn) is dict and turn.get("role") not in OPENING_ROLES:
             return True
     return False
@@ -110,7 +117,8 @@ def conversation_hash(body: Body) -> int | None:
     That is the part which stays the same as a conversation grows, and which tells apart two
     conversations that share a system prompt.
     """
-    messages = turns_of(body)
+    tape = body.tape
+    messages = tape.opening_turns() if tape is not None and tape.turns_field else turns_of(body)
     if messages is None:
         prompt = body.get("prompt") or body.get("input")
         if not isinstance(prompt, str):

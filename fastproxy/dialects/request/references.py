@@ -44,7 +44,7 @@ class References:
 
 
 def find_references(body: JsonBody, turns_field: str) -> References:
-    found, turns = References(), body.get(turns_field)
+    found, turns = References(), body.skeleton(turns_field)
     if type(turns) is list:
         (_read_items if turns_field == "input" else _read_messages)(turns, found)
     if len(found.items) + len(found.reasoning) > MAX_REFERENCES:

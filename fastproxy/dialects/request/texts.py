@@ -8,8 +8,9 @@ from typing import Any, Final
 import msgspec
 import orjson
 
-from fastproxy.dialects.request.body import SYSTEM_FIELDS, Body
-from fastproxy.dialects.request.prompt import MEDIA_PARTS, string_at, turns_of
+from fastproxy.dialects.request.body import Body
+from fastproxy.dialects.request.prompt import skeleton_of_turns, string_at, turns_of
+from fastproxy.dialects.request.vocabulary import MEDIA_PARTS, SYSTEM_FIELDS
 from fastproxy.dialects.values import Tally
 from fastproxy.offload import LARGE_BYTES, SLICE, give_way
 
@@ -71,7 +72,7 @@ def last_user_text(body: Body, count: int) -> str:
 
 def needed_capabilities(body: Body) -> frozenset[str]:
     has_images = False
-    for turn in turns_of(body) or []:
+    for turn in skeleton_of_turns(body):
         if type(turn) is dict and type(parts := turn.get("content") or turn.get("output")) is list:
             has_images = has_images or not _IMAGE_PARTS.isdisjoint(_kinds(parts))
     names = body.names()

@@ -1,6 +1,7 @@
 """Request, token and concurrency limits, exact across workers."""
 
 from time import monotonic
+from typing import Final
 
 from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.leases import beyond_lease
@@ -13,11 +14,11 @@ from fastproxy.state.accounts import WINDOW_SECONDS
 from fastproxy.state.board import Board
 from fastproxy.state.row import Row
 
-_HEADERS = {
+_HEADERS: Final = {
     unit: tuple(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset"))
     for unit in ("requests", "tokens")
 }
-_FULL_WINDOW = f"{WINDOW_SECONDS}s"
+_FULL_WINDOW: Final = f"{WINDOW_SECONDS}s"
 
 
 class RateLimiter:

@@ -1,9 +1,12 @@
 """Reading a request: its body, and the few headers that mean something to the gateway."""
 
+from typing import Final
+
 from fastproxy.dialects.chat.events import TEXT_EVENTS
 from fastproxy.dialects.request.body import Body
 from fastproxy.dialects.request.formbody import FormBody
 from fastproxy.dialects.request.jsonbody import JsonBody
+from fastproxy.dialects.request.kernel import read_tape
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.runtime import FORWARDED_HEADERS
 from fastproxy.offload import LARGE_BYTES, off_loop
@@ -11,23 +14,53 @@ from fastproxy.routing.eligibility import keep_local
 from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
 from fastproxy.services.inference.large import LargeRequestFacts
 
+_read_tape: Final = read_tape
+
+
+def read_at_once(call: Call, data: bytes) -> bool:
+    """Reads a JSON body that needs no thread, as nearly all do. False if it is another."""
+    endpoint = call.endpoint
+    if endpoint.takes_forms or endpoint.method != "POST":
+        return False
+    is_large = len(data) > LARGE_BYTES
+    if is_large and call.runtime.table.content_policy.scanner is not None:
+        return False
+    tape = _read_tape(data)
+    if is_large and tape is None:
+        return False
+    body = JsonBody(data, False, tape)
+    _take(call, body, _facts(call, body))
+    return True
+
 
 async def read_request(call: Call, data: bytes, given_type: str = "") -> None:
-    headers = call.downstream.headers
+    if not read_at_once(call, data):
+        await read_in_a_thread(call, data, given_type)
+
+
+async def read_in_a_thread(call: Call, data: bytes, given_type: str = "") -> None:
+    """For what `read_at_once` leaves. A short body that turns out to be JSON needs no thread."""
     endpoint = call.endpoint
-    body: Body
-    content_type = (given_type or headers.get("content-type", "")) if endpoint.takes_forms else ""
-    is_form = endpoint.takes_forms and _is_form(content_type)
+    content_type = given_type or call.downstream.headers.get("content-type", "")
+    form_type = content_type if endpoint.takes_forms and _is_form(content_type) else None
     if endpoint.method != "POST":
         data = b"{}"
     if len(data) > LARGE_BYTES:
-        form_type = content_type if is_form else None
-        body, call.facts = await off_loop(len(data), _read_large, call, data, form_type)
+        body, facts = await off_loop(len(data), _read_large, call, data, form_type)
+        _take(call, body, facts)
     else:
-        body = (
-            await off_loop(len(data), FormBody, data, content_type) if is_form else JsonBody(data)
-        )
-        call.facts = RequestFacts(call.caller, body, headers, endpoint.generates_text, call.payer)
+        body = await off_loop(len(data), FormBody, data, form_type) if form_type else JsonBody(data)
+        _take(call, body, _facts(call, body))
+
+
+def _facts(call: Call, body: Body) -> RequestFacts:
+    headers, generates_text = call.downstream.headers, call.endpoint.generates_text
+    return RequestFacts(call.caller, body, headers, generates_text, call.payer)
+
+
+def _take(call: Call, body: Body, facts: RequestFacts) -> None:
+    headers, endpoint = call.downstream.headers, call.endpoint
+    call.facts = facts
     call.body = body
     call.is_read = True
     if endpoint.gives_audio:

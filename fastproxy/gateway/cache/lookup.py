@@ -11,7 +11,7 @@ from fastproxy.routing.catalog import Model
 from fastproxy.routing.content.policy import providers_within
 from fastproxy.routing.decide import Decision
 from fastproxy.services.inference.embeddings import EmbedderClient
-from fastproxy.services.inference.large import read_off_loop
+from fastproxy.services.inference.threads import read_off_loop
 from fastproxy.state.cache import MAX_ANSWER_BYTES, AnswerCache
 
 

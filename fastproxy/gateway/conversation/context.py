@@ -17,7 +17,7 @@ from fastproxy.gateway.conversation.signatures import Signatures, find_origins, 
 from fastproxy.gateway.conversation.store import SessionStore
 from fastproxy.gateway.conversation.stored import expand_request, serve_stored
 from fastproxy.gateway.outcome import Outcome
-from fastproxy.services.inference.large import read_off_loop
+from fastproxy.services.inference.threads import read_off_loop
 from fastproxy.state.responses import location_name
 
 _is_credential = re.compile(r"key|token|auth|secret").search
@@ -72,9 +72,9 @@ async def expand_ahead(call: Call, sessions: SessionStore) -> None:
 async def _read_turns(call: Call) -> tuple[Signatures, References]:
     body, dialect = call.body, call.endpoint.dialect
     assert isinstance(body, JsonBody)
-    return (
-        await read_off_loop(body, _read, body, dialect) if body.is_large else _read(body, dialect)
-    )
+    if body.is_large and body.tape is None:
+        return await read_off_loop(body, _read, body, dialect)
+    return _read(body, dialect)
 
 
 def _read(body: JsonBody, dialect: Dialect) -> tuple[Signatures, References]:

@@ -4,10 +4,13 @@ from asyncio import CancelledError, Future, ensure_future, shield
 from collections.abc import Callable
 from math import inf
 from time import monotonic, time
+from typing import Final
 
+from fastproxy.batching import Batch
 from fastproxy.dialects.answer.usage import Usage, unknown_usage
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.request.amendment import Amendment
+from fastproxy.dialects.request.body import Buffer
 from fastproxy.dialects.translation import Translation
 from fastproxy.errors import Refusal
 from fastproxy.gateway.admission.budgets import BudgetReservations
@@ -41,6 +44,22 @@ from fastproxy.upstream.errors import (
     TooLarge,
     UpstreamError,
 )
+from fastproxy.upstream.pacing import Pacer
+
+
+def _write(connections: list[Connection]) -> None:
+    for connection in connections:
+        connection.write()
+
+
+_UNSENT: Final = Batch(_write)
+
+
+def _size_of(body: list[Buffer]) -> int:
+    size = 0
+    for piece in body:
+        size += len(piece)
+    return size
 
 
 class Attempt(RelayOwner):
@@ -105,15 +124,15 @@ class Attempt(RelayOwner):
             self.amendment, self._dropped = outgoing.amendment, outgoing.dropped
             if call.body.is_large and not call.has_copies:
                 call.has_copies = True
-                call.downstream.count(len(body) * (1 if translation is None else 2))
+                call.downstream.count(_size_of(body) * (1 if translation is None else 2))
         else:
-            body = call.body.encode(peer.edits)
+            body = call.body.encode_in_slices(peer.edits)
             head = key.heads.get(endpoint) or peer.make_head(key, endpoint)
         head = b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n\r\n" % (
             head,
             call.forwarded_headers,
             call.body.content_type,
-            len(body),
+            _size_of(body),
         )
         if call.hooked is not None and call.hooked.chain.on_upstream:
             head = await on_upstream(call.hooked, peer.backend, head)
@@ -123,7 +142,7 @@ class Attempt(RelayOwner):
         self.started = monotonic()
         if peer.signer is not None:
             try:
-                head = await peer.signer.sign(head, body)
+                head = await peer.signer.sign(head, b"".join(body))
             except NoCredentials as lack:
                 return Failure(Fault.SETUP, peer, lack.with_traceback(None))
         relay = self.relay = self._new_relay(endpoint, translation)
@@ -135,8 +154,9 @@ class Attempt(RelayOwner):
                 try:
                     connection = connection or await peer.pool.connect(peer.timeouts.connect)
                     exchange = self._send(connection, head, body)
+                    call.body.tape = None  # Or the prompt would be held twice until the end.
                     if call.body.is_large and not is_prepared:
-                        body = b""  # Or it would be held twice until the answer ends.
+                        body = []  # So would a form's files.
                     try:
                         answer = await exchange
                     except CancelledError:
@@ -146,7 +166,7 @@ class Attempt(RelayOwner):
                         raise
                 except ClosedOnReuse:
                     connection = None  # A new connection can't fail this way, so this happens once.
-                    body = body if is_prepared else call.body.encode(peer.edits)
+                    body = body if is_prepared else call.body.encode_in_slices(peer.edits)
                     continue
                 except UpstreamError as raised:
                     error = raised.with_traceback(None)
@@ -207,6 +227,8 @@ class Attempt(RelayOwner):
         deadlines = [(self.started + timeouts.total, "did not finish within total_ms")]
         if relay is not None and relay.send is not None:
             last_read = now if self.is_paused else relay.last_read
+            pacer = self._call.runtime.pacer
+            last_read += 0.0 if pacer is None else 2 * pacer.seconds
             deadlines.append((last_read + timeouts.idle, "fell silent for idle_ms"))
         elif self._call.streams:
             first_token = self.started + timeouts.first_token
@@ -226,7 +248,13 @@ class Attempt(RelayOwner):
         if call.reschedule is not None:
             call.reschedule()
         call.downstream.pause_source = self._pause
+        if call.runtime.pacer is not None and call.streams:
+            self._pace(call.runtime.pacer)
         return call.begin_output(status, headers)
+
+    def note_finish(self) -> None:
+        if self._call.runtime.pacer is not None:
+            self._pace(None)
 
     def note_received(self, so_far: int) -> None:
         """Reserves what has come and has not been passed on, and the copy kept for the cache."""
@@ -265,6 +293,10 @@ class Attempt(RelayOwner):
             if self.relay is not None:
                 self.relay.note_resumed()
 
+    def _pace(self, pacer: Pacer | None) -> None:
+        if self._connection is not None and self._exchange is not None:
+            self._connection.pace(self._exchange, pacer)
+
     def _new_relay(self, upstream: Endpoint, translation: Translation | None) -> Relay | None:
         call = self._call
         if call.streams and upstream.grammar is not None:
@@ -279,10 +311,11 @@ class Attempt(RelayOwner):
             else None
         )
 
-    def _send(self, connection: Connection, head: bytes, body: bytes) -> Future[Answer]:
+    def _send(self, connection: Connection, head: bytes, body: list[Buffer]) -> Future[Answer]:
         call, divert = self._call, None if self.relay is None else self.relay.divert
-        exchange = connection.send(head, body, call.runtime.max_response_bytes, divert, self)
+        exchange = connection.begin([head, *body], call.runtime.max_response_bytes, divert, self)
         self._connection, self._exchange = connection, exchange
+        _UNSENT.add(connection, self.started)
         if call.reschedule is not None:
             call.reschedule()
         return exchange

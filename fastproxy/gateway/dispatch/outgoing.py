@@ -7,7 +7,7 @@ from fastproxy.dialects.chat import adapting as chat_adapting
 from fastproxy.dialects.endpoints import CHAT, MESSAGES, Endpoint, stand_in
 from fastproxy.dialects.messages import adapting as messages_adapting
 from fastproxy.dialects.request.amendment import Amendment
-from fastproxy.dialects.request.body import Body
+from fastproxy.dialects.request.body import Body, Buffer
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.signatures import without_signatures
@@ -21,7 +21,7 @@ from fastproxy.gateway.conversation.signatures import foreign_signatures
 from fastproxy.gateway.conversation.stored import take_state, with_state
 from fastproxy.gateway.dispatch.amending import amendment_for, as_the_client_knows
 from fastproxy.gateway.peers import Key, Peer
-from fastproxy.services.inference.large import read_off_loop
+from fastproxy.services.inference.threads import read_off_loop
 
 _Rewritten = tuple[JsonBody, Translation | None] | Refusal
 
@@ -45,7 +45,7 @@ class Outgoing:
     peer: Peer
     endpoint: Endpoint
     """The endpoint that is called upstream."""
-    body: bytes
+    body: list[Buffer]
     translation: Translation | None
     amendment: Amendment | None
     dropped: list[str] | None
@@ -101,7 +101,7 @@ def prepare(call: Call, peer: Peer) -> Outgoing:
     if peer.address.api.is_vertex:
         offered = dict(context.dialect_headers) if context else {}
         edits = vertex_edits(edits, endpoint, offered | peer.address.headers)
-    content = body.encode(edits) if endpoint.method == "POST" else b""
+    content = body.encode_in_slices(edits) if endpoint.method == "POST" else []
     return Outgoing(peer, endpoint, content, translation, amendment, dropped)
 
 

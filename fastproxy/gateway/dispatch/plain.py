@@ -28,7 +28,7 @@ def read_plain_answer(
     if status >= 300:
         return None, failure_from_answer(call, peer, answer)
     usage = None if endpoint.is_free else _usage_in(content, call, peer, endpoint)
-    if opens_with_error(content):
+    if not content.startswith(b'{"id"') and opens_with_error(content):
         return _if_charged(usage), failure_from_answer(call, peer, answer)
     if call.response.send is not None:
         error = UpstreamError("did not answer with a stream")

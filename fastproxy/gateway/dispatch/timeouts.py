@@ -1,7 +1,7 @@
 """Timeouts, heartbeats and departed clients.
 
-A timer and a task for each request would cost a tenth of a short request's CPU. So a request only
-joins a dictionary, and gets its `Watch` if it is still there two ticks later.
+A timer and a listener for each request would cost a tenth of a short request's CPU. So a request
+only joins a dictionary, and gets its `Watch` if it is still there two ticks later.
 """
 
 import asyncio
@@ -10,9 +10,9 @@ from typing import Any, Final
 
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
-from fastproxy.gateway.server.downstream import Downstream
 
 _LONGEST_SLEEP_SECONDS: Final = 60.0
+_SWEEP_SECONDS: Final = 1.0
 _USAGE_WAIT_SECONDS: Final = 2.0
 
 Task = asyncio.Task[Any]
@@ -23,10 +23,11 @@ class Watchdog:
         self._young: dict[Call, tuple[Task, list[Attempt]]] = {}
         self._older: dict[Call, tuple[Task, list[Attempt]]] = {}
         self._watches: dict[Call, Watch] = {}
+        self._sweep_at = 0.0
 
     def add(self, call: Call, attempts: list[Attempt]) -> None:
         """Called from the request's own task, which is cancelled if the client leaves."""
-        task = asyncio.current_task()
+        task = call.downstream.task or asyncio.current_task()
         assert task is not None
         self._young[call] = task, attempts
 
@@ -38,44 +39,53 @@ class Watchdog:
         return [call.downstream.client for call in (*self._young, *self._older, *self._watches)]
 
     def tick(self) -> None:
+        now = monotonic()
         for call, (task, attempts) in self._older.items():
-            self._watches[call] = Watch(call, task, attempts)
+            watch = self._watches[call] = Watch(call, task, attempts)
+            watch.check()
         self._older, self._young = self._young, {}
-
-
-async def _cancel_on_departure(downstream: Downstream, task: Task, attempts: list[Attempt]) -> None:
-    # Not a method: a cancelled task keeps its frame, which would close a cycle through the watch.
-    await downstream.wait_for_departure()
-    if any(each.relay is not None and each.relay.awaits_usage() for each in attempts):
-        await asyncio.sleep(_USAGE_WAIT_SECONDS)  # The request's end cuts this short.
-    task.cancel()
+        if now >= self._sweep_at:
+            self._sweep_at = now + _SWEEP_SECONDS
+            for watch in self._watches.values():
+                watch.set_timer_if_near(now)
 
 
 class Watch:
-    """One request's timer, and the task that notices when its client leaves."""
+    """One request's deadlines, and the listener that notices when its client leaves.
 
-    __slots__ = ("_attempts", "_call", "_listener", "_task", "_timer")
+    It has a timer only while a deadline is near, which for most requests is never.
+    """
+
+    __slots__ = ("_attempts", "_call", "_departure", "_due", "_leaving", "_task", "_timer")
 
     def __init__(self, call: Call, task: Task, attempts: list[Attempt]) -> None:
         self._call = call
         self._task = task
         self._attempts = attempts
-        loop = asyncio.get_running_loop()
-        self._listener = loop.create_task(_cancel_on_departure(call.downstream, task, attempts))
-        self._timer = loop.call_soon(self._check)
+        self._due = 0.0
+        self._timer: asyncio.Handle | None = None
+        self._leaving: asyncio.Handle | None = None
+        self._departure = call.downstream.departure()
+        self._departure.add_done_callback(self._note_departure)
         call.reschedule = self._reschedule
 
     def stop(self) -> None:
         self._call.reschedule = None
-        self._timer.cancel()
-        self._listener.cancel()
+        self._departure.remove_done_callback(self._note_departure)
+        self._departure.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._leaving is not None:
+            self._leaving.cancel()
 
-    def _reschedule(self) -> None:
-        self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_soon(self._check)
+    def set_timer_if_near(self, now: float) -> None:
+        if self._timer is None and self._due < now + 2 * _SWEEP_SECONDS:
+            seconds = max(self._due - now, 0.001)
+            self._timer = asyncio.get_running_loop().call_later(seconds, self.check)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         call, now = self._call, monotonic()
+        self._timer = None
         if call.decision is None:
             due = self._enforce_reading_deadline(now)
         else:
@@ -84,7 +94,22 @@ class Watch:
                 due = min(due, attempt.enforce_deadlines(now))
             if call.streams:
                 due = min(due, self._keep_alive(now))
-        self._timer = asyncio.get_running_loop().call_later(max(due - now, 0.001), self._check)
+        self._due = due
+        self.set_timer_if_near(now)
+
+    def _note_departure(self, departure: object) -> None:
+        if self._call.reschedule is None:
+            return  # The request has ended meanwhile.
+        if any(each.relay is not None and each.relay.awaits_usage() for each in self._attempts):
+            loop = asyncio.get_running_loop()
+            self._leaving = loop.call_later(_USAGE_WAIT_SECONDS, self._task.cancel)
+        else:
+            self._task.cancel()
+
+    def _reschedule(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_soon(self.check)
 
     def _enforce_reading_deadline(self, now: float) -> float:
         due = self._call.started + self._call.runtime.timeouts.idle

@@ -13,7 +13,7 @@ from fastproxy.dialects.answer.sse import (
     split_events,
 )
 from fastproxy.dialects.answer.usage import Usage, holds_usage
-from fastproxy.dialects.request.prompt import BYTES_PER_TOKEN
+from fastproxy.dialects.request.vocabulary import BYTES_PER_TOKEN
 from fastproxy.gateway.response.relay import Relay, RelayOwner
 from fastproxy.gateway.response.writer import EVENT_STREAM
 from fastproxy.gateway.server.downstream import Send
@@ -156,6 +156,10 @@ class EventRelay(Relay):
             self.send = self._commit()
             ready += self._opening
             self._opening.clear()
+        if meaning is Meaning.DONE or (
+            meaning in _FINISHES and self._finishes >= self._owner.choices()
+        ):
+            self._owner.note_finish()
         if meaning in (Meaning.DONE, Meaning.LAST):
             self._terminator = event
             self._grace = asyncio.get_running_loop().call_later(

@@ -17,6 +17,9 @@ class RelayOwner(Meter):
         """Called at the first output. The content type is the first of `headers`."""
         raise NotImplementedError
 
+    def note_finish(self) -> None:
+        """Called when the answer's last output has come, and only its closing events are left."""
+
     def abort(self, error: UpstreamError) -> None:
         """Ends the exchange with the upstream, unless it has already ended."""
         raise NotImplementedError

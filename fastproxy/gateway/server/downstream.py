@@ -1,9 +1,9 @@
 """The client's side of one request: reading its body, and sending the response."""
 
-from asyncio import get_running_loop
+from asyncio import Future, Task, ensure_future, get_running_loop
 from collections.abc import Callable
 from io import BytesIO
-from typing import Final
+from typing import Any, Final
 
 from granian.rsgi import Headers as Headers
 from granian.rsgi import HTTPProtocol, ProtocolClosed, ProtocolError, Scope
@@ -29,13 +29,19 @@ class Downstream:
 
     __slots__ = (
         *("_backlog", "_clients", "_proto", "_room", "_scope", "_send_bytes", "handed"),
-        *("headers", "holder", "method", "path", "pause_source", "reserved"),
+        *("headers", "holder", "method", "path", "pause_source", "reserved", "_holds", "_request"),
+        "task",
     )
 
-    def __init__(self, scope: Scope, proto: HTTPProtocol, clients: Clients | None) -> None:
-        """Without `clients`, nothing is counted or bounded."""
-        self._scope = scope
-        self._proto = proto
+    def __init__(self, request: Any, clients: Clients | None) -> None:
+        """`request` is Granian's. Without `clients`, nothing is counted or bounded."""
+        self._request = request
+        self._holds = 1
+        self.task: Task[None] | None = None
+        """The one that is serving it."""
+        self._scope: Scope = request.scope
+        self._proto: HTTPProtocol = request.proto
+        scope = self._scope
         self._clients = clients
         self.method: str = scope.method
         self.path: str = scope.path
@@ -64,6 +70,16 @@ class Downstream:
     def is_multiplexed(self) -> bool:
         """True on HTTP/2, where other requests share the connection."""
         return bool(self._scope.http_version == "2")
+
+    def hold_open(self) -> None:
+        """Lets the response outlast the request's task. Whoever calls this also calls `close`."""
+        self._holds += 1
+
+    def close(self) -> None:
+        """Granian answers 500 to a request that is closed without a response."""
+        self._holds -= 1
+        if not self._holds:
+            self._request.done()
 
     def reserve(self, size: int) -> None:
         """Counts bytes that are held for this request, or raises the 503."""
@@ -136,6 +152,10 @@ class Downstream:
             small = _MULTIPLEXED_PIECE_BYTES if backlog.reader.is_multiplexed else MOST_UNREAD_BYTES
             taken = self.wait_for_departure if backlog.unread > small else None
             self._clients.backlogs.end(backlog, taken)
+
+    def departure(self) -> Future[None]:
+        """Done when the client has left. Unlike `wait_for_departure`, it needs no task."""
+        return ensure_future(self._proto.client_disconnect())
 
     async def wait_for_departure(self) -> None:
         """It also returns when the server has taken the last of a stream that has ended."""

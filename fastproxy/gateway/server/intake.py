@@ -6,12 +6,14 @@ Granian's own way gives each request a wake-up of the loop and a task before any
 import asyncio
 from collections import deque
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
 from fastproxy.gateway.server.clients import Clients
 from fastproxy.gateway.server.downstream import Downstream
+
+_Task: Final = asyncio.Task
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -46,7 +48,7 @@ class Intake:
     def receive(self, request: Any) -> None:
         """Called on Granian's thread."""
         handler = self._handler
-        if not handler.admits() and handler.shed(Downstream(request.scope, request.proto, None)):
+        if not handler.admits() and handler.shed(Downstream(request, None)):
             request.done()
             return
         self._waiting.append(request)
@@ -59,12 +61,16 @@ class Intake:
         self._is_loop_called = False
         for _ in range(len(self._waiting)):
             request = self._waiting.popleft()
-            request.taskref(asyncio.Task(self._serve(request), loop=self._loop))
+            downstream = Downstream(request, self._clients)
+            task = _Task(self._serve(request, downstream), loop=self._loop, name="request")
+            downstream.task = task
+            request.taskref(task)
 
-    async def _serve(self, request: Any) -> None:
+    async def _serve(self, request: Any, downstream: Downstream) -> None:
         try:
-            await self._handler.handle(Downstream(request.scope, request.proto, self._clients))
+            await self._handler.handle(downstream)
         except BaseException as error:
             request.err(error)
         else:
-            request.done()
+            downstream.close()
+        downstream.task = None

@@ -1,6 +1,7 @@
 """The client's side of a request that has no client."""
 
 import asyncio
+from types import SimpleNamespace
 
 from fastproxy.errors import Refusal
 from fastproxy.gateway.server.downstream import Downstream, ResponseHeaders, Send
@@ -19,7 +20,7 @@ class Nobody(Downstream):
     __slots__ = ("_shared_room",)
 
     def __init__(self, original: Downstream, room: Room) -> None:
-        super().__init__(original._scope, None, None)  # type: ignore[arg-type]
+        super().__init__(SimpleNamespace(scope=original._scope, proto=None), None)
         self._shared_room = room
 
     def reserve(self, size: int) -> None:
@@ -37,8 +38,8 @@ class Nobody(Downstream):
     def begin_stream(self, status: int, headers: ResponseHeaders) -> Send:
         return self._discard
 
-    async def wait_for_departure(self) -> None:
-        await asyncio.get_running_loop().create_future()
+    def departure(self) -> asyncio.Future[None]:
+        return asyncio.get_running_loop().create_future()
 
     def _discard(self, data: bytes) -> None:
         self.handed += len(data)

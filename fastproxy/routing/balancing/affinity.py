@@ -77,6 +77,7 @@ def leader_of(
     tokens, hashes, count = prompt.tokens, prompt.hashes, len(options)
     fewest_uncached = tokens - prompt.held_tokens(len(hashes))
     first = group.place_at(prompt.draw)
+    depth, shallower, deeper, block = 0, 0.0, 0.0, 0
     for step in range(count):
         option = options[(first + step) % count]
         if not option.weight:
@@ -92,8 +93,12 @@ def leader_of(
             most_uncached = (least - fixed) / _cost_per_token(status, capacity) - 1e-6
             if most_uncached <= fewest_uncached:
                 continue
-            depth = 0 if most_uncached > tokens else prompt.depth_beyond(tokens - most_uncached)
-            if depth and not fleet.holds(backend, hashes[depth - 1]):
+            needed = tokens - most_uncached
+            if not shallower <= needed < deeper:  # Most need the depth that the last one did.
+                depth = 0 if needed < 0 else prompt.depth_beyond(needed)
+                shallower = prompt.held_tokens(depth - 1) if depth else -math.inf
+                deeper, block = prompt.held_tokens(depth), hashes[depth - 1] if depth else 0
+            if depth and not fleet.holds(backend, block):
                 continue
             if fleet.health(backend) == HEALTHY:
                 leader, best = option, Candidate(backend, status, capacity)

@@ -1,6 +1,7 @@
 """From a rule's targets to the models that one request may try, in order."""
 
 import math
+from typing import Final
 
 from fastproxy.errors import Refusal
 from fastproxy.routing.auto.selector import lead_with_session, select
@@ -19,7 +20,10 @@ PoolChoices = dict[Model, tuple[Pool, Option[Model], bool]]
 Chain = tuple[list[Model], PoolChoices | None, Shortlist | None]
 """The models, their pool choices, and the shortlist if `auto` was among the targets."""
 
-_FIT, _UNHEALTHY, _TOO_SMALL, _DROPPED = range(4)
+_FIT: Final = 0
+_UNHEALTHY: Final = 1
+_TOO_SMALL: Final = 2
+_DROPPED: Final = 3
 _NO_BACKENDS = "its providers are disabled, or lack a secret or an endpoint"
 
 

@@ -1,16 +1,11 @@
-"""A rule's conditions, as closures.
+"""A rule's conditions, as tests.
 
-Each closure tests one thing and then calls the next, so a rule that fails on its first condition
-costs one call. Matching builds nothing, and reads the clock only through the facts.
+Matching builds nothing, and reads the clock only through the facts.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cache, partial
-from operator import attrgetter
 from typing import Final
-from zoneinfo import ZoneInfo
 
 from fastproxy.config.rules import MINUTES_A_DAY, RANGES, Rule
 from fastproxy.config.selection import TASKS
@@ -19,6 +14,7 @@ from fastproxy.routing.catalog import Auto, Backend, Targets, models_beside_auto
 from fastproxy.routing.eligibility import open_backends
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fleet import HEALTHY, Fleet
+from fastproxy.routing.rules.clock import LocalClock
 from fastproxy.routing.table import Test
 
 _THURSDAY: Final = 4  # The ISO weekday of Unix day 0.
@@ -29,58 +25,51 @@ _OF_THE_AUDIENCE: Final = ("principals", "roles", "stream")
 @dataclass(frozen=True)
 class Condition:
     field: str
-    followed_by: Callable[[Test], Test]
+    test: Test
     depends_on_the_moment: bool = False
 
 
-def always(facts: Facts, fleet: Fleet) -> bool:
-    return True
+class Never(Test):
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return False
 
 
-def never(facts: Facts, fleet: Fleet) -> bool:
-    return False
-
-
-def compile_conditions(rule: Rule, targets: Targets) -> tuple[Test, Test]:
-    """A rule's two tests: `concerns` for the caller and streaming, `matches` for the rest."""
-    concerns: Test = always
-    matches: Test = always
-    for condition in reversed(list(conditions_of(rule, targets))):
-        if condition.field in _OF_THE_AUDIENCE:
-            concerns = condition.followed_by(concerns)
-        else:
-            matches = condition.followed_by(matches)
+def compile_conditions(rule: Rule, targets: Targets) -> tuple[tuple[Test, ...], tuple[Test, ...]]:
+    """A rule's tests: `concerns` for the caller and streaming, and `matches` for the rest."""
+    conditions = list(conditions_of(rule, targets))
+    concerns = tuple(each.test for each in conditions if each.field in _OF_THE_AUDIENCE)
+    matches = tuple(each.test for each in conditions if each.field not in _OF_THE_AUDIENCE)
     return concerns, matches
 
 
 def conditions_of(rule: Rule, targets: Targets) -> Iterator[Condition]:
     """A rule's conditions, cheapest first, so that a costly fact is read only when it decides."""
     if rule.principals:
-        yield Condition("principals", partial(_principals, frozenset(rule.principals)))
+        yield Condition("principals", _Principals(frozenset(rule.principals)))
     if rule.roles:
-        yield Condition("roles", partial(_roles, frozenset(rule.roles)))
+        yield Condition("roles", _Roles(frozenset(rule.roles)))
     if rule.stream is not None:
-        yield Condition("stream", partial(_stream, rule.stream))
+        yield Condition("stream", _Stream(rule.stream))
     for name, value in rule.headers.items():
-        yield Condition("headers", partial(_header, name.lower(), value))
+        yield Condition("headers", _Header(name.lower(), value))
     if rule.days or rule.after or rule.before:
-        clock = local_clock(rule)
+        clock = LocalClock(rule)
         if rule.days:
-            yield Condition("days", partial(_days, clock, frozenset(rule.days)), True)
+            yield Condition("days", _Days(clock, rule.days), True)
         if rule.after or rule.before:
             field = "/".join(name for name in ("after", "before") if getattr(rule, name))
-            yield Condition(field, partial(_hours, clock, *rule.minutes), True)
+            yield Condition(field, _Hours(clock, *rule.minutes), True)
     for quantity in RANGES:
         low, high = rule.bounds(quantity)
-        within = _WITHIN.get(quantity) or partial(_within, quantity)
+        within = _WITHIN.get(quantity, _Within)
         if low is not None:
-            yield Condition(f"min_{quantity}", partial(within, low, _UNBOUNDED))
+            yield Condition(f"min_{quantity}", within(quantity, low, _UNBOUNDED))
         if high is not None:
-            yield Condition(f"max_{quantity}", partial(within, 0, high))
+            yield Condition(f"max_{quantity}", within(quantity, 0, high))
     if rule.class_:
-        yield Condition("class", partial(_task if rule.class_ in TASKS else _class, rule.class_))
+        yield Condition("class", (_Task if rule.class_ in TASKS else _Class)(rule.class_))
     if ceiling := rule.max_inflight_per_backend:
-        yield Condition("max_inflight_per_backend", partial(_room, targets, ceiling), True)
+        yield Condition("max_inflight_per_backend", _Room(targets, ceiling), True)
 
 
 def has_room(backends: Iterable[Backend], ceiling: int, fleet: Fleet) -> bool:
@@ -90,132 +79,138 @@ def has_room(backends: Iterable[Backend], ceiling: int, fleet: Fleet) -> bool:
     return False
 
 
-def local_clock(rule: Rule) -> Callable[[float], int]:
-    """Takes Unix time to minutes since the epoch on the rule's local clock."""
-    if rule.timezone:
-        return _zone_clock(rule.timezone)
-    offset = rule.utc_offset_minutes or 0
-    return lambda now: int(now // 60) + offset
+class _Principals(Test):
+    def __init__(self, names: frozenset[str]) -> None:
+        self._names = names
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return facts.caller.name in self._names
 
 
-@cache
-def _zone_clock(name: str) -> Callable[[float], int]:
-    zone = ZoneInfo(name)
-    known_minute: int | None = None
-    offset = 0
+class _Roles(Test):
+    def __init__(self, names: frozenset[str]) -> None:
+        self._names = names
 
-    def local_minute(now: float) -> int:
-        nonlocal known_minute, offset
-        minute = int(now // 60)
-        if minute != known_minute:  # Asking the zone builds a datetime, so once a minute will do.
-            shift = datetime.fromtimestamp(now, zone).utcoffset()
-            known_minute, offset = minute, int(shift.total_seconds() // 60) if shift else 0
-        return minute + offset
-
-    return local_minute
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return not self._names.isdisjoint(facts.caller.roles)
 
 
-def _principals(names: frozenset[str], then: Test) -> Test:
-    return lambda facts, fleet: facts.caller.name in names and then(facts, fleet)
+class _Stream(Test):
+    def __init__(self, wanted: bool) -> None:
+        self._wanted = wanted
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return facts.stream == self._wanted
 
 
-def _roles(names: frozenset[str], then: Test) -> Test:
-    has_none = names.isdisjoint
-    return lambda facts, fleet: not has_none(facts.caller.roles) and then(facts, fleet)
+class _Header(Test):
+    def __init__(self, name: str, value: str) -> None:
+        self._name = name
+        self._value = value
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return facts.headers.get(self._name) == self._value
 
 
-def _stream(wanted: bool, then: Test) -> Test:
-    return lambda facts, fleet: facts.stream is wanted and then(facts, fleet)
+class _Task(Test):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return facts.task.name == self._name
 
 
-def _header(name: str, value: str, then: Test) -> Test:
-    return lambda facts, fleet: facts.headers.get(name) == value and then(facts, fleet)
+class _Class(Test):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return facts.prompt_class == self._name
 
 
-def _task(name: str, then: Test) -> Test:
-    return lambda facts, fleet: facts.task.name == name and then(facts, fleet)
+class _Within(Test):
+    def __init__(self, quantity: str, low: float, high: float) -> None:
+        self._quantity = quantity
+        self._low = low
+        self._high = high
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        value = getattr(facts, self._quantity)
+        return value is not None and self._holds(value)
+
+    def _holds(self, value: float) -> bool:
+        return self._low <= value <= self._high
 
 
-def _class(name: str, then: Test) -> Test:
-    return lambda facts, fleet: facts.prompt_class == name and then(facts, fleet)
+# The three usual quantities have classes of their own, which read the fact directly.
 
 
-def _within(quantity: str, low: float, high: float, then: Test) -> Test:
-    read = attrgetter(quantity)
-
-    def within(facts: Facts, fleet: Fleet) -> bool:
-        value = read(facts)
-        return value is not None and low <= value <= high and then(facts, fleet)
-
-    return within
-
-
-# The three usual quantities have closures of their own, which take a third less time.
-
-
-def _prompt_within(low: float, high: float, then: Test) -> Test:
-    def within(facts: Facts, fleet: Fleet) -> bool:
+class _PromptWithin(_Within):
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
         value = facts.prompt_tokens
-        return value is not None and low <= value <= high and then(facts, fleet)
-
-    return within
+        return value is not None and self._holds(value)
 
 
-def _cap_within(low: float, high: float, then: Test) -> Test:
-    def within(facts: Facts, fleet: Fleet) -> bool:
+class _CapWithin(_Within):
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
         value = facts.max_tokens
-        return value is not None and low <= value <= high and then(facts, fleet)
-
-    return within
+        return value is not None and self._holds(value)
 
 
-def _cost_within(low: float, high: float, then: Test) -> Test:
-    def within(facts: Facts, fleet: Fleet) -> bool:
+class _CostWithin(_Within):
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
         value = facts.request_cost_micros
-        return value is not None and low <= value <= high and then(facts, fleet)
-
-    return within
+        return value is not None and self._holds(value)
 
 
-_WITHIN: dict[str, Callable[..., Test]] = {
-    "prompt_tokens": _prompt_within,
-    "max_tokens": _cap_within,
-    "request_cost_micros": _cost_within,
+_WITHIN: Final[dict[str, type[_Within]]] = {
+    "prompt_tokens": _PromptWithin,
+    "max_tokens": _CapWithin,
+    "request_cost_micros": _CostWithin,
 }
 
 
-def _days(clock: Callable[[float], int], days: frozenset[int], then: Test) -> Test:
-    listed = frozenset((day - _THURSDAY) % 7 for day in days)
-    return lambda facts, fleet: (
-        clock(facts.now) // MINUTES_A_DAY % 7 in listed and then(facts, fleet)
-    )
+class _Days(Test):
+    def __init__(self, clock: LocalClock, days: Iterable[int]) -> None:
+        self._clock = clock
+        self._days = frozenset((day - _THURSDAY) % 7 for day in days)
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return self._clock.minute(facts.now) // MINUTES_A_DAY % 7 in self._days
 
 
-def _hours(clock: Callable[[float], int], start: int, end: int, then: Test) -> Test:
-    length = end - start if end > start else end - start + MINUTES_A_DAY
-    return lambda facts, fleet: (
-        (clock(facts.now) - start) % MINUTES_A_DAY < length and then(facts, fleet)
-    )
+class _Hours(Test):
+    def __init__(self, clock: LocalClock, start: int, end: int) -> None:
+        self._clock = clock
+        self._start = start
+        self._length = end - start if end > start else end - start + MINUTES_A_DAY
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return (self._clock.minute(facts.now) - self._start) % MINUTES_A_DAY < self._length
 
 
-def _room(targets: Targets, ceiling: int, then: Test) -> Test:
-    named = models_beside_auto(targets)
-    has_auto = any(isinstance(target, Auto) for target in targets)
+class _Room(Test):
+    def __init__(self, targets: Targets, ceiling: int) -> None:
+        self._targets = targets
+        self._ceiling = ceiling
+        self._named = models_beside_auto(targets)
+        self._has_auto = any(isinstance(target, Auto) for target in targets)
 
-    def room(facts: Facts, fleet: Fleet) -> bool:
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
         # Capacity that this request may not use must not make the rule match.
-        if facts.spilled and targets in facts.spilled:
+        if facts.spilled and self._targets in facts.spilled:
             return False
         granted = facts.caller.grants.models
         any_allowed = any_room = False
-        for model in (*named, *select(facts, fleet, None)[0]) if has_auto else named:
+        models = self._named
+        if self._has_auto:
+            models += tuple(select(facts, fleet, None)[0])
+        for model in models:
             backends = open_backends(model, facts)
             if model.name in granted and (backends or not model.backends):
-                if has_room(backends, ceiling, fleet):
-                    return then(facts, fleet)
+                if has_room(backends, self._ceiling, fleet):
+                    return True
                 any_allowed = True
-            elif not facts.is_restricted and has_room(backends, ceiling, fleet):
+            elif not facts.is_restricted and has_room(backends, self._ceiling, fleet):
                 any_room = True
-        return any_room and not any_allowed and then(facts, fleet)
-
-    return room
+        return any_room and not any_allowed

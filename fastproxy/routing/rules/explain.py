@@ -5,7 +5,8 @@ from fastproxy.config.selection import TASKS
 from fastproxy.routing.catalog import models_in
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fleet import DRAINED, HEALTHY, UNHEALTHY, Fleet
-from fastproxy.routing.rules.conditions import always, conditions_of, local_clock
+from fastproxy.routing.rules.clock import LocalClock
+from fastproxy.routing.rules.conditions import conditions_of
 from fastproxy.routing.table import Entry, Rule
 from fastproxy.routing.trace import Trace
 
@@ -43,7 +44,7 @@ def _explain_rule(
         failed, reason = "jump_to", f"`{written.jump_to}` has been deleted"
     else:
         # If none fails now, load has changed since the decision. It is the last condition.
-        failing = (c for c in conditions if not c.followed_by(always)(facts, fleet))
+        failing = (c for c in conditions if not c.test.passes(facts, fleet))
         condition = next(failing, conditions[-1])
         conditions = conditions[: conditions.index(condition) + 1]
         failed, reason = condition.field, _observed(condition.field, rule, facts, fleet)
@@ -86,7 +87,7 @@ def _observed(condition: str, rule: Rule, facts: Facts, fleet: Fleet) -> str:
         value = getattr(facts, condition[4:])
         found = f"the request's is {'unknown' if value is None else value}"
     else:
-        day, minute = divmod(local_clock(written)(facts.now), MINUTES_A_DAY)
+        day, minute = divmod(LocalClock(written).minute(facts.now), MINUTES_A_DAY)
         weekday = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")[day % 7]
         found = f"local time is {weekday} {minute // 60:02}:{minute % 60:02}"
     wanted = ", ".join(f"{name}: {_plain(getattr(written, name))}" for name in condition.split("/"))

@@ -12,7 +12,7 @@ from fastproxy.routing.facts import AwaitedFact
 from fastproxy.services.inference.embeddings import MAX_TEXT_CHARACTERS, EmbedderClient
 from fastproxy.services.inference.facts import RequestFacts
 from fastproxy.services.inference.subrequests import Subrequests
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.state.board import Board
 from fastproxy.upstream.errors import UpstreamError
 
@@ -50,10 +50,10 @@ class ModelClassifier:
         text = await facts.read_user_text()
         if fact == "task_label":
             providers = content_policy.classifier_providers(facts.project, facts.is_private)
-            facts.task_label = await self.task_label(text, compiled, providers, asks_llm)
+            facts.known_task_label = await self.task_label(text, compiled, providers, asks_llm)
         else:
             scores = await self.class_scores(text, compiled, providers_within(facts.allow_list))
-            facts.prompt_class = content_policy.nearest_class(scores)
+            facts.known_prompt_class = content_policy.nearest_class(scores)
 
     async def class_scores(
         self, text: str, compiled: Compiled, providers: frozenset[str] | None

@@ -28,8 +28,9 @@ from fastproxy.errors import Refusal
 from fastproxy.routing.blocks import PromptBlocks
 from fastproxy.routing.callers import Caller
 from fastproxy.routing.catalog import identity_of
-from fastproxy.routing.facts import Facts, Headers, Pending, lazy
+from fastproxy.routing.facts import Facts, Headers, Pending
 from fastproxy.services.budgets.payers import Payer
+from fastproxy.services.inference.threads import read_off_loop
 
 # Later names win. `session-id` is Codex's.
 OPTION_HEADERS = dict.fromkeys(("session-id", "x-claude-code-session-id"), "session") | {
@@ -47,38 +48,35 @@ class RequestFacts(Facts):
     def __init__(
         self, caller: Caller, body: Body, headers: Headers, generates_text: bool, payer: Payer
     ) -> None:
-        # The base's four lines again: calling it would cost every request 0.2 µs.
-        self.caller = caller
-        self.model = body.model
-        self.stream = body.stream
-        self.headers = headers
+        super().__init__(caller, body.model, body.stream, headers)
         self.generates_text = generates_text
         self.project = payer.project
         self._body = body
         self._payer = payer
+        self._prompts: int | None = None
 
-    @lazy
-    def prompt_tokens(self) -> int | None:
+    @property
+    def prompts(self) -> int:
+        if self._prompts is None:
+            self._prompts = self.find_prompts()
+        return self._prompts
+
+    def find_prompt_tokens(self) -> int | None:
         return estimate_prompt_tokens(self._body)
 
-    @lazy
-    def max_tokens(self) -> int | None:
+    def find_max_tokens(self) -> int | None:
         return output_cap(self._body)
 
-    @lazy
-    def extras(self) -> Extras | None:
+    def find_extras(self) -> Extras | None:
         return asked_extras(self._body, self.generates_text)
 
-    @lazy
-    def conversation(self) -> int | None:
+    def find_conversation(self) -> int | None:
         return conversation_hash(self._body) if self.generates_text else None
 
-    @lazy
-    def has_answers(self) -> bool:
+    def find_has_answers(self) -> bool:
         return has_answers(self._body)
 
-    @lazy
-    def blocks(self) -> PromptBlocks | None:
+    def find_blocks(self) -> PromptBlocks | None:
         blocks = self._read_blocks()
         if blocks is not None and self.wildcard_match:
             blocks.set_apart(identity_of(self.wildcard_match))
@@ -93,29 +91,23 @@ class RequestFacts(Facts):
             text, opening = b"", 0
         return PromptBlocks(text, opening)
 
-    @lazy
-    def prompts(self) -> int:
+    def find_prompts(self) -> int:
         return count_prompts(self._body)
 
-    @lazy
-    def budget_used_percent(self) -> float | None:
+    def find_budget_used_percent(self) -> float | None:
         return self._payer.used_percent(False, self.end_user)
 
-    @lazy
-    def budget_pressure(self) -> float | None:
+    def find_budget_pressure(self) -> float | None:
         has_budget = self._payer.caps or self.end_user
         return self._payer.used_percent(True, self.end_user) if has_budget else None
 
-    @lazy
-    def budget_remaining(self) -> int | None:
+    def find_budget_remaining(self) -> int | None:
         return self._payer.remaining(self.end_user) if self._payer.caps or self.end_user else None
 
-    @lazy
-    def capabilities(self) -> frozenset[str]:
+    def find_capabilities(self) -> frozenset[str]:
         return needed_capabilities(self._body)
 
-    @lazy
-    def is_private(self) -> bool:
+    def find_is_private(self) -> bool:
         scanner = self.content_policy.scanner
         try:
             return scanner is not None and scanner.flags(
@@ -129,22 +121,22 @@ class RequestFacts(Facts):
         return last_user_text(self._body, self.content_policy.user_messages)
 
     async def read_user_text(self) -> str:
+        if self._body.is_large:
+            return await read_off_loop(self._body, self.user_text)
         return self.user_text()
 
-    @lazy
-    def task_label(self) -> str:
-        if self.content_policy.asks_a_model:
+    def find_task_label(self) -> str:
+        # Few routes need it, and on a large body even keywords take long.
+        if self.content_policy.asks_a_model or self._body.is_large:
             raise Pending("task_label")
         return self.content_policy.keywords.classify(self.user_text())
 
-    @lazy
-    def prompt_class(self) -> str | None:
+    def find_prompt_class(self) -> str | None:
         if self.content_policy.class_floors:
             raise Pending("prompt_class")
         return None
 
-    @lazy
-    def now(self) -> float:
+    def find_now(self) -> float:
         return time.time()
 
 

@@ -12,11 +12,11 @@ from fastproxy.dialects.request.prompt import (
 )
 from fastproxy.dialects.request.texts import Unscannable, needed_capabilities, scannable_pieces
 from fastproxy.errors import Refusal
-from fastproxy.offload import give_way, is_huge_job, off_loop
+from fastproxy.offload import give_way
 from fastproxy.routing.blocks import PromptBlocks
-from fastproxy.routing.facts import Pending, lazy
 from fastproxy.routing.table import Table
 from fastproxy.services.inference.facts import RequestFacts
+from fastproxy.services.inference.threads import forget_if_huge
 
 Result = TypeVar("Result")
 
@@ -27,25 +27,6 @@ _READERS: tuple[Callable[[Body], Any], ...] = (
     conversation_hash,
     count_prompts,
 )
-
-
-async def read_off_loop(body: Body, read: Callable[..., Result], *arguments: object) -> Result:
-    """Calls something that reads a large body, in a thread."""
-
-    def work() -> Result:
-        try:
-            return read(*arguments)
-        finally:
-            _forget_if_huge(body)
-
-    return await off_loop(body.size, work)
-
-
-def _forget_if_huge(body: Body) -> None:
-    """Decoded, a body can take several times its size, which no limit on memory counts."""
-    if is_huge_job():
-        give_way()
-        body.forget_decoded()
 
 
 class LargeRequestFacts(RequestFacts):
@@ -63,38 +44,25 @@ class LargeRequestFacts(RequestFacts):
         self._is_private = self._scan()
         is_placed = any(backend.placed_by for backend in table.backends)
         self._blocks = super()._read_blocks() if is_placed else None
-        _forget_if_huge(self._body)
+        forget_if_huge(self._body)
 
-    @lazy
-    def prompt_tokens(self) -> int | None:
+    def find_prompt_tokens(self) -> int | None:
         return self._result_of(estimate_prompt_tokens)
 
-    @lazy
-    def conversation(self) -> int | None:
+    def find_conversation(self) -> int | None:
         return self._result_of(conversation_hash) if self.generates_text else None
 
-    @lazy
-    def has_answers(self) -> bool:
+    def find_has_answers(self) -> bool:
         return self._result_of(has_answers)
 
-    @lazy
-    def prompts(self) -> int:
+    def find_prompts(self) -> int:
         return self._result_of(count_prompts)
 
-    @lazy
-    def capabilities(self) -> frozenset[str]:
+    def find_capabilities(self) -> frozenset[str]:
         return self._result_of(needed_capabilities)
 
-    @lazy
-    def is_private(self) -> bool:
+    def find_is_private(self) -> bool:
         return self._is_private
-
-    @lazy
-    def task_label(self) -> str:
-        raise Pending("task_label")  # Few routes need it, and even keywords take long.
-
-    async def read_user_text(self) -> str:
-        return await read_off_loop(self._body, self.user_text)
 
     def _read_blocks(self) -> PromptBlocks | None:
         return self._blocks

@@ -8,7 +8,7 @@ import orjson
 from fastproxy.dialects.answer.outline import is_too_big_to_decode
 from fastproxy.routing.catalog import Backend
 from fastproxy.routing.fleet import HEALTHY
-from fastproxy.services.snapshot.watcher import Compiled
+from fastproxy.services.snapshot.compiled import Compiled
 from fastproxy.upstream.errors import UpstreamError
 from fastproxy.upstream.pool import RenewedPools
 

@@ -3,7 +3,7 @@
 from fastproxy.config.schema import Config
 from fastproxy.config.selection import PRIVATE, SIMPLE
 from fastproxy.routing.callers import Caller
-from fastproxy.routing.facts import Facts, lazy
+from fastproxy.routing.facts import Facts
 from fastproxy.state.row import Row
 
 ASSUMPTIONS = {
@@ -59,8 +59,8 @@ class RecordedFacts(Facts):
         self.stream = row.stream
         self.headers = self
         self.generates_text = is_text
-        self.max_tokens = row.max_tokens
-        self.now = row.time - row.latency_ms / 1000
+        self.known_max_tokens = row.max_tokens
+        self.known_now = row.time - row.latency_ms / 1000
         self.pin, self.no_fallback = row.pin, row.no_fallback
         self.profile, self.max_cost = row.profile, row.max_cost
         self._row = row
@@ -77,29 +77,25 @@ class RecordedFacts(Facts):
             self._assumed.add("headers")
         return value
 
-    @lazy
-    def prompt_tokens(self) -> int | None:
+    def find_prompt_tokens(self) -> int | None:
         row = self._row
         if row.prompt_estimate is not None:
             return row.prompt_estimate
         self._assumed.add("prompt_tokens")
         return row.prompt_tokens or None
 
-    @lazy
-    def conversation(self) -> int | None:
+    def find_conversation(self) -> int | None:
         """A made-up hash, the same for both configurations, so that only a changed split shows."""
         return hash(self._row.time)
 
-    @lazy
-    def budget_used_percent(self) -> float | None:
+    def find_budget_used_percent(self) -> float | None:
         if self.caller.name not in self._recording.budgeted:
             return None
         if self._row.budget_used_percent is None:
             self._assumed.add("budget_used_percent")
         return self._row.budget_used_percent
 
-    @lazy
-    def budget_pressure(self) -> float | None:
+    def find_budget_pressure(self) -> float | None:
         recording = self._recording
         if not (recording.has_gateway_budget or self.caller.name in recording.budgeted):
             return None
@@ -107,21 +103,18 @@ class RecordedFacts(Facts):
             self._assumed.add("budget_pressure")
         return self._row.budget_pressure
 
-    @lazy
-    def capabilities(self) -> frozenset[str]:
+    def find_capabilities(self) -> frozenset[str]:
         if self._row.capabilities is None:
             self._assumed.add("capabilities")
         return frozenset(self._row.capabilities or ())
 
-    @lazy
-    def is_private(self) -> bool:
+    def find_is_private(self) -> bool:
         recording, verdict = self._recording, self._row.is_private
         if recording.scans and (verdict is None or not recording.scans_alike):
             self._assumed.add("privacy")
         return recording.scans and bool(verdict)
 
-    @lazy
-    def task_label(self) -> str:
+    def find_task_label(self) -> str:
         label = self._row.task_type
         if label is None or label == PRIVATE:
             self._assumed.add("class")
@@ -130,8 +123,7 @@ class RecordedFacts(Facts):
             self._assumed.add("class")
         return label
 
-    @lazy
-    def prompt_class(self) -> str | None:
+    def find_prompt_class(self) -> str | None:
         recording, found = self._recording, self._row.prompt_class
         if recording.has_classes and (found is None or not recording.classes_alike):
             self._assumed.add("class")

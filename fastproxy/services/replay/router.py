@@ -14,7 +14,7 @@ from fastproxy.routing.compiler import compile_table
 from fastproxy.routing.decide import Decision, decide
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fleet import Fleet, FleetState
-from fastproxy.routing.table import Rule, Table
+from fastproxy.routing.table import Rule, Table, Test, all_pass
 from fastproxy.routing.view import View
 from fastproxy.services.replay.recorded import RecordedFacts, Recording
 from fastproxy.state.row import Row
@@ -104,22 +104,23 @@ class Router:
         return options[0].choice.price if options else None
 
     def _watched(self, frontend: str, rule: Rule) -> Rule:
-        matches, fleet, name = rule.matches, self._fleet, (frontend, rule.index or 0)
-
         def watched(facts: Facts, view: Fleet) -> bool:
-            if matches(facts, view):
-                self.unfired.pop(name, None)
-                return True
-            return False
-
-        def watched_with_load(facts: Facts, view: Fleet) -> bool:
-            fleet.was_asked_for_load = False
-            is_match = watched(facts, view)
-            if fleet.was_asked_for_load:
+            self._fleet.was_asked_for_load = False
+            if is_match := all_pass(rule.matches, facts, view):
+                self.unfired.pop((frontend, rule.index or 0), None)
+            if rule.ceiling is not None and self._fleet.was_asked_for_load:
                 self.assumed.add("max_inflight_per_backend")
             return is_match
 
-        return replace(rule, matches=watched if rule.ceiling is None else watched_with_load)
+        return replace(rule, matches=(_Calling(watched),))
+
+
+class _Calling(Test):
+    def __init__(self, function: Callable[[Facts, Fleet], bool]) -> None:
+        self._function = function
+
+    def passes(self, facts: Facts, fleet: Fleet) -> bool:
+        return self._function(facts, fleet)
 
 
 def _refused(status: int, code: str) -> Decision:

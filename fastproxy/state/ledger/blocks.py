@@ -11,11 +11,12 @@ import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 from operator import attrgetter
-from typing import Any
+from typing import Any, Final
 
 import msgspec
+from mypy_extensions import i64
 
 from fastproxy.state.row import Row, decode_row, decode_rows, encode
 
@@ -34,19 +35,49 @@ _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _BITS = [1 << place for place in range(ROWS_PER_BLOCK)]
 _WORDS = struct.Struct("<4q")  # A bit for each row of a block, as integers that SQLite can AND.
 
+_WORD_BITS: Final = [1 << place for place in range(63)] + [-(1 << 63)]
+
+Entry = tuple[str, int, int, int, int, int]
+"""A term, a block, and the words of the rows that have the term."""
+
+
+class _Places:
+    """Some rows of a block."""
+
+    def __init__(self) -> None:
+        self.first: i64 = 0
+        self.second: i64 = 0
+        self.third: i64 = 0
+        self.fourth: i64 = 0
+
+    def add(self, place: int) -> None:
+        bit: i64 = _WORD_BITS[place & 63]
+        if place < 64:
+            self.first |= bit
+        elif place < 128:
+            self.second |= bit
+        elif place < 192:
+            self.third |= bit
+        else:
+            self.fourth |= bit
+
 
 def add_rows(connection: sqlite3.Connection, arrivals: Sequence[Row]) -> None:
     rows = sorted([*_loose_rows(connection), *arrivals], key=_time)
     newest = max(map(_time, arrivals), default=math.inf)
     start = 0
+    index: dict[str, list[Entry]] = defaultdict(list)
     while start < len(rows):
         most = min(start + ROWS_PER_BLOCK, len(rows))
         end = bisect_right(rows, rows[start].time + BLOCK_SECONDS, start, most, key=_time)
         # Rows from a clock that was ahead may not wait here, or no others could until their day.
         if end == len(rows) and end - start < ROWS_PER_BLOCK and rows[start].time <= newest:
             break
-        _add_block(connection, rows[start:end])
+        _add_block(connection, rows[start:end], index)
         start = end
+    # In the index's order, so that each of its pages is visited once.
+    entries = chain.from_iterable(map(index.__getitem__, sorted(index)))
+    connection.executemany("INSERT INTO terms VALUES (?, ?, ?, ?, ?, ?)", entries)
     _keep_loose(connection, rows[start:])
 
 
@@ -163,26 +194,42 @@ def _term(name: str, value: object) -> str:
     return f"id={str(value)[:-2]}" if name == "id" else f"{name}={value or ''}"
 
 
-def _add_block(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
-    every_row = (1 << len(rows)) - 1
+def _note(found: dict[Any, _Places], value: object, place: int) -> None:
+    places = found.get(value)
+    if places is None:
+        places = found[value] = _Places()
+    places.add(place)
+
+
+def _terms_in(rows: list[Row]) -> dict[str, _Places]:
+    every_row = _Places()
+    for place in range(len(rows)):
+        every_row.add(place)
     terms = {f"id={stem}": every_row for stem in {row.id[:-2] for row in rows}}
     for name, get in _getters:
         values = list(map(get, rows))
-        places: dict[Any, int] = defaultdict(int)
+        found: dict[Any, _Places] = {}
         if values.count(values[0]) == len(values):
-            places[values[0]] = every_row
+            found[values[0]] = every_row
         else:
-            for bit, value in zip(_BITS, values, strict=False):
-                places[value or ""] |= bit
-        for value, bits in places.items():
-            terms[_term(name, value)] = bits
-    for bit, row in zip(_BITS, rows, strict=False):
+            for place, value in enumerate(values):
+                _note(found, value or "", place)
+        for value, places in found.items():
+            terms[_term(name, value)] = places
+    for place, row in enumerate(rows):
         if row.end_user:
-            term = _term("end_user", row.end_user)
-            terms[term] = terms.get(term, 0) | bit
+            _note(terms, _term("end_user", row.end_user), place)
         if row.failed_attempts:
             for term in _terms_of_failures(row):
-                terms[term] = terms.get(term, 0) | bit
+                _note(terms, term, place)
+    return terms
+
+
+def _add_block(
+    connection: sqlite3.Connection, rows: list[Row], index: dict[str, list[Entry]]
+) -> None:
+    """Leaves the block's entries in `index`, for the caller to store."""
+    terms = _terms_in(rows)
     block_id = math.ceil(rows[-1].time * 1e6)
     while not connection.execute(
         "INSERT OR IGNORE INTO extents VALUES (?, ?, ?)", [block_id, rows[0].time, len(rows)]
@@ -191,13 +238,8 @@ def _add_block(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
     connection.execute(
         "INSERT INTO blocks VALUES (?, ?, ?)", [block_id, encode(list(terms)), encode(rows)]
     )
-    connection.executemany(
-        "INSERT INTO terms VALUES (?, ?, ?, ?, ?, ?)",
-        [
-            (term, block_id, *_WORDS.unpack(bits.to_bytes(_WORDS.size, "little")))
-            for term, bits in terms.items()
-        ],
-    )
+    for term, at in terms.items():
+        index[term].append((term, block_id, at.first, at.second, at.third, at.fourth))
 
 
 def _newest_blocks(

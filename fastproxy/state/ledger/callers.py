@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date
 from functools import lru_cache
-from operator import add, attrgetter
-from typing import Any
+from operator import attrgetter
+from typing import Any, Final
 
-from fastproxy.state.ledger.charges import Amounts, other_charges, own_amounts
+from fastproxy.state.ledger.charges import Amounts, add_amounts, other_charges, own_amounts
 from fastproxy.state.ledger.database import BILL_AMOUNTS, CALLERS, DIMENSIONS
 from fastproxy.state.row import Row
 
@@ -32,7 +32,7 @@ _DELETED_AT_ONCE = 20_000
 Lines = dict[tuple[Any, ...], Amounts]
 """By period and then `COLUMNS`."""
 
-_day_and_columns = attrgetter("day", *COLUMNS)
+_day_and_columns: Final = attrgetter("day", *COLUMNS)
 _KEY = ("grouping", "period", *COLUMNS)
 _PLACES = ", ".join("?" * (len(_KEY) + len(BILL_AMOUNTS) + 1))
 _ADD = f"""INSERT INTO caller_bill VALUES ({_PLACES}) ON CONFLICT DO UPDATE SET
@@ -52,20 +52,20 @@ def month_of(day: int) -> int:
 
 
 def add_rows(connection: sqlite3.Connection, rows: Sequence[Row], most: int) -> None:
-    groups = defaultdict(list)
+    groups: dict[Any, list[Row]] = defaultdict(list)
     for row in rows:
         if row.key_id or row.end_user:
             groups[_day_and_columns(row)].append(row)
     lines: Lines = {}
     for names, group in groups.items():
         key = tuple([name or "" for name in names])
-        _add(lines, key, list(map(sum, zip(*map(own_amounts, group), strict=True))))
+        add_amounts(lines, key, own_amounts(group))
         for row in group:
             for model, provider, amounts in other_charges(row) if row.other_charges else ():
-                _add(lines, (*key[:-3], model, provider, key[-1]), amounts)
+                add_amounts(lines, (*key[:-3], model, provider, key[-1]), amounts)
     by_key: Lines = {}
     for key, amounts in lines.items():
-        _add(by_key, (key[0], key[1] and SOMEBODY, *key[2:]), amounts)
+        add_amounts(by_key, (key[0], key[1] and SOMEBODY, *key[2:]), amounts)
     store(connection, KEYS, by_key, most)
     store(connection, DAYS, {key: amounts for key, amounts in lines.items() if key[1]}, most)
 
@@ -99,7 +99,9 @@ def store(connection: sqlite3.Connection, grouping: str, lines: Lines, most: int
     if grouping == DAYS and lines:
         by_month: Lines = {}
         for (day, end_user, _, principal, project, *_), amounts in lines.items():
-            _add(by_month, (month_of(day), end_user, "", principal, project, "", "", ""), amounts)
+            add_amounts(
+                by_month, (month_of(day), end_user, "", principal, project, "", "", ""), amounts
+            )
         store(connection, MONTHS, by_month, most)
 
 
@@ -144,7 +146,3 @@ def _delete_some(connection: sqlite3.Connection, grouping: str, period: int) -> 
     else:
         for table in ("caller_bill", "caller_lines"):
             connection.execute(f"DELETE FROM {table} {of_period}", [grouping, period])
-
-
-def _add(lines: Lines, key: tuple[Any, ...], amounts: Amounts) -> None:
-    lines[key] = list(map(add, lines[key], amounts)) if key in lines else amounts

@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import chain, starmap
-from operator import add, attrgetter, itemgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, Final
 
 from fastproxy.state.ledger import callers
-from fastproxy.state.ledger.charges import other_charges
+from fastproxy.state.ledger.charges import add_amounts, other_charges, own_amounts
 from fastproxy.state.ledger.database import (
     BILL_AMOUNTS,
     DIMENSIONS,
@@ -38,7 +38,7 @@ GROUPINGS: tuple[Grouping, ...] = (
 BILL_GROUPINGS = (*GROUPINGS[:-1], ("principal", "project", "model"), DIMENSIONS)
 
 # Each bucket is a quarter wider than the last, from a quarter of a millisecond to over an hour.
-BUCKET_TOPS_MS = [0.25 * 1.25**step for step in range(76)]
+BUCKET_TOPS_MS: Final = [0.25 * 1.25**step for step in range(76)]
 LATENCY, TTFT = 0, 100
 """Each histogram's offset, which is added to a bucket's number to make its key."""
 _FIRST_NAMED_CELL = 200
@@ -47,10 +47,9 @@ Tally = dict[str | int, int]
 """Amounts by name, counts by "kind:value", and histogram buckets by number. Tallies add up."""
 Series = tuple[str, ...]
 
-_ENTRY = struct.Struct("<Iq")
-_series_and_day = attrgetter("day", *DIMENSIONS)
-_SUMMED = {name: attrgetter(name) for name in BILL_AMOUNTS if name.endswith("_tokens")}
-_outcome = attrgetter("result", "error", "status", "stop_reason", "usage_estimated", "cache")
+_ENTRY: Final = struct.Struct("<Iq")
+_series_and_day: Final = attrgetter("day", *DIMENSIONS)
+_outcome: Final = attrgetter("result", "error", "status", "stop_reason", "cache")
 _PLACES = ", ".join("?" * (1 + len(DIMENSIONS) + len(BILL_AMOUNTS)))
 _OR_ADD = (
     f"ON CONFLICT DO UPDATE SET {', '.join(f'{n} = {n} + excluded.{n}' for n in BILL_AMOUNTS)}"
@@ -64,10 +63,7 @@ def add_up(total: Tally, part: Tally) -> Tally:
         total.update(part)
         return total
     for key, amount in part.items():
-        if key in total:
-            total[key] += amount
-        else:
-            total[key] = amount
+        total[key] = total.get(key, 0) + amount
     return total
 
 
@@ -80,7 +76,7 @@ def add_totals(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
     while start < len(rows):
         hour = int(rows[start].time // HOUR * HOUR)
         end = bisect_left(rows, hour + HOUR, start, key=attrgetter("time"))
-        groups = defaultdict(list)
+        groups: dict[Any, list[Row]] = defaultdict(list)
         for row in rows[start:end]:
             groups[_series_and_day(row)].append(row)
             # A failed attempt belongs to the model that failed, not to the one that answered.
@@ -93,11 +89,11 @@ def add_totals(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
                     tallies[hour, series],
                     {n: a for n, a in zip(BILL_AMOUNTS, amounts, strict=True) if a},
                 )
-                _add_line(bill, (row.day, series), amounts)
+                add_amounts(bill, (row.day, series), amounts)
         for (day, *names), group in groups.items():
             series, tally = tuple(name or "" for name in names), _tally_of(group)
             add_up(tallies[hour, series], tally)
-            _add_line(bill, (day, series), [tally.get(name, 0) for name in BILL_AMOUNTS])
+            add_amounts(bill, (day, series), [tally.get(name, 0) for name in BILL_AMOUNTS])
         start = end
     store_bill(connection, bill)
     store_tallies(connection, tallies)
@@ -178,28 +174,30 @@ def counts_of(tally: Tally, kind: str) -> dict[str, int]:
 
 
 def _tally_of(rows: list[Row]) -> Tally:
-    tally: Tally = defaultdict(int, {name: sum(map(get, rows)) for name, get in _SUMMED.items()})
-    costs = [row.cost for row in rows]
-    tally["requests"], tally["cost"] = len(rows), sum(filter(None, costs))
-    tally["unpriced_requests"] = sum([row.cost is None or row.lacks_a_price for row in rows])
-    if rows[0].project:
-        tally["project_cost"] = sum(row.cost or 0 for row in rows if row.project_pays)
-    for (result, error, status, stop_reason, estimated, cache), count in Counter(
-        map(_outcome, rows)
-    ).items():
-        tally[f"result:{result}"] += count
-        tally["estimated_requests"] += count * estimated
+    tally: Tally = {}
+    for name, amount in zip(BILL_AMOUNTS, own_amounts(rows), strict=True):
+        if amount and (name != "project_cost" or rows[0].project):
+            tally[name] = amount
+    outcomes: dict[Any, int] = {}
+    for row in rows:
+        outcome = _outcome(row)
+        outcomes[outcome] = outcomes.get(outcome, 0) + 1
+    for (result, error, status, stop_reason, cache), count in outcomes.items():
+        _count(tally, f"result:{result}", count)
         if cache:  # A pinned request's result is `forced`, wherever its answer came from.
-            tally["cache:hit"] += count
+            _count(tally, "cache:hit", count)
         if result == "rejected":
-            tally["errors"] += count
-            tally[f"error:{status} {error}"] += count
+            _count(tally, f"error:{status} {error}", count)
         if stop_reason:
-            tally[f"stop:{stop_reason}"] += count
+            _count(tally, f"stop:{stop_reason}", count)
     # Refusals take no time, and would flatter the latency.
     _add_histogram(tally, LATENCY, [row.latency_ms for row in rows if row.result != "rejected"])
     _add_histogram(tally, TTFT, [row.ttft_ms for row in rows if row.ttft_ms is not None])
-    return {key: amount for key, amount in tally.items() if amount}
+    return tally
+
+
+def _count(tally: Tally, key: str | int, amount: int) -> None:
+    tally[key] = tally.get(key, 0) + amount
 
 
 def _add_histogram(tally: Tally, histogram: int, times_ms: list[float]) -> None:
@@ -212,12 +210,8 @@ def _add_histogram(tally: Tally, histogram: int, times_ms: list[float]) -> None:
             if bucket == last
             else bisect_left(times_ms, BUCKET_TOPS_MS[bucket], done + 1)
         )
-        tally[histogram + bucket] += below - done
+        _count(tally, histogram + bucket, below - done)
         done = below
-
-
-def _add_line(lines: dict[Any, list[int]], key: object, amounts: list[int]) -> None:
-    lines[key] = list(map(add, lines[key], amounts)) if key in lines else amounts
 
 
 def _narrowing(grouping: Grouping) -> "itemgetter[Any]":
@@ -234,7 +228,7 @@ def store_bill(connection: sqlite3.Connection, bill: dict[tuple[int, Series], li
         lines: dict[tuple[int, Series], list[int]] = {}
         name, narrow = label(grouping), _narrowing(grouping)
         for (day, series), amounts in bill.items():
-            _add_line(lines, (day, narrow((*series, ""))), amounts)
+            add_amounts(lines, (day, narrow((*series, ""))), amounts)
         connection.executemany(
             f"INSERT INTO subtotals VALUES (?, {_PLACES}) {_OR_ADD}",
             [(name, day, *series, *amounts) for (day, series), amounts in lines.items()],

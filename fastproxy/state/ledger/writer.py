@@ -21,7 +21,7 @@ from fastproxy.state.spool import SegmentRead, read_open_segment, read_segment, 
 TOTALS_KEPT_DAYS = 400
 # The largest batch. Behind a backlog, larger batches update each total less often.
 _READ_BYTES = 8 * 2**20
-_BATCH_ROWS = 50_000
+_BATCH_ROWS = 100_000
 _BLOCKS_PER_DELETION = 64
 # A worker writes its open file back if that is deleted, and it must not be read twice.
 _POSITION_KEPT_SECONDS = 600
@@ -32,6 +32,7 @@ class LedgerWriter:
 
     def __init__(self, path: Path, spool: Path) -> None:
         self.connection = connect(path)
+        self.connection.execute("PRAGMA cache_size = -16384")  # In KiB: a busy batch's totals.
         self.connection.create_function("add_packed", 2, tallies.add_packed)
         self._path, self._file = path, path.stat()
         self._spool = spool

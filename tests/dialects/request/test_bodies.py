@@ -37,6 +37,12 @@ def test_only_the_edited_fields_of_a_json_body_change(fields, escaped):
         assert json.dumps(value, ensure_ascii=escaped).encode() in relayed
 
 
+@given(st.dictionaries(OTHER_FIELDS, JSON | st.just("x" * 20_000), max_size=4))
+def test_a_body_in_slices_is_the_same_bytes(fields):
+    body = JsonBody(json.dumps({"seed": 1, **fields}).encode())
+    assert b"".join(body.encode_in_slices(EDITS)) == body.encode(EDITS)
+
+
 @given(st.data())
 def test_a_damaged_json_body_is_refused_or_still_valid(data):
     body = bytearray(

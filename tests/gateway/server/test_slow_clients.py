@@ -7,7 +7,6 @@ import json
 import os
 import resource
 import socket
-import time
 from pathlib import Path
 
 import pytest
@@ -25,35 +24,13 @@ from tests.harness.client import (
 from tests.harness.configs import callers, chain, key_of, replicas
 from tests.harness.gateway import REPOSITORY
 from tests.harness.http2 import Http2
+from tests.harness.long_streams import LongStream, is_whole
 from tests.harness.money import rows_of
-from tests.harness.replies import DONE, FINISH, answer, completion, delta, held, respond, stream
+from tests.harness.replies import answer, completion, held, respond
 from tests.harness.waiting import wait_until
 
 MIB = 2**20
 HURRIED = {"PYTHONPATH": f"{REPOSITORY}{os.pathsep}{Path(__file__).parents[2] / 'harness/hurried'}"}
-BLOCK, BLOCKS = delta("x" * 1000) * 64, 320
-
-
-class LongStream:
-    """20 MB, far more than the sockets on its way can hold."""
-
-    def __init__(self):
-        self.sent, self._sent_at = 0, time.monotonic()
-
-    def __call__(self, call):
-        stream(*[BLOCK, self._note] * BLOCKS, FINISH, DONE)(call)
-
-    def _note(self, call):
-        self.sent, self._sent_at = self.sent + 1, time.monotonic()
-
-    def wait_until_blocked(self, seconds=0.5):
-        wait_until(lambda: self.sent and time.monotonic() > self._sent_at + seconds, "a pause")
-        assert self.sent < BLOCKS / 2
-
-
-def is_whole(received):
-    events = Events(received)
-    return events.whole and len(events.text) == 64_000 * BLOCKS
 
 
 def is_closed(sock):
