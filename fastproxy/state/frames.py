@@ -19,9 +19,9 @@ from fastproxy.state.row import Row, decode_row, encode
 
 FORMAT = 2
 HEADER = encode({"format": FORMAT})
-MARK = b"\xc1row"
+MARK: Final[bytes] = b"\xc1row"
 """No text holds its first byte, so a caller can't put one in a row. A new format needs another."""
-HEAD = struct.Struct("<4sIIQ")
+HEAD: Final[struct.Struct] = struct.Struct("<4sIIQ")
 OPENING_BYTES = 32
 
 _HEAD_BYTES: Final = HEAD.size

@@ -107,7 +107,7 @@ def read_bill(
     last_day: int,
 ) -> list[dict[str, Any]]:
     """The bill's lines, grouped by any dimensions and "day". Both days are included."""
-    keys = [name for name in dict.fromkeys(by) if name in ("day", *DIMENSIONS)]
+    keys = [name for name in dict.fromkeys(by) if name == "day" or name in DIMENSIONS]
     grouping = narrowest(BILL_GROUPINGS, [*keys, *filters])
     if grouping == DIMENSIONS:
         table, (conditions, values) = "bill", matching(filters)
