@@ -14,6 +14,7 @@ from fastproxy.dialects.reasoning import DETAILS_PREFIX
 from fastproxy.dialects.request.body import wrong_type
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prompt import string_at
+from fastproxy.dialects.request.vocabulary import REASONING_TYPES
 from fastproxy.dialects.stepwise import encode_json
 
 # How a thinking block travels in a bridged reasoning item's `encrypted_content`.
@@ -65,6 +66,8 @@ def signatures_among(blocks: Any) -> list[str]:
 
 def find_signatures(body: JsonBody, dialect: Dialect) -> tuple[list[str], str | None]:
     """Every signature in a request, and the newest one if a tool loop is open."""
+    if not body.may_mention(dialect.turns_field, REASONING_TYPES):
+        return [], None
     turns, field = body.skeleton(dialect.turns_field), dialect.reasoning_field
     signatures: list[str] = []
     in_loop = None

@@ -19,8 +19,8 @@ from tests.fuzz import mutation, seeds
 from tests.fuzz.bodies import EDITS
 
 _PROMPT_FIELDS = ("messages", *vocabulary.TEXT_FIELDS, *vocabulary.SYSTEM_FIELDS)
-_WORDS = (*vocabulary.NOT_PREFIX, *vocabulary.FLAT_PARTS, *vocabulary.PROSE)
-_KEYS = [*sorted(_WORDS), "tool_calls", "tool", "", "é", *["type", "role", "content", "text"] * 4]
+_WORDS = (*vocabulary.NOT_PREFIX, *vocabulary.FLAT_PARTS, *vocabulary.PROSE, *vocabulary.SOUGHT)
+_KEYS = [*sorted(_WORDS), "tool_calls", "", "é", *["type", "role", "content", "text"] * 4]
 _NAMES = [*sorted(_WORDS), *vocabulary.OPENING_ROLES * 3, "assistant", "tool_result", "thinking"]
 _CHARACTERS = '"\\/\b\f\n\r\t\0\x1f\x7f\x80é\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0010ffff'
 _NUMBERS = (0, -1, 7, 10**17, 10**18, 2**32, 2**64, 0.5, -0.0, 1e21, 1e-7, 1e100)

@@ -78,6 +78,10 @@ class Body:
         """As `get`, for a field of the prompt. A space may stand in for each text of prose."""
         return self.get(field)
 
+    def may_mention(self, field: str, names: Iterable[str]) -> bool:
+        """False if surely no key or string in that field of the prompt is one of `names`."""
+        return self.tape is None or self.tape.mentions(field, names)
+
     def names(self) -> Collection[str]:
         raise NotImplementedError
 

@@ -10,6 +10,7 @@ from msgspec import Raw
 from fastproxy.dialects.request.body import wrong_type
 from fastproxy.dialects.request.jsonbody import JsonBody
 from fastproxy.dialects.request.prompt import string_at
+from fastproxy.dialects.request.vocabulary import ADDED_TOOL
 from fastproxy.errors import Refusal
 
 MAX_REFERENCES: Final = 10_000
@@ -44,9 +45,11 @@ class References:
 
 
 def find_references(body: JsonBody, turns_field: str) -> References:
-    found, turns = References(), body.skeleton(turns_field)
-    if type(turns) is list:
-        (_read_items if turns_field == "input" else _read_messages)(turns, found)
+    found, has_items = References(), turns_field == "input"
+    if has_items or body.may_mention(turns_field, [ADDED_TOOL]):
+        turns = body.skeleton(turns_field)
+        if type(turns) is list:
+            (_read_items if has_items else _read_messages)(turns, found)
     if len(found.items) + len(found.reasoning) > MAX_REFERENCES:
         message = f"`input` refers to over {MAX_REFERENCES:,} stored items"
         raise Refusal(400, "invalid_field", message, param="input")
@@ -92,8 +95,8 @@ def _read_messages(messages: list[Any], found: References) -> None:
     for message in messages:
         if type(message) is dict and type(blocks := message.get("content")) is list:
             for block in blocks:
-                if type(block) is dict and "tool" in block and type(block["tool"]) is dict:
-                    kind = _guarded_kind(block["tool"].get("definition"))
+                if type(block) is dict and type(tool := block.get(ADDED_TOOL)) is dict:
+                    kind = _guarded_kind(tool.get("definition"))
                     found.added_tools.update([kind] if kind else ())
 
 

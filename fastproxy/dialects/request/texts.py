@@ -10,11 +10,10 @@ import orjson
 
 from fastproxy.dialects.request.body import Body
 from fastproxy.dialects.request.prompt import skeleton_of_turns, string_at, turns_of
-from fastproxy.dialects.request.vocabulary import MEDIA_PARTS, SYSTEM_FIELDS
+from fastproxy.dialects.request.vocabulary import IMAGE_PARTS, MEDIA_PARTS, SYSTEM_FIELDS
 from fastproxy.dialects.values import Tally
 from fastproxy.offload import LARGE_BYTES, SLICE, give_way
 
-_IMAGE_PARTS = frozenset({"image_url", "input_image", "image", "video_url"})
 _DOCUMENT_PARTS = frozenset({"file", "input_file", "document"})
 _PROMPT_FIELDS: Final = ("prompt", "input", "query")
 _FORM_FIELDS: Final = ("response_format", "output_config", "output_format", "text")
@@ -72,9 +71,10 @@ def last_user_text(body: Body, count: int) -> str:
 
 def needed_capabilities(body: Body) -> frozenset[str]:
     has_images = False
-    for turn in skeleton_of_turns(body):
+    may_have_images = any(body.may_mention(field, IMAGE_PARTS) for field in ("messages", "input"))
+    for turn in skeleton_of_turns(body) if may_have_images else []:
         if type(turn) is dict and type(parts := turn.get("content") or turn.get("output")) is list:
-            has_images = has_images or not _IMAGE_PARTS.isdisjoint(_kinds(parts))
+            has_images = has_images or not IMAGE_PARTS.isdisjoint(_kinds(parts))
     names = body.names()
     has_tools = ("tools" in names or "functions" in names) and offers_tools(body)
     has_schema = body.has_any(_FORM_FIELDS) and _asks_for_a_schema(body)

@@ -21,6 +21,13 @@ OPENING_ROLES: Final = ("system", "developer", "user")
 PROSE: Final = ("content", "text", "thinking", "arguments", "output", "url", "image_url")
 """The keys whose strings a skeleton leaves out."""
 
+REASONING_TYPES: Final = ("thinking", "redacted_thinking", "reasoning")
+IMAGE_PARTS: Final = frozenset({"image_url", "input_image", "image", "video_url"})
+ADDED_TOOL: Final = "tool"
+"""The key under which a Messages turn adds a tool."""
+SOUGHT: Final = (*REASONING_TYPES, *IMAGE_PARTS, ADDED_TOOL)
+"""All that `Body.may_mention` can be asked about."""
+
 COMMON_FIELDS: Final = (
     *("temperature", "top_p", "top_k", "seed", "stop", "user", "metadata", "tool_choice"),
     *("response_format", "parallel_tool_calls", "store", "frequency_penalty", "presence_penalty"),

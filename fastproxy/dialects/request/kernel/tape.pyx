@@ -137,6 +137,17 @@ cdef class Tape:
         cdef uint32_t value = self.field(field)
         return self.build(value, True) if value else None
 
+    def mentions(self, str field not None, names):
+        """Whether a key or a string in the field is one of these names."""
+        cdef uint32_t value = self.field(field), inner
+        cdef uint8_t word
+        for name in names if value else ():
+            word = PLACES[name]
+            for inner in range(value, self.tokens[value].after):
+                if self.tokens[inner].word == word:
+                    return True
+        return False
+
     cdef void find_turns(self) noexcept:
         cdef uint32_t messages = self.member(0, MESSAGES), items = self.member(0, INPUT)
         if self.tokens[messages].kind == LIST:
@@ -148,8 +159,7 @@ cdef class Tape:
                 self.turns, self.turns_field = items, NAMES[INPUT]
 
     cdef uint32_t field(self, str name) except? 0:
-        cdef bytes spelling = name.encode()
-        cdef uint8_t word = word_of(spelling, len(spelling))
+        cdef uint8_t word = PLACES.get(name, 0)
         if not MEANINGS[word] & HOLDS_PROMPT:
             raise ValueError(f"`{name}` holds no prompt, so it is not on the tape")
         return self.member(0, word)

@@ -16,6 +16,7 @@ cdef uint8_t[WORDS] MEANINGS
 cdef uint8_t[WORDS] SIZES
 cdef uint8_t[WORDS][LONGEST_WORD] SPELLINGS
 cdef list NAMES = [None] * WORDS
+cdef dict PLACES = {}
 
 
 cdef inline uint8_t place_of(const uint8_t* text, size_t size) noexcept:
@@ -43,6 +44,7 @@ cdef uint8_t learn(str name, uint8_t meaning = 0) except 0:
     memcpy(SPELLINGS[place], <const char*>text, len(text))
     SIZES[place], NAMES[place] = len(text), sys.intern(name)
     MEANINGS[place] |= meaning
+    PLACES[name] = place
     return place
 
 
@@ -53,6 +55,7 @@ for names, meaning in (
     (vocabulary.FLAT_PARTS, FLAT_PART),
     (vocabulary.OPENING_ROLES, OPENING_ROLE),
     (vocabulary.PROSE, PROSE),
+    (vocabulary.SOUGHT, 0),
     (vocabulary.SIMPLE_CHAT_FIELDS, 0),  # Only so that their names need not be made again.
 ):
     for name in names:
