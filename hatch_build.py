@@ -11,6 +11,7 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
@@ -18,7 +19,7 @@ MODULES = {
     "": "batching",
     "config": "prices",
     "dialects": "endpoints signatures",
-    "dialects/answer": "events finding sse usage",
+    "dialects/answer": "events sse usage usage_search",
     "dialects/chat": "events",
     "dialects/messages": "events",
     "dialects/request": "body formbody jsonbody prefix prompt texts vocabulary",
@@ -30,7 +31,7 @@ MODULES = {
         "steps timeouts"
     ),
     "gateway/response": "events relay translating writer",
-    "gateway/server": "backlog buffers downstream intake nobody",
+    "gateway/server": "backlog buffers downstream intake null_downstream",
     "routing": "blocks callers catalog costs decide eligibility facts fleet table view",
     "routing/auto": "orders selector",
     "routing/balancing": "affinity backends policies status",
@@ -71,7 +72,7 @@ setup(packages=[], ext_modules=extensions, script_args=["build_ext", "--inplace"
 """
 
 
-def _is_gcc(compiler):
+def _is_gcc(compiler: str) -> bool:
     if not shutil.which(compiler):
         return False
     version = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=False)
@@ -79,7 +80,7 @@ def _is_gcc(compiler):
 
 
 class CompileRequestPath(BuildHookInterface):
-    def initialize(self, version, build_data):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         wish = os.environ.get("FASTPROXY_COMPILE")
         compiler = (os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc").split()[0]
         if version == "editable" or wish == "0" or not (wish == "1" or shutil.which(compiler)):

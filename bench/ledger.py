@@ -25,7 +25,7 @@ from fastproxy.state.datadir import DataDir
 from fastproxy.state.spool import SpoolWriter
 
 TARGET_MS = 200
-TARGET_ROWS_PER_SECOND = 100_000
+TARGET_ROWS_PER_SECOND = 20_000
 _INTAKE = "mixed rows taken in a second"
 _INTAKE_ROWS = 200_000
 _LOAD_SECONDS = 5

@@ -1,4 +1,4 @@
-"""Making a burst's system calls together, which takes a third less CPU than one here, one there."""
+"""Batching a burst's system calls, which takes a third less CPU than making each at once."""
 
 from asyncio import get_running_loop
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Batch(Generic[Item]):
         self._handle = handle
         self._items: list[Item] = []
         self._added_at = 0.0
-        self._is_called = False
+        self._is_flush_scheduled = False
 
     def add(self, item: Item, now: float) -> None:
         """`now` is the monotonic time."""
@@ -27,8 +27,8 @@ class Batch(Generic[Item]):
         is_burst, self._added_at = now - self._added_at < _BURST_GAP_SECONDS, now
         if not is_burst or len(self._items) >= _MOST_ITEMS:
             self.flush()
-        elif not self._is_called:
-            self._is_called = True
+        elif not self._is_flush_scheduled:
+            self._is_flush_scheduled = True
             get_running_loop().call_soon(self._flush_late)
 
     def flush(self) -> None:
@@ -37,5 +37,5 @@ class Batch(Generic[Item]):
             self._handle(items)
 
     def _flush_late(self) -> None:
-        self._is_called = False
+        self._is_flush_scheduled = False
         self.flush()

@@ -52,9 +52,10 @@ def is_huge_job() -> bool:
 
 
 def give_way() -> None:
-    """Within `off_loop`, pauses after a long turn. Elsewhere it does nothing.
+    """Within `off_loop`, pauses after a long turn.
 
     A request needs the lock several times. Without a pause it would wait out a long call for each.
+    On any thread, calling it lets others run, which a compiled loop by itself never does.
     """
     if _job.size and (turn := time.monotonic() - _job.turn_began) > _TURN_SECONDS:
         time.sleep(min(turn * _PAUSE_SHARE, 2 * _TURN_SECONDS))

@@ -149,7 +149,7 @@ class Local:
                 f"{self} is a cluster's node and is not running; use another's --url"
             )
         with Store(existing_data_dir(self._folder.path).store) as store:
-            deed = audit.Deed(tokens.LOCAL, publishing.local_user(), action)
+            deed = audit.AuditedAction(tokens.LOCAL, publishing.local_user(), action)
             try:
                 with store.writing() as txn:
                     answer = deed.audited(change)(txn)

@@ -15,7 +15,7 @@ from fastproxy.config.loading import MAX_FILE_BYTES
 from fastproxy.config.values import MAX_NAME_LENGTH
 from fastproxy.control.context import Control
 from fastproxy.control.errors import error_response
-from fastproxy.control.roles import Visit, deed_of, visit
+from fastproxy.control.roles import AdminRequest, deed_of, visit
 from fastproxy.errors import Refusal
 from fastproxy.services.admin.audit import without_secrets
 from fastproxy.services.admin.tokens import SIGNED_ON, Actor, holder_of
@@ -43,7 +43,7 @@ class Access:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         author = without_secrets(unquote(headers.get("x-fastproxy-author", "")))[:MAX_NAME_LENGTH]
-        visit.set(current := Visit(None, None, author.strip() or None))
+        visit.set(current := AdminRequest(None, None, author.strip() or None))
         if scope["path"] in self._open_paths:
             await self._app(scope, receive, send)
             return
@@ -84,7 +84,7 @@ class Access:
         raise Refusal(401, "invalid_admin_token", message)
 
     async def _serve_write(
-        self, current: Visit, scope: Scope, receive: Receive, send: Send
+        self, current: AdminRequest, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """A write's entry is in the log before its answer leaves."""
         held: list[Message] = []

@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from fastproxy.errors import OperatorError
-from fastproxy.services.admin.audit import Deed
+from fastproxy.services.admin.audit import AuditedAction
 from fastproxy.services.admin.tokens import Actor
 from fastproxy.state.store import Store, Transaction
 
@@ -38,7 +38,7 @@ class Auditor:
         self._refusals: dict[Actor | None, _Refusals] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def record(self, deed: Deed, status: int, code: str | None) -> None:
+    async def record(self, deed: AuditedAction, status: int, code: str | None) -> None:
         if status < 400:
             await self._write(lambda txn: deed.record(txn, {}))
             return
@@ -52,7 +52,7 @@ class Auditor:
             self._tasks.add(task := asyncio.create_task(self._count_later(deed, status, code)))
             task.add_done_callback(self._tasks.discard)
 
-    async def _count_later(self, first: Deed, status: int, code: str | None) -> None:
+    async def _count_later(self, first: AuditedAction, status: int, code: str | None) -> None:
         await asyncio.sleep(_SECONDS_A_REFUSAL)
         refusals = self._refusals[first.actor]
         count, refusals.unwritten = refusals.unwritten, 0

@@ -31,7 +31,7 @@ from fastproxy.services.conversations import Conversations
 from fastproxy.services.inference.classifier import ModelClassifier
 from fastproxy.services.inference.embeddings import EmbedderClient
 from fastproxy.services.oidc.verifier import Verifier
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.watcher import PlainWatcher
 from fastproxy.services.telemetry.tracing import wants_traces
 from fastproxy.state.board import Board
@@ -65,7 +65,7 @@ class Control(PlainWatcher):
         self._access_log = access_log
         self._writer = ThreadPoolExecutor(1)
         self.audit = Auditor(self.store, self._writer, None)
-        self._verifiers: WeakKeyDictionary[Compiled, Verifier] = WeakKeyDictionary()
+        self._verifiers: WeakKeyDictionary[CompiledSnapshot, Verifier] = WeakKeyDictionary()
 
     async def start(self) -> None:
         await super().start()
@@ -118,7 +118,7 @@ class Control(PlainWatcher):
         if self.traces is not None:
             self.traces.finish()
 
-    def compile(self, snapshot: Snapshot) -> Compiled:
+    def compile(self, snapshot: Snapshot) -> CompiledSnapshot:
         compiled = super().compile(snapshot)
         if (oidc := compiled.config.oidc) is not None:
             self._verifiers[compiled] = Verifier(oidc, self.data_dir.issuer_keys, self.board.issuer)
@@ -128,7 +128,7 @@ class Control(PlainWatcher):
     def verifier(self) -> Verifier | None:
         return self._verifiers.get(self.current) if self.current else None
 
-    def caught_up(self, previous: Compiled | None) -> None:
+    def caught_up(self, previous: CompiledSnapshot | None) -> None:
         if self.current is not None:
             sides = (side.view.counter_rows for side in self.current.sides())
             labels = {
@@ -145,7 +145,7 @@ class Control(PlainWatcher):
         return Calendar(self.config.budgets.timezone)
 
     @property
-    def compiled(self) -> Compiled:
+    def compiled(self) -> CompiledSnapshot:
         if self.current is None:
             raise Refusal(503, "not_ready", "no configuration has been published yet")
         return self.current

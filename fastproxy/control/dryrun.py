@@ -35,7 +35,7 @@ from fastproxy.routing.view import View
 from fastproxy.services.conversations import Expansion
 from fastproxy.services.inference.facts import RequestFacts, apply_option_headers
 from fastproxy.services.inference.signatures import signature_key
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.live import IdleView
 
 router = APIRouter(prefix="/admin/routing", tags=["routing"])
@@ -133,7 +133,7 @@ async def dry_run(question: Question, control: CurrentControl) -> dict[str, Any]
     return answer | await _describe_content(question, facts, control, compiled)
 
 
-def _assumptions(question: Question, facts: Facts, compiled: Compiled) -> Iterator[str]:
+def _assumptions(question: Question, facts: Facts, compiled: CompiledSnapshot) -> Iterator[str]:
     """Each way in which a real request could fare otherwise."""
     config, payer = compiled.config, compiled.payers[facts.caller.name]
     if not (config.anonymous or question.principal or question.roles is not None):
@@ -171,7 +171,7 @@ def _describe_placement(backend: Backend, facts: Facts, view: View) -> dict[str,
 
 
 async def _describe_content(
-    question: Question, facts: Facts, control: Control, compiled: Compiled
+    question: Question, facts: Facts, control: Control, compiled: CompiledSnapshot
 ) -> dict[str, Any]:
     """Last, since these ask for facts that routing may have done without."""
     if isinstance(facts, RequestFacts):
@@ -188,7 +188,9 @@ async def _describe_content(
     }
 
 
-async def _expand(question: Question, control: Control, compiled: Compiled) -> Expansion | None:
+async def _expand(
+    question: Question, control: Control, compiled: CompiledSnapshot
+) -> Expansion | None:
     config = compiled.config
     if question.request is None or not config.responses.store:
         return None
@@ -206,7 +208,7 @@ async def _expand(question: Question, control: Control, compiled: Compiled) -> E
     )
 
 
-def _facts(question: Question, compiled: Compiled, expanded: bytes | None) -> Facts:
+def _facts(question: Question, compiled: CompiledSnapshot, expanded: bytes | None) -> Facts:
     caller = _caller(question, compiled)
     payer = compiled.payers[caller.name]
     headers = {name.lower(): value for name, value in question.headers.items()}
@@ -246,7 +248,7 @@ def _facts(question: Question, compiled: Compiled, expanded: bytes | None) -> Fa
     return facts.assume(now=question.at.timestamp() if question.at else time.time(), **given)
 
 
-def _caller(question: Question, compiled: Compiled) -> Caller:
+def _caller(question: Question, compiled: CompiledSnapshot) -> Caller:
     config = compiled.config
     if question.keyless and (question.principal or question.roles is not None):
         message = "keyless: a request without a key has no principal and no roles"

@@ -7,7 +7,7 @@ from fastproxy.control.context import Control
 from fastproxy.control.node import describe_node
 from fastproxy.control.servers import Servers
 from fastproxy.control.unserved import unserved
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 
 _INTERNAL = ("lineage", "endpoint_inflight")
 
@@ -45,7 +45,7 @@ def describe_fleet(control: Control) -> dict[str, Any]:
 
 
 def _providers(
-    control: Control, compiled: Compiled, nodes: list[dict[str, Any]]
+    control: Control, compiled: CompiledSnapshot, nodes: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     inflight: Counter[str] = Counter()
     for node in nodes:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from fastproxy.control.context import Control
-from fastproxy.control.roles import Visit, visit
+from fastproxy.control.roles import AdminRequest, visit
 from fastproxy.errors import OperatorError, Refusal
 from fastproxy.rate_limited_log import RateLimitedLog
-from fastproxy.services.admin.audit import Deed
+from fastproxy.services.admin.audit import AuditedAction
 from fastproxy.services.admin.tokens import ROLLOUT
 from fastproxy.services.rollout import steps
 from fastproxy.services.rollout.statistics import Judgement, Limits, Sides, figures_of, judge
@@ -69,7 +69,7 @@ async def _decide(control: Control, rollout: Rollout) -> None:
         action, change = "rollout.step", partial(steps.advance, stage=rollout.stage)
     else:
         action, change = "rollout.promote", partial(end, state="promoted")
-    visit.set(Visit(ROLLOUT, None, None, Deed(ROLLOUT, None, action)))
+    visit.set(AdminRequest(ROLLOUT, None, None, AuditedAction(ROLLOUT, None, action)))
     answer = await control.write(change)
     state = answer["state"].replace("_", " ")
     log.warning(

@@ -16,7 +16,7 @@ from fastproxy.config.prices import NANOS_PER_USD
 from fastproxy.control.context import Control, CurrentControl
 from fastproxy.control.roles import OPEN
 from fastproxy.control.servers import Servers
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.state import counters
 
 router = APIRouter(tags=["metrics"])
@@ -169,7 +169,7 @@ class _Page:
                     "time_to_first_token_seconds", _histogram(totals, counters.TTFT), **labels
                 )
 
-    def _providers(self, control: Control, compiled: Compiled) -> None:
+    def _providers(self, control: Control, compiled: CompiledSnapshot) -> None:
         servers = Servers(compiled, control.board)
         for provider in servers.describe(control.drained, servers.inflight()):
             name, engine = provider["name"], provider["engine"]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fastapi import Request
 
 from fastproxy.errors import Refusal
-from fastproxy.services.admin.audit import Deed
+from fastproxy.services.admin.audit import AuditedAction
 from fastproxy.services.admin.tokens import Actor
 
 Least = Literal["viewer", "operator", "admin"]
@@ -18,19 +18,19 @@ _RANKS = {"viewer": 1, "operator": 2, "admin": 3}
 
 
 @dataclass
-class Visit:
+class AdminRequest:
     """One request to the admin port."""
 
     actor: Actor | None
     refusal: Refusal | None
     """Why it has no actor."""
     author: str | None
-    deed: Deed | None = None
+    deed: AuditedAction | None = None
     """Set if it is a write."""
     is_audited: bool = False
 
 
-visit: ContextVar[Visit] = ContextVar("visit")
+visit: ContextVar[AdminRequest] = ContextVar("visit")
 
 
 def allow(least: Least, action: str | None = None, *, team_admins: bool = False) -> dict[str, Any]:
@@ -59,13 +59,13 @@ def declaration_of(route: object) -> dict[str, Any]:
     return getattr(route, "openapi_extra", None) or {}
 
 
-def deed_of(request: Request, current: Visit) -> Deed | None:
+def deed_of(request: Request, current: AdminRequest) -> AuditedAction | None:
     action = declaration_of(request.scope.get("route")).get("x-action")
     if action is None or (action in ("publish", "rollback") and _is_dry_run(request)):
         return None
     parts = [*request.path_params.values(), request.query_params.get("endpoint")]
     named = " ".join(str(part) for part in parts if part is not None)
-    return Deed(current.actor, current.author, action, named or None)
+    return AuditedAction(current.actor, current.author, action, named or None)
 
 
 async def authorize(request: Request) -> None:

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from fastproxy.routing.catalog import server_name
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.endpoints import listing_name
 from fastproxy.state.board import Board
 from fastproxy.state.cells import EngineState
@@ -21,7 +21,7 @@ _ENGINE_STATES = ("active", "stale", "detecting", "dropped")
 class Servers:
     """It may wait for the board's lock, so make it in a thread."""
 
-    def __init__(self, compiled: Compiled, board: Board) -> None:
+    def __init__(self, compiled: CompiledSnapshot, board: Board) -> None:
         self._compiled = compiled
         found, providers = board.listings.read(), compiled.config.providers
         self._listings = {

@@ -5,18 +5,20 @@ from typing import Any
 
 from fastproxy.routing.catalog import Model, models_in
 from fastproxy.routing.fleet import UNHEALTHY
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.live import is_drained
 
 Place = tuple[str, str | None]
 """A name that clients ask for, and one of its routes, or None for all of them."""
 
 
-def unserved(compiled: Compiled, drained: Set[str]) -> list[dict[str, Any]]:
+def unserved(compiled: CompiledSnapshot, drained: Set[str]) -> list[dict[str, Any]]:
     return _described(_places(compiled, drained, False) if drained else set())
 
 
-def effect_of_draining(compiled: Compiled, drained: Set[str], server: str) -> dict[str, Any]:
+def effect_of_draining(
+    compiled: CompiledSnapshot, drained: Set[str], server: str
+) -> dict[str, Any]:
     """Leaves out what is so already."""
     after = {*drained, server}
     lost = _places(compiled, after, False)
@@ -27,11 +29,11 @@ def effect_of_draining(compiled: Compiled, drained: Set[str], server: str) -> di
     }
 
 
-def _places(compiled: Compiled, drained: Set[str], needs_health: bool) -> set[Place]:
+def _places(compiled: CompiledSnapshot, drained: Set[str], needs_health: bool) -> set[Place]:
     return {place for side in compiled.sides() for place in _of_side(side, drained, needs_health)}
 
 
-def _of_side(side: Compiled, drained: Set[str], needs_health: bool) -> Iterator[Place]:
+def _of_side(side: CompiledSnapshot, drained: Set[str], needs_health: bool) -> Iterator[Place]:
     served = {
         backend.model
         for backend in side.table.backends

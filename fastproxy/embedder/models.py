@@ -14,7 +14,7 @@ from fastproxy.embedder import minilm
 from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.vectors import Vector, Vectors, unit
 from fastproxy.services.inference.subrequests import Subrequests
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.state import heartbeat
 from fastproxy.upstream.errors import UpstreamError
 
@@ -32,7 +32,7 @@ class Audience(NamedTuple):
     providers: frozenset[str] | None
     version: int
 
-    def providers_in(self, compiled: Compiled) -> frozenset[str] | None:
+    def providers_in(self, compiled: CompiledSnapshot) -> frozenset[str] | None:
         if self.providers is None or self.version == compiled.version:
             return self.providers
         # A provider that was local in that snapshot may be a hosted API now.
@@ -91,7 +91,7 @@ class CatalogModel:
     """An embedding model from the configuration, called through subrequests."""
 
     def __init__(
-        self, name: str, subrequests: Subrequests, compiled: Callable[[], Compiled]
+        self, name: str, subrequests: Subrequests, compiled: Callable[[], CompiledSnapshot]
     ) -> None:
         self._name = name
         self._subrequests = subrequests

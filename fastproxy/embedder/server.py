@@ -25,7 +25,7 @@ from fastproxy.services.inference.embeddings import (
     read_frame,
 )
 from fastproxy.services.inference.subrequests import Subrequests
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.watcher import PlainWatcher
 from fastproxy.state.board import Board
 from fastproxy.state.datadir import DataDir
@@ -58,7 +58,7 @@ class Server(PlainWatcher):
                 if self._space is not None:
                     self._space.sweep()
 
-    def caught_up(self, previous: Compiled | None) -> None:
+    def caught_up(self, previous: CompiledSnapshot | None) -> None:
         current = self.current
         if current is None or current is previous:
             return

@@ -19,7 +19,7 @@ from fastproxy.embedder.retried import Retried
 from fastproxy.embedder.tasks.classifier import TaskClassifier
 from fastproxy.embedder.vectors import Vector, Vectors
 from fastproxy.services.inference.subrequests import Subrequests
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.state.board import Board
 
 _RECENT_VECTORS = 4096
@@ -42,7 +42,7 @@ def model_identity(config: Config) -> object:
 class EmbeddingSpace:
     """An embedding model, its class centroids, task classifier and index of cached prompts."""
 
-    def __init__(self, compiled: Compiled, subrequests: Subrequests, board: Board) -> None:
+    def __init__(self, compiled: CompiledSnapshot, subrequests: Subrequests, board: Board) -> None:
         self.identity = model_identity(compiled.config)
         self._compiled = compiled
         self._board = board
@@ -61,7 +61,7 @@ class EmbeddingSpace:
         self._tasks: TaskClassifier | None = None
         self.follow(compiled)
 
-    def follow(self, compiled: Compiled) -> None:
+    def follow(self, compiled: CompiledSnapshot) -> None:
         self._compiled = compiled
         examples = {name: each.examples for name, each in compiled.config.prompt_classes.items()}
         if examples != self._examples:

@@ -8,7 +8,8 @@ from urllib.parse import quote
 from fastproxy.dialects.endpoints import Endpoint
 from fastproxy.dialects.request.amendment import Amendment
 from fastproxy.dialects.request.body import Body
-from fastproxy.gateway.hooked import Hooked
+from fastproxy.errors import Refusal
+from fastproxy.gateway.hooked import HookState
 from fastproxy.gateway.peers import Peer, header_text
 from fastproxy.gateway.response.recorder import Recorder
 from fastproxy.gateway.response.writer import JSON, ResponseWriter
@@ -145,7 +146,7 @@ class Call:
         self.conversation: ConversationContext | None = None
 
         self.end_user: EndUser | None = None
-        self.hooked: Hooked | None = None
+        self.hooked: HookState | None = None
         """Set if any hook covers it."""
         self.trial: Trial | None = None
         self.original: Row | None = None
@@ -175,12 +176,9 @@ class Call:
 
     def choices(self) -> int:
         """How many answers the request asks for."""
-        choices = self.body.get("n")
-        if choices is None:
-            return 1
         try:
-            return max(int(choices), 1)
-        except (ValueError, TypeError):
+            return max(int(self.body.get("n") or 1), 1)
+        except (ValueError, TypeError, Refusal):
             return 1
 
     def result(self) -> str:

@@ -11,7 +11,7 @@ from fastproxy.gateway.server.downstream import Downstream, Send
 from fastproxy.hooks.chains import Chain, Handler
 from fastproxy.hooks.documents import Document, answers_with_text
 from fastproxy.hooks.refuse import HookFailure, HookTimeout, Refuse
-from fastproxy.hooks.views import Asked, Request
+from fastproxy.hooks.views import Request, RequestInfo
 from fastproxy.offload import LARGE_BYTES
 from fastproxy.rate_limited_log import RateLimitedLog
 from fastproxy.state.counters import HOOK_CELLS
@@ -20,9 +20,9 @@ from fastproxy.state.row import HookOutcome
 _problems = RateLimitedLog(logging.getLogger(__name__), logging.ERROR)
 
 
-class Hooked(msgspec.Struct):
+class HookState(msgspec.Struct):
     chain: Chain
-    asked: Asked
+    asked: RequestInfo
     data: bytes
     """The request's JSON, as the hooks have left it so far."""
     counts: "memoryview[int]"

@@ -18,7 +18,7 @@ from fastproxy.dialects.request.body import OUT_OF_SIGHT_FIELDS, OUTPUT_CAP_FIEL
 from fastproxy.dialects.request.fields import Target
 from fastproxy.dialects.request.jsonbody import raw_json
 from fastproxy.routing.catalog import Backend
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.state.hedges import HedgeCells
 from fastproxy.upstream.pool import ConnectionPool
 
@@ -59,7 +59,7 @@ class HedgePolicy:
     cells: HedgeCells
 
 
-@mypyc_attr(serializable=True)  # Which lets it be copied.
+@mypyc_attr(serializable=True)  # So that a compiled one can be copied.
 class Peer:
     __slots__ = (
         *("context", "refused_fields"),
@@ -72,7 +72,7 @@ class Peer:
     def __init__(
         self,
         backend: Backend,
-        compiled: Compiled,
+        compiled: CompiledSnapshot,
         pool: ConnectionPool,
         keys: list[Key],
         counters: "memoryview[int]",

@@ -8,7 +8,7 @@ from fastproxy.hooks.registry import SERVED
 from fastproxy.services.admin.keys import configured_keys, digest_of
 from fastproxy.services.inference.facts import OPTION_HEADERS
 from fastproxy.services.oidc.verifier import Verifier
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.services.snapshot.fingerprints import model_fingerprints
 from fastproxy.state.board import Board
@@ -20,7 +20,7 @@ FORWARDED_HEADERS = ("openai-beta", "traceparent", "tracestate")
 _NOTABLE_HEADERS = frozenset({*FORWARDED_HEADERS, *OPTION_HEADERS, "content-encoding"})
 
 
-class Runtime(Compiled):
+class Runtime(CompiledSnapshot):
     def __init__(
         self,
         worker: int,

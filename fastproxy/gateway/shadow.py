@@ -20,7 +20,7 @@ from fastproxy.gateway.dispatch.failures import Fault
 from fastproxy.gateway.dispatch.outgoing import is_slow_to_prepare, prepare_ahead
 from fastproxy.gateway.dispatch.timeouts import Watchdog
 from fastproxy.gateway.peers import Key, Peer
-from fastproxy.gateway.server.nobody import Nobody, Room
+from fastproxy.gateway.server.null_downstream import ByteQuota, NullDownstream
 from fastproxy.routing.balancing.backends import order_backends
 from fastproxy.routing.catalog import Model
 from fastproxy.routing.costs import expected_cost
@@ -61,7 +61,7 @@ class Shadows:
         self._watchdog = watchdog
         self._accountant = accountant
         self._shedder = shedder
-        self._room = Room(_MOST_BYTES)
+        self._room = ByteQuota(_MOST_BYTES)
         self._open: dict[asyncio.Task[None], Call] = {}
         self._sending: dict[Peer, dict[asyncio.Task[None], Call]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -99,7 +99,10 @@ class Shadows:
 
     def _copy(self, call: Call, row: Row, model: Model) -> Call:
         shadow = Call(
-            Nobody(call.downstream, self._room), call.endpoint, call.runtime, f"{call.id}-{SHADOW}"
+            NullDownstream(call.downstream, self._room),
+            call.endpoint,
+            call.runtime,
+            f"{call.id}-{SHADOW}",
         )
         shadow.downstream.count(call.body.size)
         shadow.caller, shadow.payer, shadow.original = call.caller, call.runtime.payers[None], row

@@ -32,7 +32,7 @@ class Spooler:
     def write(self) -> None:
         if rows := self._rows:
             self._rows = []
-            written = self._spool.append_all(rows)
+            written = self._append(rows)
             self._counts[ROWS_SPOOLED] += written
             if written < len(rows):
                 self._counts[ROWS_LOST] += len(rows) - written
@@ -43,13 +43,21 @@ class Spooler:
         if not may_wait:
             self._calls.flush()
 
-    def _finish(self, calls: list[Call]) -> None:
+    def _append(self, rows: list[Row]) -> int:
+        """A row that can't be encoded takes no other with it."""
         try:
-            self.write()
-        finally:
-            for call in calls:
-                try:
-                    call.finish()
-                except Exception:
-                    log.exception("request %s failed", call.id)
-                call.downstream.close()
+            return self._spool.append_all(rows)
+        except Exception:
+            if len(rows) > 1:
+                return sum([self._append([row]) for row in rows])
+            log.exception("the row of request %s can't be written", rows[0].id)
+            return 0
+
+    def _finish(self, calls: list[Call]) -> None:
+        self.write()
+        for call in calls:
+            try:
+                call.finish()
+            except Exception:
+                log.exception("request %s failed", call.id)
+            call.downstream.close()

@@ -17,7 +17,7 @@ from fastproxy.hooks.documents import AnswerDocument, Document
 from fastproxy.hooks.headers import OF_THE_GATEWAY, checked_headers
 from fastproxy.hooks.hook import Hook
 from fastproxy.hooks.refuse import HookFailure
-from fastproxy.hooks.views import Asked, Request, Response, Upstream
+from fastproxy.hooks.views import Request, RequestInfo, Response, Upstream
 from fastproxy.offload import LARGE_BYTES
 from fastproxy.services.usage.reports import describe_row
 from fastproxy.state.row import Row
@@ -59,7 +59,7 @@ async def run_hook(
     data = msgspec.json.encode(_prompt(request, route) if isinstance(request, str) else request)
     body, given = JsonBody(data), {name.lower(): value for name, value in (headers or {}).items()}
     caller = principal, project, project is not None, end_user
-    asked = Asked("req_test", endpoint, *caller, body.model, body.stream, given, {})
+    asked = RequestInfo("req_test", endpoint, *caller, body.model, body.stream, given, {})
 
     await hook.on_request(Request(asked, document := await _ready(Document(data))))
     data = await _left(document)
@@ -116,7 +116,7 @@ def _answer(text: str, endpoint: Endpoint) -> dict[str, Any]:
     return {"choices": [{"index": 0, "text": text}]} if endpoint.generates_text else {"text": text}
 
 
-def _row(asked: Asked, upstream: Upstream) -> dict[str, Any]:
+def _row(asked: RequestInfo, upstream: Upstream) -> dict[str, Any]:
     when, caller = (time.time(), date.today().toordinal()), (asked.principal, None, asked.project)
     row = Row(asked.id, *when, 1, asked.endpoint, *caller, 200, "allowed", None, 0.0)
     row.requested_model, row.end_user = asked.model, asked.end_user

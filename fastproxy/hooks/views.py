@@ -15,7 +15,7 @@ from fastproxy.hooks.texts import Text, joined
 _is_credential = re.compile(f"{CREDENTIAL_NAME.pattern}|cookie|jwt").search
 
 
-class Asked(msgspec.Struct):
+class RequestInfo(msgspec.Struct):
     """What all views of one request share."""
 
     id: str
@@ -35,7 +35,7 @@ class Request:
 
     __slots__ = ("_asked", "_document")
 
-    def __init__(self, asked: Asked, document: Document) -> None:
+    def __init__(self, asked: RequestInfo, document: Document) -> None:
         self._asked = asked
         self._document = document
 

@@ -130,7 +130,10 @@ def _wildcard(name: str, facts: Facts, table: Table) -> Entry | None:
 def _follow_rules(
     entry: Entry, facts: Facts, view: View, trace: Trace | None
 ) -> tuple[Rule, str, str | None]:
-    """The deciding rule, the route to it, and the last tag met. A jump means one too many."""
+    """The deciding rule, the route to it, and the last tag met.
+
+    If the rule is a jump, `MAX_JUMPS` was exceeded.
+    """
     path, tag, jumps = "", None, 0
     while True:
         by_audience = entry.rules_by_audience[facts.stream]

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, Final, Literal, Protocol, Self, final
 
 from mypy_extensions import mypyc_attr
@@ -17,7 +18,14 @@ from fastproxy.routing.content.policy import AllowList, ContentPolicy, Task
 AwaitedFact = Literal["task_label", "prompt_class"]
 
 _NO_POLICY: Final = ContentPolicy(Config.model_construct())
-_FRACTIONS: Final = ("now", "budget_used_percent", "budget_pressure")
+_CONVERSIONS: Final[dict[str, Callable[[Any], object]]] = {
+    "capabilities": frozenset,
+    **dict.fromkeys(("now", "budget_used_percent", "budget_pressure"), float),
+    **dict.fromkeys(("prompt_tokens", "max_tokens", "max_cost", "budget_remaining"), math.ceil),
+    **dict.fromkeys(("is_private", "has_answers", "no_fallback", "no_cache"), bool),
+    **dict.fromkeys(("stream", "generates_text"), bool),
+}
+"""Compiled, a field takes only its own type."""
 
 
 @final
@@ -106,21 +114,22 @@ class Facts:
     known_task: Task | Unknown = UNKNOWN
     known_request_cost_micros: int | Unknown | None = UNKNOWN
 
-    def __init__(self, caller: Caller, model: str | None, stream: bool, headers: Headers) -> None:
+    def __init__(self, caller: Caller, model: str | None, stream: object, headers: Headers) -> None:
         self.caller = caller
         self.model = model
-        self.stream = stream
+        self.stream = bool(stream)
         self.headers = headers
 
     def assume(self, **facts: Any) -> Self:
+        """A name that is no fact is ignored."""
         for name, value in facts.items():
-            known = sys.intern(f"known_{name}")
+            known = sys.intern(f"known_{name}")  # Or the type's cache would keep each new string.
             field = known if hasattr(self, known) else name
-            # Compiled, a field takes only its own type, and there is no room for other fields.
-            if name in _FRACTIONS and value is not None:
-                setattr(self, field, float(value))
-            elif hasattr(self, field):
-                setattr(self, field, frozenset(value) if name == "capabilities" else value)
+            if hasattr(self, field):
+                convert = _CONVERSIONS.get(name)
+                if convert is not None and (value is not None or convert is bool):
+                    value = convert(value)
+                setattr(self, field, value)
         return self
 
     @property

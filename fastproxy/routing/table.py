@@ -15,14 +15,14 @@ from fastproxy.routing.fleet import Fleet
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Test:
+class Predicate:
     """One condition of a rule. Compiled, a method costs a tenth of what a closure does."""
 
     def passes(self, facts: Facts, fleet: Fleet) -> bool:
         raise NotImplementedError
 
 
-def all_pass(tests: tuple[Test, ...], facts: Facts, fleet: Fleet) -> bool:
+def all_pass(tests: tuple[Predicate, ...], facts: Facts, fleet: Fleet) -> bool:
     return all(test.passes(facts, fleet) for test in tests)
 
 
@@ -32,9 +32,9 @@ class Rule:
 
     route: str
     index: int | None
-    concerns: tuple[Test, ...]
+    concerns: tuple[Predicate, ...]
     """The conditions that are the same for all of an audience's streamed or plain requests."""
-    matches: tuple[Test, ...]
+    matches: tuple[Predicate, ...]
     """The others."""
     written: WrittenRule | None = None
     targets: Targets = ()

@@ -11,7 +11,7 @@ from fastproxy.scraper.discovery import Discovery
 from fastproxy.scraper.monitor import Intervals, Monitor
 from fastproxy.services.cluster.node import NodeSettings
 from fastproxy.services.placement.inbox import Inbox
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.endpoints import listing_name
 from fastproxy.services.snapshot.providers import Address
 from fastproxy.services.snapshot.watcher import PlainWatcher
@@ -42,7 +42,7 @@ class _Scraper(PlainWatcher):
         self.placed: dict[str, EngineCells] = {}
         """The servers that `cache-affinity` chooses among."""
 
-    def caught_up(self, previous: Compiled | None) -> None:
+    def caught_up(self, previous: CompiledSnapshot | None) -> None:
         current = self.current
         if current is None or current is previous:
             return
@@ -91,7 +91,7 @@ class _Scraper(PlainWatcher):
             for monitor in discovery.monitors.values()
         ]
 
-    def _follow_providers(self, sides: list[Compiled]) -> None:
+    def _follow_providers(self, sides: list[CompiledSnapshot]) -> None:
         wanted = {
             (side.view.servers[name].row, address.provider.base_url): (name, address, side)
             for side in reversed(sides)
@@ -107,7 +107,7 @@ class _Scraper(PlainWatcher):
             )
             self._monitors[server] = address, monitor
 
-    def _follow_discoveries(self, sides: list[Compiled]) -> None:
+    def _follow_discoveries(self, sides: list[CompiledSnapshot]) -> None:
         wanted = {
             listing_name(name, address.provider): (name, address)
             for side in reversed(sides)
@@ -136,7 +136,7 @@ class _Scraper(PlainWatcher):
             return self.board.engine(server, self.current.version + self.board.listings.generation)
 
 
-def _endpoint_limit(current: Compiled) -> int:
+def _endpoint_limit(current: CompiledSnapshot) -> int:
     """For each provider, so that all of them together fit on the board."""
     keys = {name: len(current.addresses[name].keys) for name in current.endpoints}
     models = current.config.models.values()

@@ -22,7 +22,7 @@ BUCKETS_MS: Final[tuple[int, ...]] = (
     300_000,
 )
 
-# A backend's row. Each number has a line of its own, since compiled code inlines only such ones.
+# A backend's row. One constant a line: mypyc does not inline tuple assignments.
 RESULT_CELLS: Final = {result: cell for cell, result in enumerate(RESULTS)}
 PROMPT_TOKENS: Final = 6
 COMPLETION_TOKENS: Final = 7

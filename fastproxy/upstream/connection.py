@@ -12,11 +12,10 @@ from fastproxy.dialects.inflate import INFLATABLE, Inflater
 from fastproxy.dialects.request.body import Buffer
 from fastproxy.offload import HUGE_BYTES
 from fastproxy.upstream.errors import BrokenConnection, ClosedOnReuse, TooLarge, UpstreamError
-from fastproxy.upstream.pacing import PacedReader, Pacer
+from fastproxy.upstream.pacing import LONG_READ_BYTES, LONG_READ_PAUSE_SECONDS, PacedReader, Pacer
 
 MAX_HEAD_BYTES: Final = 256 * 1024
 _METERED_EVERY_BYTES: Final = 64 * 1024
-_LONG_READ_BYTES: Final = 64 * 1024
 
 Headers = dict[bytes, bytes]
 Sink = Callable[[bytes], None]
@@ -55,15 +54,17 @@ class Connection(asyncio.Protocol):
         *("_keep_alive", "_new_future", "_parser", "_pieces", "_reused", "_sink"),
         *("_is_retired", "_status", "_transport", "_waiter", "on_body"),
         *("_is_paused", "_max_bytes", "_meter", "_meter_at", "_received", "_long_body"),
-        *("_paced", "_unsent"),
+        *("_paced", "_unsent", "_tcp", "_is_tls"),
     )
 
     _transport: asyncio.Transport
+    _tcp: asyncio.Transport
+    """What is paused. A paused TLS transport reads on, and drops what it holds at the end."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, idle: IdleConnections) -> None:
         self._new_future = loop.create_future
         self._idle = idle
-        self._reused = self._is_retired = self._is_paused = False
+        self._reused = self._is_retired = self._is_paused = self._is_tls = False
         self._waiter: asyncio.Future[Answer] | None = None
         # httptools appends here without entering Python, and a read reaches the sink in one piece.
         self._pieces: list[bytes] = []
@@ -111,7 +112,9 @@ class Connection(asyncio.Protocol):
         if self._waiter is exchange:
             self._stop_pacing()
             if pacer is not None:
-                self._paced = PacedReader(pacer, self._transport, self.data_received, self.abort)
+                self._paced = PacedReader(
+                    pacer, self._tcp, self._is_tls, self.data_received, self.abort
+                )
 
     def _stop_pacing(self) -> None:
         paced, self._paced = self._paced, None
@@ -143,9 +146,9 @@ class Connection(asyncio.Protocol):
             if self._paced is not None:
                 self._paced.pause(is_paused)
             elif is_paused:
-                self._transport.pause_reading()
+                self._tcp.pause_reading()
             else:
-                self._transport.resume_reading()
+                self._tcp.resume_reading()
 
     def close_if_idle(self) -> bool:
         is_idle = self in self._idle
@@ -158,9 +161,15 @@ class Connection(asyncio.Protocol):
         self._is_retired = True
         self.close_if_idle()
 
+    def expect_tls_over(self, tcp: asyncio.Transport) -> None:
+        self._transport = self._tcp = tcp
+        self._is_tls = True
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        if peer := transport.get_extra_info("peername"):
+        if not self._is_tls:
+            self._tcp = self._transport
+        if not self._tcp.is_closing() and (peer := self._tcp.get_extra_info("peername")):
             self._idle.open[self] = peer[0]
 
     def data_received(self, data: bytes) -> None:
@@ -203,14 +212,14 @@ class Connection(asyncio.Protocol):
             self._finish()
         elif self._paced is not None:
             self._paced.note_read(len(data))
-        elif len(data) > _LONG_READ_BYTES and self._divert is not None:
+        elif len(data) > LONG_READ_BYTES and self._divert is not None:
             # The loop reads a full socket 32 times in a row, which may be 100,000 events.
-            self._transport.pause_reading()
-            asyncio.get_running_loop().call_later(0.001, self._resume)
+            self._tcp.pause_reading()
+            asyncio.get_running_loop().call_later(LONG_READ_PAUSE_SECONDS, self._resume)
 
     def _resume(self) -> None:
-        if not (self._is_paused or self._paced or self._transport.is_closing()):
-            self._transport.resume_reading()
+        if not (self._is_paused or self._paced or self._tcp.is_closing()):
+            self._tcp.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._keep_alive = False
@@ -290,7 +299,7 @@ class Connection(asyncio.Protocol):
         self._stop_pacing()
         if self._is_paused:
             self._is_paused = False
-            self._transport.resume_reading()
+            self._tcp.resume_reading()
         if self._divert is not None:
             self._divert = None
             self._sink = self._body.append

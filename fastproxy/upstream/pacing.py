@@ -14,7 +14,8 @@ _STEPS: Final = 10
 """An interval has this many ticks, so that streams are not all read at the same moment."""
 _READS_A_TURN: Final = 16
 """Other requests are served between turns."""
-_LONG_READ_BYTES: Final = 64 * 1024
+LONG_READ_BYTES: Final = 64 * 1024
+LONG_READ_PAUSE_SECONDS: Final = 0.001
 _read: Final = os.read
 
 
@@ -60,6 +61,7 @@ class PacedReader:
         self,
         pacer: Pacer,
         transport: asyncio.Transport,
+        is_tls: bool,
         deliver: Callable[[bytes], None],
         fail: Callable[[Exception], None],
     ) -> None:
@@ -68,12 +70,11 @@ class PacedReader:
         self._deliver = deliver
         self._fail = fail
         # Under TLS only the loop can read, which it is then allowed to do once an interval.
-        is_plain = transport.get_extra_info("sslcontext") is None
-        self._descriptor: int = transport.get_extra_info("socket").fileno() if is_plain else -1
+        self._descriptor: int = -1 if is_tls else transport.get_extra_info("socket").fileno()
         self._is_waiting = self._is_paused = self._has_stopped = self._is_behind = False
 
     def note_read(self, size: int) -> None:
-        self._is_behind = size >= _LONG_READ_BYTES
+        self._is_behind = size >= LONG_READ_BYTES
         if not self._is_waiting:
             self._is_waiting = True
             self._transport.pause_reading()
@@ -97,8 +98,8 @@ class PacedReader:
         if self._has_stopped or self._transport.is_closing():
             return False  # The descriptor may be another connection's by now.
         try:
-            is_ours = self._descriptor >= 0 and not (self._is_paused or self._is_behind)
-            data = _read(self._descriptor, _LONG_READ_BYTES) if is_ours else b""
+            is_left_to_loop = self._descriptor < 0 or self._is_paused or self._is_behind
+            data = b"" if is_left_to_loop else _read(self._descriptor, LONG_READ_BYTES)
         except BlockingIOError:
             data = b""
         except OSError:
@@ -115,6 +116,6 @@ class PacedReader:
 
     def _await_next_read(self) -> None:
         if self._is_behind:  # Waiting a whole interval would cap the stream's speed.
-            asyncio.get_running_loop().call_later(0.001, self.read_due)
+            asyncio.get_running_loop().call_later(LONG_READ_PAUSE_SECONDS, self.read_due)
         else:
             self._pacer.add(self)

@@ -118,13 +118,10 @@ class ConnectionPool:
         try:
             async with asyncio.timeout(within):
                 sock = await self._resolver.connect(within)
-                if self._proxy is None or self._tls is None:
-                    name = self._host if self._tls else None
-                    await loop.create_connection(
-                        lambda: connection, sock=sock, ssl=self._tls, server_hostname=name
-                    )
+                if self._tls is None:
+                    await loop.create_connection(lambda: connection, sock=sock)
                 else:
-                    await self._tunnel(connection, sock, self._tls)
+                    await self._open_tls(connection, sock, self._tls)
         except TimeoutError:
             raise ConnectTimedOut(
                 f"could not be connected to within {within * 1000:.0f} ms"
@@ -170,24 +167,30 @@ class ConnectionPool:
             connection.abort()
         self.idle.retired = True
 
-    async def _tunnel(
+    async def _open_tls(
         self, connection: Connection, sock: socket.socket, tls: ssl.SSLContext
     ) -> None:
         loop = asyncio.get_running_loop()
-        transport, tunnel = await loop.create_connection(_Tunnel, sock=sock)
+        opening = asyncio.Protocol if self._proxy is None else _Tunnel
+        transport, tunnel = await loop.create_connection(opening, sock=sock)
         try:
-            name = f"[{self._host}]" if ":" in self._host else self._host
-            target = f"{name}:{self._port}"
-            head = f"CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n{self._proxy_headers}\r\n"
-            transport.write(head.encode())
-            if not (status := await tunnel.status).startswith("2"):
-                raise Unreachable(f"could not be reached: its proxy answered {status}")
+            if isinstance(tunnel, _Tunnel):
+                await self._ask_for_tunnel(transport, tunnel)
+            connection.expect_tls_over(transport)
             secured = await loop.start_tls(transport, connection, tls, server_hostname=self._host)
         except BaseException:
             transport.abort()
             raise
         assert secured is not None
         connection.connection_made(secured)
+
+    async def _ask_for_tunnel(self, transport: asyncio.Transport, tunnel: "_Tunnel") -> None:
+        name = f"[{self._host}]" if ":" in self._host else self._host
+        target = f"{name}:{self._port}"
+        head = f"CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n{self._proxy_headers}\r\n"
+        transport.write(head.encode())
+        if not (status := await tunnel.status).startswith("2"):
+            raise Unreachable(f"could not be reached: its proxy answered {status}")
 
 
 class RenewedPools:

@@ -82,6 +82,7 @@ def ask(tmp_path):
     [
         ({}, "default", ["small", "large"], None),
         ({"prompt_tokens": 5000}, "rule:1", ["large"], "long"),
+        ({"prompt_tokens": 20_001 / 4}, "rule:1", ["large"], "long"),
         ({"model": "small"}, "direct", ["small"], None),
     ],
 )

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 
 from fastproxy.control import auditor
 from fastproxy.control.errors import explain_errors
-from fastproxy.control.roles import Visit, authorize, visit
+from fastproxy.control.roles import AdminRequest, authorize, visit
 from fastproxy.services.admin.tokens import MAIN
 from tests.harness.client import bearer
 from tests.harness.cluster import needs_redis
@@ -108,7 +108,7 @@ def test_every_route_under_every_role_and_with_none(site):
 
 def test_a_route_that_declares_no_role_is_closed():
     async def as_admin():
-        visit.set(Visit(MAIN, None, None))
+        visit.set(AdminRequest(MAIN, None, None))
 
     app = FastAPI(dependencies=[Depends(as_admin), Depends(authorize)])
     explain_errors(app)

@@ -4,10 +4,10 @@ import json
 
 from fastproxy.dialects.answer.events import Meaning
 from fastproxy.dialects.answer.failures import nested_error, status_of
-from fastproxy.dialects.answer.finding import find_usage
 from fastproxy.dialects.answer.reported import MAX_COST_USD
 from fastproxy.dialects.answer.sse import EventSplitter, read_event, split_events
 from fastproxy.dialects.answer.usage import Usage
+from fastproxy.dialects.answer.usage_search import find_usage
 from fastproxy.dialects.chat.events import MEDIA_EVENTS, TEXT_EVENTS
 from fastproxy.dialects.endpoints import DIALECTS
 from fastproxy.dialects.messages.events import MESSAGES_EVENTS

@@ -124,6 +124,9 @@ def main(folder, seed, count):
     sys.modules.pop(f"{kernel.__name__}.tape", None)
     built = import_module(f"{kernel.__name__}.tape")
     assert built.__file__.startswith(folder)
+    for field in ("messages", "tools"):
+        assert built.read_tape(json.dumps({field: [{}] * 10_000}).encode())
+        assert built.read_tape(json.dumps({field: [{}] * 70_000}).encode()) is None
     tried = zip(range(int(count)), inputs(random.Random(seed)), strict=False)
     print(json.dumps(Counter(compare(data, built.read_tape) for _, data in tried)))
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from fastproxy.dialects.endpoints import CHAT
-from fastproxy.gateway.hooked import Hooked
+from fastproxy.gateway.hooked import HookState
 from fastproxy.gateway.hooking import finish
 from fastproxy.hooks import Refuse, calling
 from fastproxy.hooks.calling import call_hook
@@ -112,7 +112,7 @@ def test_on_finish_calls_past_the_bound_are_dropped_and_counted(monkeypatch, bou
         for batch in ("abc", "d"):
             for name in batch:
                 row = Row(name, 0, 1, 1, CHAT.path, None, None, None, 200, "allowed", None, 0)
-                finishing.start(request, Hooked(chain, row, b"{}", counts), row)
+                finishing.start(request, HookState(chain, row, b"{}", counts), row)
             await finishing.wait()
 
     asyncio.run(finish_four())

@@ -60,8 +60,8 @@ class Vendor:
     """What none of its models takes. What only some refuse is learnt from their errors."""
     wording: Wording = field(default_factory=Wording)
     endings: tuple[str, ...] = ()
-    """Its finish reasons that mean neither a whole answer nor the output cap."""
+    """Its finish reasons that mean neither a whole answer nor the output cap. For tests."""
     cached_tokens: str = "prompt_tokens_details.cached_tokens"
-    """Where its `usage` counts the prompt tokens that were read from a cache."""
+    """Where its `usage` counts the prompt tokens that were read from a cache. For tests."""
     sources: tuple[str, ...] = ()
     """Where to check the row: a repository's files, its issues, or pages of a manual."""

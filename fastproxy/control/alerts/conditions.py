@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fastproxy.control.flusher import LedgerFlusher
 from fastproxy.control.servers import Servers
 from fastproxy.services.rollout.steps import describe
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.usage.budgets import BudgetReport
 from fastproxy.state.accounts import EXHAUSTED, MONTH
 from fastproxy.state.board import Board
@@ -28,7 +28,7 @@ class Alert(NamedTuple):
     is_of_this_node: bool = False
 
 
-def budget_alerts(compiled: Compiled, steps: list[float]) -> Iterator[Alert]:
+def budget_alerts(compiled: CompiledSnapshot, steps: list[float]) -> Iterator[Alert]:
     report = BudgetReport(compiled.payers.calendar, time.time())
     for kind, name, cap in compiled.payers.caps():
         if not (cap.nanos and (spent := cap.spent(report.periods))):
@@ -56,7 +56,7 @@ class ProviderAlerts:
         self._board = board
         self._down_in: dict[str, int] = {}
 
-    def now(self, compiled: Compiled) -> Iterator[Alert]:
+    def now(self, compiled: CompiledSnapshot) -> Iterator[Alert]:
         servers, hour = Servers(compiled, self._board), int(time.time() // _HOUR)
         recently = time.monotonic() - _RECENT_SECONDS
         refusing = {

@@ -2,7 +2,7 @@
 
 import time
 
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.activity import REQUESTS, TOKENS
 from fastproxy.state.board import Board
@@ -38,7 +38,7 @@ class EndUserSharing:
         self._principals.clear()
         self._shared.start_over()
 
-    def step(self, compiled: Compiled) -> bool:
+    def step(self, compiled: CompiledSnapshot) -> bool:
         """Makes one call to Redis. True if there is more to tell or to learn."""
         periods = compiled.payers.calendar.periods(time.time())
         if periods != self._periods:  # A node whose day began sooner has spent in it already.
@@ -67,7 +67,7 @@ class EndUserSharing:
                     self._take(use, seconds)
         return has_more or bool(self._due or self._principals_due)
 
-    def _note_principals(self, compiled: Compiled) -> None:
+    def _note_principals(self, compiled: CompiledSnapshot) -> None:
         began, (day, month) = time.monotonic(), self._periods
         for name in compiled.config.principals or [None]:
             account = compiled.payers.account_of(name)

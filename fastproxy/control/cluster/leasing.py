@@ -8,7 +8,7 @@ import numpy as np
 
 from fastproxy.services.budgets.payers import Cap, Rate
 from fastproxy.services.cluster.node import NodeSettings
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.state.accounts import DAY, MONTH
 from fastproxy.state.board import Board
 from fastproxy.state.cluster.claims import FADING_STEP_SECONDS, Claim, Claims
@@ -44,7 +44,7 @@ class Leasing:
         self._board = board
         self._lock = board.new_lock()  # flock does not keep two threads apart.
         self._touched = np.frombuffer(board.touched_leases, np.uint8)
-        self._compiled: Compiled | None = None
+        self._compiled: CompiledSnapshot | None = None
         self._by_name: dict[str, _Held] = {}
         self._by_row: dict[int, _Held] = {}
         self._active: set[_Held] = set()
@@ -53,7 +53,7 @@ class Leasing:
         self._round_at = 0.0
         self._day = 0
 
-    def follow(self, compiled: Compiled) -> None:
+    def follow(self, compiled: CompiledSnapshot) -> None:
         if compiled is self._compiled:
             return
         before, self._by_name, self._by_row = self._by_name, {}, {}

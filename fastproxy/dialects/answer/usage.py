@@ -7,9 +7,9 @@ import msgspec
 
 from fastproxy.config.prices import STANDARD_TIERS, Extras
 from fastproxy.dialects.answer import charges
-from fastproxy.dialects.answer.finding import find_usage
 from fastproxy.dialects.answer.outline import bytes_said, is_too_big_to_decode
 from fastproxy.dialects.answer.reported import UNREADABLE, Reported
+from fastproxy.dialects.answer.usage_search import find_usage
 from fastproxy.dialects.request.prompt import tokens_in
 from fastproxy.dialects.request.vocabulary import BYTES_PER_TOKEN
 

@@ -109,7 +109,7 @@ def _add_preface(body: JsonBody, text: _Text) -> None:
                     _tool_lists.clear()
                 tools = _tools_without_markers(body, field)
                 known = _tool_lists[sent] = xxh3_64_digest(tools), len(tools)
-            text.pieces.append(_stand_in(known[0], known[1]))
+            text.pieces.append(_placeholder(known[0], known[1]))
     for field in SYSTEM_FIELDS:
         _add_field(body, field, text)
 
@@ -137,7 +137,7 @@ def _add(value: Any, text: _Text) -> None:
                 digest = _media_digest(fields)
                 text.media += 1
                 is_early = text.media <= _MEDIA_AT_FULL_SIZE
-                pieces.append(_stand_in(digest, _MEDIA_BYTES) if is_early else digest)
+                pieces.append(_placeholder(digest, _MEDIA_BYTES) if is_early else digest)
             else:
                 inner = [fields[name] for name in fields if name not in NOT_PREFIX]
                 inner.reverse()
@@ -174,6 +174,6 @@ def _media_digest(part: dict[str, Any]) -> bytes:
         return bytes(8)
 
 
-def _stand_in(digest: bytes, size: int) -> bytes:
+def _placeholder(digest: bytes, size: int) -> bytes:
     """Takes the place of something that is `size` bytes long to an engine."""
     return digest * (size // len(digest))

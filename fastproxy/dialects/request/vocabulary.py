@@ -1,4 +1,4 @@
-"""The names and weights by which a prompt is measured, in Python and in the kernel alike."""
+"""The field names and weights that Python and the kernel share."""
 
 from typing import Final
 

@@ -156,7 +156,7 @@ class Attempt(RelayOwner):
                     exchange = self._send(connection, head, body)
                     call.body.tape = None  # Or the prompt would be held twice until the end.
                     if call.body.is_large and not is_prepared:
-                        body = []  # So would a form's files.
+                        body = []  # Frees a form's files while the answer is awaited.
                     try:
                         answer = await exchange
                     except CancelledError:

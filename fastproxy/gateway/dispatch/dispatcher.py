@@ -21,7 +21,7 @@ from fastproxy.gateway.dispatch.counting import answer_with_estimate
 from fastproxy.gateway.dispatch.failures import FAULTS_OF_A_REQUEST, Failure, Fault
 from fastproxy.gateway.dispatch.health import HealthTracker
 from fastproxy.gateway.dispatch.hedging import Race
-from fastproxy.gateway.dispatch.mending import Mender
+from fastproxy.gateway.dispatch.mending import RequestRepair
 from fastproxy.gateway.dispatch.outgoing import prepare_ahead
 from fastproxy.gateway.dispatch.placing import TimedPlacer
 from fastproxy.gateway.dispatch.plan import Plan
@@ -119,7 +119,7 @@ class Dispatcher:
         self, call: Call, plan: Plan, attempts: list[Attempt], failure: Failure | None
     ) -> Failure | None:
         """Repeats a refused request in its slot, for as long as each refusal shows a cure."""
-        mender, repeats = Mender(call), 0
+        mender, repeats = RequestRepair(call), 0
         while failure is not None and failure.fault in FAULTS_OF_A_REQUEST:
             if repeats == _MOST_REPEATS or not await mender.mend(attempts[-1], failure):
                 break

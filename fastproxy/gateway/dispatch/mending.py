@@ -25,7 +25,7 @@ def may_be_mended(call: Call, failure: Failure) -> bool:
     return call.conversation is not None or shows_a_cure(failure.words)
 
 
-class Mender:
+class RequestRepair:
     """Mends one request for one backend."""
 
     def __init__(self, call: Call) -> None:

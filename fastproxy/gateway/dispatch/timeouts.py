@@ -5,11 +5,14 @@ only joins a dictionary, and gets its `Watch` if it is still there two ticks lat
 """
 
 import asyncio
+import logging
 from time import monotonic
 from typing import Any, Final
 
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.dispatch.attempt import Attempt
+
+log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP_SECONDS: Final = 60.0
 _SWEEP_SECONDS: Final = 1.0
@@ -40,10 +43,13 @@ class Watchdog:
 
     def tick(self) -> None:
         now = monotonic()
-        for call, (task, attempts) in self._older.items():
+        due, self._older, self._young = self._older, self._young, {}
+        for call, (task, attempts) in due.items():
             watch = self._watches[call] = Watch(call, task, attempts)
-            watch.check()
-        self._older, self._young = self._young, {}
+            try:
+                watch.check()
+            except Exception:  # The other requests must still get their watches.
+                log.exception("request %s has no deadlines", call.id)
         if now >= self._sweep_at:
             self._sweep_at = now + _SWEEP_SECONDS
             for watch in self._watches.values():

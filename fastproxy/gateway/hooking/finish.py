@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Final
 
 from fastproxy.gateway.call import Call
-from fastproxy.gateway.hooked import Hooked
+from fastproxy.gateway.hooked import HookState
 from fastproxy.hooks.answers import plain_answer, streamed_answer
 from fastproxy.hooks.calling import call_hook
 from fastproxy.hooks.documents import answers_with_text
@@ -32,7 +32,7 @@ class Finishing:
         self._sizes: dict[asyncio.Task[None], int] = {}
         self._bytes = 0
 
-    def start(self, call: Call, hooked: Hooked, row: Row) -> None:
+    def start(self, call: Call, hooked: HookState, row: Row) -> None:
         answer_size, read_answer = _sent(call, hooked)
         size = len(hooked.data) + answer_size
         if len(self._sizes) >= MOST_REQUESTS or (self._sizes and self._bytes + size > MOST_BYTES):
@@ -56,7 +56,7 @@ class Finishing:
         self._bytes -= self._sizes.pop(task)
 
 
-def _sent(call: Call, hooked: Hooked) -> tuple[int, Callable[[], Answer]]:
+def _sent(call: Call, hooked: HookState) -> tuple[int, Callable[[], Answer]]:
     """The size of what the caller was sent, and what reads it."""
     writer, copy, hooked.copy = call.response, hooked.copy, None
     data = writer.last_bytes
@@ -70,7 +70,9 @@ def _sent(call: Call, hooked: Hooked) -> tuple[int, Callable[[], Answer]]:
     return len(data), partial(plain_answer, data, is_json)
 
 
-async def _finish(hooked: Hooked, row: Row, size: int, read_answer: Callable[[], Answer]) -> None:
+async def _finish(
+    hooked: HookState, row: Row, size: int, read_answer: Callable[[], Answer]
+) -> None:
     answer = await off_loop(size, read_answer) if size > LARGE_BYTES else read_answer()
     described = MappingProxyType(describe_row(row))
     for handler in hooked.chain.on_finish:

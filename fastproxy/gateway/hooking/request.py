@@ -9,12 +9,12 @@ from fastproxy.gateway.admission.reading import read_again
 from fastproxy.gateway.call import Call
 from fastproxy.gateway.conversation.context import expand_ahead
 from fastproxy.gateway.conversation.store import SessionStore
-from fastproxy.gateway.hooked import Hooked
+from fastproxy.gateway.hooked import HookState
 from fastproxy.hooks.calling import call_hook
 from fastproxy.hooks.chains import Chains
 from fastproxy.hooks.documents import Document
 from fastproxy.hooks.refuse import HookFailure, Refuse
-from fastproxy.hooks.views import Asked, Request
+from fastproxy.hooks.views import Request, RequestInfo
 from fastproxy.offload import LARGE_BYTES, off_loop
 
 
@@ -30,7 +30,7 @@ async def on_request(call: Call, chains: Chains, sessions: SessionStore) -> None
     data = (
         body.data if isinstance(body, JsonBody) else await off_loop(body.size, fields_as_json, body)
     )
-    asked = Asked(
+    asked = RequestInfo(
         call.id,
         call.endpoint.path,
         call.caller.name,
@@ -42,7 +42,7 @@ async def on_request(call: Call, chains: Chains, sessions: SessionStore) -> None
         facts.headers,
         {},
     )
-    hooked = call.hooked = Hooked(chain, asked, data, runtime.worker_counts)
+    hooked = call.hooked = HookState(chain, asked, data, runtime.worker_counts)
     if chain.unavailable is not None:
         hooked.note(chain.unavailable, "on_request", "unavailable")
         message = f"the hook `{chain.unavailable}` is not available; see the gateway's log"

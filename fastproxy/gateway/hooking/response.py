@@ -1,7 +1,7 @@
 """`on_response`. The cache keeps an answer as the model gave it, so a hit comes this way too."""
 
 from fastproxy.gateway.call import Call
-from fastproxy.gateway.hooked import Hooked
+from fastproxy.gateway.hooked import HookState
 from fastproxy.hooks.calling import call_hook
 from fastproxy.hooks.documents import AnswerDocument
 from fastproxy.hooks.refuse import HookFailure, Refuse
@@ -9,7 +9,7 @@ from fastproxy.hooks.views import Response
 from fastproxy.offload import LARGE_BYTES
 
 
-async def on_response(call: Call, hooked: Hooked) -> None:
+async def on_response(call: Call, hooked: HookState) -> None:
     writer, is_cached = call.response, call.cache is not None
     is_stream = writer.send is not None or (call.streams and "event-stream" in writer.content_type)
     if is_stream or writer.error is not None:

@@ -1,6 +1,6 @@
 """`on_upstream`, which may add headers to an attempt."""
 
-from fastproxy.gateway.hooked import Hooked
+from fastproxy.gateway.hooked import HookState
 from fastproxy.hooks.calling import call_hook
 from fastproxy.hooks.headers import OF_THE_GATEWAY, checked_headers, with_headers
 from fastproxy.hooks.refuse import HookFailure, Refuse
@@ -8,7 +8,7 @@ from fastproxy.hooks.views import Upstream
 from fastproxy.routing.catalog import Backend
 
 
-async def on_upstream(hooked: Hooked, backend: Backend, head: bytes) -> bytes:
+async def on_upstream(hooked: HookState, backend: Backend, head: bytes) -> bytes:
     """Takes and gives an attempt's whole head, before it is signed."""
     headers: dict[str, str] = {}
     for handler in hooked.chain.on_upstream:

@@ -27,7 +27,7 @@ _LEAST_PAUSE_OVER_WORK = 10
 _DESCRIPTORS_AT_A_TIME = 100
 
 
-class Census:
+class IdleConnectionReaper:
     def __init__(
         self, sockets: ClientSockets, most_connections: int, busy: Callable[[], Iterable[str]]
     ) -> None:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from fastproxy.gateway.server.backlog import Backlogs
 from fastproxy.gateway.server.buffers import Buffers
-from fastproxy.gateway.server.census import Census
+from fastproxy.gateway.server.census import IdleConnectionReaper
 from fastproxy.gateway.server.sockets import ClientSockets
 
 STALLED_SECONDS = 60
@@ -26,7 +26,7 @@ class Clients:
         self.with_open_requests: Callable[[], Iterable[str]] = tuple
         self.buffers = Buffers()
         self.sockets = ClientSockets(port)
-        self.census = Census(self.sockets, most_connections(), self._busy)
+        self.census = IdleConnectionReaper(self.sockets, most_connections(), self._busy)
         self.backlogs = Backlogs(self.buffers, self.sockets, self.census.hurry, STALLED_SECONDS)
 
     def _busy(self) -> Iterable[str]:

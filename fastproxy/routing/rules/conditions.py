@@ -15,7 +15,7 @@ from fastproxy.routing.eligibility import open_backends
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fleet import HEALTHY, Fleet
 from fastproxy.routing.rules.clock import LocalClock
-from fastproxy.routing.table import Test
+from fastproxy.routing.table import Predicate
 
 _THURSDAY: Final = 4  # The ISO weekday of Unix day 0.
 _UNBOUNDED: Final = 2**61
@@ -25,16 +25,18 @@ _OF_THE_AUDIENCE: Final = ("principals", "roles", "stream")
 @dataclass(frozen=True)
 class Condition:
     field: str
-    test: Test
+    test: Predicate
     depends_on_the_moment: bool = False
 
 
-class Never(Test):
+class Never(Predicate):
     def passes(self, facts: Facts, fleet: Fleet) -> bool:
         return False
 
 
-def compile_conditions(rule: Rule, targets: Targets) -> tuple[tuple[Test, ...], tuple[Test, ...]]:
+def compile_conditions(
+    rule: Rule, targets: Targets
+) -> tuple[tuple[Predicate, ...], tuple[Predicate, ...]]:
     """A rule's tests: `concerns` for the caller and streaming, and `matches` for the rest."""
     conditions = list(conditions_of(rule, targets))
     concerns = tuple(each.test for each in conditions if each.field in _OF_THE_AUDIENCE)
@@ -69,7 +71,7 @@ def conditions_of(rule: Rule, targets: Targets) -> Iterator[Condition]:
     if rule.class_:
         yield Condition("class", (_Task if rule.class_ in TASKS else _Class)(rule.class_))
     if ceiling := rule.max_inflight_per_backend:
-        yield Condition("max_inflight_per_backend", _Room(targets, ceiling), True)
+        yield Condition("max_inflight_per_backend", _HasCapacity(targets, ceiling), True)
 
 
 def has_room(backends: Iterable[Backend], ceiling: int, fleet: Fleet) -> bool:
@@ -79,7 +81,7 @@ def has_room(backends: Iterable[Backend], ceiling: int, fleet: Fleet) -> bool:
     return False
 
 
-class _Principals(Test):
+class _Principals(Predicate):
     def __init__(self, names: frozenset[str]) -> None:
         self._names = names
 
@@ -87,7 +89,7 @@ class _Principals(Test):
         return facts.caller.name in self._names
 
 
-class _Roles(Test):
+class _Roles(Predicate):
     def __init__(self, names: frozenset[str]) -> None:
         self._names = names
 
@@ -95,7 +97,7 @@ class _Roles(Test):
         return not self._names.isdisjoint(facts.caller.roles)
 
 
-class _Stream(Test):
+class _Stream(Predicate):
     def __init__(self, wanted: bool) -> None:
         self._wanted = wanted
 
@@ -103,7 +105,7 @@ class _Stream(Test):
         return facts.stream == self._wanted
 
 
-class _Header(Test):
+class _Header(Predicate):
     def __init__(self, name: str, value: str) -> None:
         self._name = name
         self._value = value
@@ -112,7 +114,7 @@ class _Header(Test):
         return facts.headers.get(self._name) == self._value
 
 
-class _Task(Test):
+class _Task(Predicate):
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -120,7 +122,7 @@ class _Task(Test):
         return facts.task.name == self._name
 
 
-class _Class(Test):
+class _Class(Predicate):
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -128,7 +130,7 @@ class _Class(Test):
         return facts.prompt_class == self._name
 
 
-class _Within(Test):
+class _Within(Predicate):
     def __init__(self, quantity: str, low: float, high: float) -> None:
         self._quantity = quantity
         self._low = low
@@ -170,7 +172,7 @@ _WITHIN: Final[dict[str, type[_Within]]] = {
 }
 
 
-class _Days(Test):
+class _Days(Predicate):
     def __init__(self, clock: LocalClock, days: Iterable[int]) -> None:
         self._clock = clock
         self._days = frozenset((day - _THURSDAY) % 7 for day in days)
@@ -179,7 +181,7 @@ class _Days(Test):
         return self._clock.minute(facts.now) // MINUTES_A_DAY % 7 in self._days
 
 
-class _Hours(Test):
+class _Hours(Predicate):
     def __init__(self, clock: LocalClock, start: int, end: int) -> None:
         self._clock = clock
         self._start = start
@@ -189,7 +191,7 @@ class _Hours(Test):
         return (self._clock.minute(facts.now) - self._start) % MINUTES_A_DAY < self._length
 
 
-class _Room(Test):
+class _HasCapacity(Predicate):
     def __init__(self, targets: Targets, ceiling: int) -> None:
         self._targets = targets
         self._ceiling = ceiling

@@ -21,7 +21,7 @@ _SECRET = re.compile(r"(?<![A-Za-z0-9])(?:fpa?-|sk-|eyJ)[\w.-]{16,}")
 
 
 @dataclass(frozen=True)
-class Deed:
+class AuditedAction:
     """Who does what to what."""
 
     actor: Actor | None

@@ -14,7 +14,7 @@ from fastproxy.config.difference import Change, changes
 from fastproxy.config.schema import Config, Document, as_written
 from fastproxy.config.validation import validate
 from fastproxy.errors import OperatorError, Refusal
-from fastproxy.services.admin.audit import Deed
+from fastproxy.services.admin.audit import AuditedAction
 from fastproxy.services.admin.keys import revoke_where
 from fastproxy.services.admin.tokens import LOCAL
 from fastproxy.state.board import read_generations
@@ -101,7 +101,7 @@ def publish_locally(txn: Transaction, config: Config, origin: Origin) -> Publica
     """For a gateway that is starting or reloading. Only a new version is audited."""
     publication = publish(txn, config, origin)
     if publication.is_new:
-        Deed(LOCAL, origin.author, "publish").record(txn, vars(publication))
+        AuditedAction(LOCAL, origin.author, "publish").record(txn, vars(publication))
     return publication
 
 

@@ -12,7 +12,7 @@ from fastproxy.routing.facts import AwaitedFact
 from fastproxy.services.inference.embeddings import MAX_TEXT_CHARACTERS, EmbedderClient
 from fastproxy.services.inference.facts import RequestFacts
 from fastproxy.services.inference.subrequests import Subrequests
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.state.board import Board
 from fastproxy.upstream.errors import UpstreamError
 
@@ -44,7 +44,11 @@ class ModelClassifier:
         self._limited_log = RateLimitedLog(log)
 
     async def supply(
-        self, fact: AwaitedFact, facts: RequestFacts, compiled: Compiled, asks_llm: bool = True
+        self,
+        fact: AwaitedFact,
+        facts: RequestFacts,
+        compiled: CompiledSnapshot,
+        asks_llm: bool = True,
     ) -> None:
         content_policy = compiled.table.content_policy
         text = await facts.read_user_text()
@@ -56,7 +60,7 @@ class ModelClassifier:
             facts.known_prompt_class = content_policy.nearest_class(scores)
 
     async def class_scores(
-        self, text: str, compiled: Compiled, providers: frozenset[str] | None
+        self, text: str, compiled: CompiledSnapshot, providers: frozenset[str] | None
     ) -> dict[str, float] | None:
         if not (text[:MAX_TEXT_CHARACTERS].strip() and compiled.config.prompt_classes):
             return None
@@ -64,7 +68,11 @@ class ModelClassifier:
         return await self.embedder.class_scores(compiled.version, text, providers, timeout)
 
     async def task_label(
-        self, text: str, compiled: Compiled, providers: frozenset[str] | None, asks_llm: bool = True
+        self,
+        text: str,
+        compiled: CompiledSnapshot,
+        providers: frozenset[str] | None,
+        asks_llm: bool = True,
     ) -> str:
         label = None
         if text and not text.isspace():
@@ -75,7 +83,7 @@ class ModelClassifier:
         return label or await _by_keywords(compiled.table.content_policy.keywords, text)
 
     async def _ask_llm(
-        self, text: str, compiled: Compiled, providers: frozenset[str] | None
+        self, text: str, compiled: CompiledSnapshot, providers: frozenset[str] | None
     ) -> str | None:
         llm = compiled.config.classifier.llm
         if not (llm.enabled and llm.model):
@@ -101,7 +109,7 @@ class ModelClassifier:
         return None
 
     async def _ask_embedder(
-        self, text: str, compiled: Compiled, providers: frozenset[str] | None
+        self, text: str, compiled: CompiledSnapshot, providers: frozenset[str] | None
     ) -> str | None:
         own_keywords = compiled.table.content_policy.own_keywords
         if own_keywords and (label := await _by_keywords(own_keywords, text)) != SIMPLE:

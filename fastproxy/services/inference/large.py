@@ -30,7 +30,7 @@ _READERS: tuple[Callable[[Body], Any], ...] = (
 
 
 class LargeRequestFacts(RequestFacts):
-    """As for any request, a fact becomes known, or its refusal is raised, only once it is asked."""
+    """Facts computed ahead in a thread. A refusal is raised only when its fact is read."""
 
     def work_out(self, table: Table) -> None:
         self.content_policy = table.content_policy

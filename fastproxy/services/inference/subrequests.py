@@ -8,7 +8,7 @@ import orjson
 from fastproxy.dialects.answer.outline import is_too_big_to_decode
 from fastproxy.routing.catalog import Backend
 from fastproxy.routing.fleet import HEALTHY
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.upstream.errors import UpstreamError
 from fastproxy.upstream.pool import RenewedPools
 
@@ -21,7 +21,7 @@ class Subrequests:
 
     async def post(
         self,
-        compiled: Compiled,
+        compiled: CompiledSnapshot,
         model: str,
         path: str,
         request: dict[str, Any],
@@ -48,7 +48,7 @@ class Subrequests:
         raise failure
 
     async def _post(
-        self, compiled: Compiled, backend: Backend, path: str, request: dict[str, Any]
+        self, compiled: CompiledSnapshot, backend: Backend, path: str, request: dict[str, Any]
     ) -> Any:
         config, address = compiled.config, compiled.addresses[backend.provider]
         pool = self._pools.get(address.route_to(backend.endpoint_address))
@@ -78,6 +78,6 @@ class Subrequests:
             raise UpstreamError("did not answer with JSON") from None
 
 
-def _has_room(compiled: Compiled, backend: Backend) -> bool:
+def _has_room(compiled: CompiledSnapshot, backend: Backend) -> bool:
     cap = compiled.config.providers[backend.provider].max_inflight
     return cap is None or sum(compiled.view.servers[backend.server].inflight) < cap

@@ -54,10 +54,7 @@ class RecordedFacts(Facts):
     def __init__(
         self, row: Row, caller: Caller, recording: Recording, assumed: set[str], is_text: bool
     ) -> None:
-        self.caller = caller
-        self.model = row.requested_model
-        self.stream = row.stream
-        self.headers = self
+        super().__init__(caller, row.requested_model, row.stream, self)
         self.generates_text = is_text
         self.known_max_tokens = row.max_tokens
         self.known_now = row.time - row.latency_ms / 1000

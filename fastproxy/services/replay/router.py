@@ -14,7 +14,7 @@ from fastproxy.routing.compiler import compile_table
 from fastproxy.routing.decide import Decision, decide
 from fastproxy.routing.facts import Facts
 from fastproxy.routing.fleet import Fleet, FleetState
-from fastproxy.routing.table import Rule, Table, Test, all_pass
+from fastproxy.routing.table import Predicate, Rule, Table, all_pass
 from fastproxy.routing.view import View
 from fastproxy.services.replay.recorded import RecordedFacts, Recording
 from fastproxy.state.row import Row
@@ -115,7 +115,7 @@ class Router:
         return replace(rule, matches=(_Calling(watched),))
 
 
-class _Calling(Test):
+class _Calling(Predicate):
     def __init__(self, function: Callable[[Facts, Fleet], bool]) -> None:
         self._function = function
 

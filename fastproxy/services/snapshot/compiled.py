@@ -14,8 +14,8 @@ from fastproxy.state.board import Board
 from fastproxy.state.store import Snapshot
 
 
-class Compiled:
-    """A snapshot made ready for use. That reads files and takes a lock, so do it in a thread."""
+class CompiledSnapshot:
+    """Making one reads files and takes a lock, so do it in a thread."""
 
     def __init__(
         self,
@@ -23,7 +23,7 @@ class Compiled:
         board: Board,
         drained: Set[str],
         endpoints: EndpointReader,
-        stable: "Compiled | None" = None,
+        stable: "CompiledSnapshot | None" = None,
     ) -> None:
         """With `stable`, it is a rollout's candidate."""
         self.is_candidate = stable is not None

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Generic, NamedTuple, TypeVar
 
 from fastproxy.rate_limited_log import RateLimit
-from fastproxy.services.snapshot.compiled import Compiled
+from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.state import heartbeat
 from fastproxy.state.board import Board
@@ -22,7 +22,7 @@ _POLLS_BETWEEN_FILE_CHECKS = 10
 _LONGEST_PAUSE_SECONDS = 2.0
 
 
-Current = TypeVar("Current", bound=Compiled)
+Current = TypeVar("Current", bound=CompiledSnapshot)
 
 
 class _Retry(NamedTuple):
@@ -176,11 +176,13 @@ class SnapshotWatcher(Generic[Current]):
         return False
 
 
-class PlainWatcher(SnapshotWatcher[Compiled]):
+class PlainWatcher(SnapshotWatcher[CompiledSnapshot]):
     niceness = 5  # All processes compile at once, and those that carry streams come first.
 
-    def compile(self, snapshot: Snapshot) -> Compiled:
-        return Compiled(snapshot, self.board, self.drained, self.endpoints)
+    def compile(self, snapshot: Snapshot) -> CompiledSnapshot:
+        return CompiledSnapshot(snapshot, self.board, self.drained, self.endpoints)
 
-    def compile_candidate(self, snapshot: Snapshot, stable: Compiled) -> Compiled:
-        return Compiled(snapshot, self.board, self.drained, self.candidate_endpoints, stable)
+    def compile_candidate(self, snapshot: Snapshot, stable: CompiledSnapshot) -> CompiledSnapshot:
+        return CompiledSnapshot(
+            snapshot, self.board, self.drained, self.candidate_endpoints, stable
+        )

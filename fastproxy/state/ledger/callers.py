@@ -8,6 +8,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, Final
 
+from fastproxy.offload import give_way
 from fastproxy.state.ledger.charges import Amounts, add_amounts, other_charges, own_amounts
 from fastproxy.state.ledger.database import BILL_AMOUNTS, CALLERS, DIMENSIONS
 from fastproxy.state.row import Row
@@ -58,6 +59,7 @@ def add_rows(connection: sqlite3.Connection, rows: Sequence[Row], most: int) -> 
             groups[_day_and_columns(row)].append(row)
     lines: Lines = {}
     for names, group in groups.items():
+        give_way()
         key = tuple([name or "" for name in names])
         add_amounts(lines, key, own_amounts(group))
         for row in group:

@@ -10,6 +10,7 @@ from itertools import chain, starmap
 from operator import attrgetter, itemgetter
 from typing import Any, Final
 
+from fastproxy.offload import give_way
 from fastproxy.state.ledger import callers
 from fastproxy.state.ledger.charges import add_amounts, other_charges, own_amounts
 from fastproxy.state.ledger.database import (
@@ -91,6 +92,7 @@ def add_totals(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
                 )
                 add_amounts(bill, (row.day, series), amounts)
         for (day, *names), group in groups.items():
+            give_way()
             series, tally = tuple(name or "" for name in names), _tally_of(group)
             add_up(tallies[hour, series], tally)
             add_amounts(bill, (day, series), [tally.get(name, 0) for name in BILL_AMOUNTS])
@@ -243,6 +245,7 @@ def store_tallies(connection: sqlite3.Connection, tallies: dict[tuple[int, Serie
         for key, tally in tallies.items()
     }
     for grouping in reversed(GROUPINGS):
+        give_way()
         hourly = numbered
         if finer:
             hourly, narrow = defaultdict(dict), _narrowing(grouping)

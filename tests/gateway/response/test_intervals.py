@@ -94,16 +94,19 @@ def test_a_broken_stream_gives_what_came_and_then_an_error(serve, engine, ending
 
 
 @pytest.mark.parametrize("ending", [drop, reset])
-def test_events_that_wait_unread_when_the_stream_breaks_are_passed_on(serve, upstream, ending):
-    a = upstream(stream(*TRICKLE, ending))
+def test_events_that_wait_unread_when_the_stream_breaks_are_passed_on(serve, engine, ending):
+    a = engine(stream(*TRICKLE, ending))
     events = events_of(serve(paced(a, interval_ms=1000)).chat(stream=True))
     assert (events.text, events.broken) == ("".join(WORDS), True)
 
 
-def test_a_stream_that_ends_with_its_connection_is_whole(serve, upstream):
+def test_a_stream_whose_connection_closes_right_after_it_is_whole(serve, engine):
     opening = head(200, {"content-type": "text/event-stream", "connection": "close"})
-    a = upstream(script(opening, *TRICKLE, FINISH, DONE, drop))
-    assert text_of(serve(paced(a)).chat(stream=True)) == "".join(WORDS)
+    events = *TRICKLE, FINISH, DONE
+    a = engine(script(opening, *events, drop), script(stream(*events), drop))
+    gateway = serve(paced(a, interval_ms=1000))
+    assert text_of(gateway.chat(stream=True)) == "".join(WORDS)
+    assert text_of(gateway.chat(stream=True)) == "".join(WORDS)
 
 
 def test_the_interval_is_not_taken_for_silence_but_silence_is(serve, upstream):

@@ -7,6 +7,7 @@ import json
 import os
 import resource
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -24,9 +25,19 @@ from tests.harness.client import (
 from tests.harness.configs import callers, chain, key_of, replicas
 from tests.harness.gateway import REPOSITORY
 from tests.harness.http2 import Http2
-from tests.harness.long_streams import LongStream, is_whole
+from tests.harness.long_streams import BLOCK, BLOCKS, LongStream, is_whole
 from tests.harness.money import rows_of
-from tests.harness.replies import answer, completion, held, respond
+from tests.harness.replies import (
+    DONE,
+    FINISH,
+    answer,
+    completion,
+    drop,
+    held,
+    respond,
+    script,
+    stream,
+)
 from tests.harness.waiting import wait_until
 
 MIB = 2**20
@@ -65,6 +76,18 @@ def test_a_slow_reader_pauses_its_upstream_which_is_then_not_idle(serve, upstrea
     sock.sendall(chat_request())
     assert receive_status(sock) == 200
     assert a.calls[1].reused
+
+
+def test_a_tls_upstream_that_closes_while_it_is_paused_loses_nothing(serve, upstream, pki):
+    reply = script(stream(*[BLOCK] * BLOCKS, FINISH, DONE), drop)
+    a = upstream(reply, tls=pki.server(), ca_file=pki.ca_file)
+    with http.client.HTTPResponse(serve(chain(a)).begin(stream=True)) as response:
+        response.begin()
+        pieces = []
+        while piece := response.read(200_000):
+            pieces.append(piece)
+            time.sleep(0.01)  # The client is slow to the very end.
+    assert is_whole(b"".join(pieces))
 
 
 def test_on_http2_only_the_slow_stream_is_paused(serve, upstream):

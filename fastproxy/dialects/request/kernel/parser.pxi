@@ -40,6 +40,7 @@ cdef enum:
     BLOCK = 64
     # Past these, Python reads the request. They bound the time that one can take here.
     MOST_TOKENS = 65536
+    MOST_SKIPPED = 32768  # Outside the prompt, where Python may yet have to decode them.
     MOST_DEPTH = 64
     MOST_KEYS = 64
     # No number within these is out of range for Python's decoder.
@@ -67,7 +68,7 @@ cdef struct Parser:
     uint8_t* strings
     uint8_t* strings_end
     Token* tokens
-    uint32_t count, room
+    uint32_t count, room, skipped
 
 cdef uint8_t[256] UNESCAPED
 for escape, meaning in zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t'):
@@ -269,7 +270,10 @@ cdef bint parse_items(Parser* parser, uint32_t holder, int depth, bint is_kept) 
         if not parse_value(parser, depth, keeps_value):
             return False
         if not is_kept:
+            parser.skipped += parser.count - holder - 1
             parser.count = holder + 1
+            if parser.skipped > MOST_SKIPPED:
+                return False
     parser.at += 1
     return True
 

@@ -54,7 +54,10 @@ def read_tape(bytes data not None):
 @cython.no_gc
 @cython.internal
 cdef class Tape:
-    """Token 0 is the request itself. As a member's value, 0 therefore means that there is none."""
+    """A request's JSON values in document order.
+
+    Token 0 is the request itself. As a member's value, 0 therefore means that there is none.
+    """
 
     cdef bytes data
     cdef Parser parser

@@ -7,19 +7,19 @@ from fastproxy.errors import Refusal
 from fastproxy.gateway.server.downstream import Downstream, ResponseHeaders, Send
 
 
-class Room:
+class ByteQuota:
     """The bytes that such requests may still hold, all together."""
 
     def __init__(self, size: int) -> None:
         self.left = size
 
 
-class Nobody(Downstream):
+class NullDownstream(Downstream):
     """It throws the answer away. It has the headers of the request that it stands in for."""
 
     __slots__ = ("_shared_room",)
 
-    def __init__(self, original: Downstream, room: Room) -> None:
+    def __init__(self, original: Downstream, room: ByteQuota) -> None:
         super().__init__(SimpleNamespace(scope=original._scope, proto=None), None)
         self._shared_room = room
 
