@@ -2,6 +2,7 @@
 
 python -m bench.install         put the peers in environments of their own
 python -m bench.compare         fastproxy beside its peers or another commit, on a mock upstream
+python -m bench.intervals       the delay that streams.interval_ms adds
 python -m bench.chart           draw the README's chart from that
 python -m bench.scale           memory when idle and per stream, and the stall in a large publish
 python -m bench.overload        one worker, offered twice its capacity

@@ -9,11 +9,12 @@ from bench import command
 from bench.bars import draw_bars
 from bench.command import BenchError
 
-_PANELS = {"1k": "1 KB requests", "64k": "64 KB requests"}
+_PANELS = {"1k": "1 KB requests", "64k": "64 KB requests", "agent": "An agent's turn"}
 _LABELS = {
     "fastproxy-python": "fastproxy, not compiled",
     "vllm-router": "vllm-router, round robin",
     "vllm-router-cache-aware": "vllm-router, cache_aware",
+    "smg": "SMG, default",
     "litellm": "LiteLLM",
 }
 
@@ -36,7 +37,7 @@ def main(figures: Path, chart: Path) -> None:
     except OSError as error:
         raise BenchError(f"{error.filename}: {error.strerror}") from None
     except (ValueError, LookupError, TypeError):
-        raise BenchError(f"{figures} must be from a comparison with 1k and 64k") from None
+        raise BenchError(f"{figures} must be from a comparison with 1k, 64k and agent") from None
 
 
 if __name__ == "__main__":

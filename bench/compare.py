@@ -88,6 +88,7 @@ def _take_turn(workload: Workload, name: str, server: Server, control: Control |
         control.check_rows(rows + (connections if workload.is_streamed else measured.count))
         if workload.end_users and not workload.is_streamed:
             control.check_end_users()
+        return replace(measured, resident_bytes=control.workers_resident_bytes())
     return measured
 
 
@@ -117,7 +118,7 @@ def run_rounds(
 
 
 @dataclass
-class _Site:
+class Site:
     """The contenders, running before one set of upstreams."""
 
     mock: Server
@@ -127,13 +128,13 @@ class _Site:
 
 
 @contextlib.contextmanager
-def _site(
+def running_site(
     upstreams: Upstreams,
     entrants: list[Contender],
     builds: Mapping[str, Build],
     profiles: list[str],
     core: int,
-) -> Iterator[_Site]:
+) -> Iterator[Site]:
     ports: set[int] = set()
     while len(ports) < (upstreams.engines or max(PROFILES[name].backends for name in profiles)):
         ports.add(free_port())
@@ -142,7 +143,7 @@ def _site(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         # SMG takes only requests for a model that its engines list.
         mock = launch_mock(list(ports), upstreams.delay_ms).with_options(["--listed", chat.MODEL])
-        site = _Site(stack.enter_context(serving("mock", mock, scratch)))
+        site = Site(stack.enter_context(serving("mock", mock, scratch)))
         for contender, each in itertools.product(entrants, profiles):
             is_ours = contender.name in builds
             name = f"{contender.name} {each}" if is_ours and len(profiles) > 1 else contender.name
@@ -195,7 +196,7 @@ def main(
 
     saved, rows = {}, 0
     for upstreams, group in itertools.groupby(chosen, lambda workload: workload.upstreams):
-        with _site(upstreams, entrants, builds, profiles, contender_core) as site:
+        with running_site(upstreams, entrants, builds, profiles, contender_core) as site:
             for workload in group:
                 servers = {report.DIRECT: site.mock} if workload.measures_latency else {}
                 servers |= site.servers

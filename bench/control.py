@@ -5,7 +5,7 @@ import time
 import httpx
 
 from bench.command import BenchError
-from bench.processes import Server
+from bench.processes import ProcessTree, Server
 from bench.profiles import UNUSED_MODEL
 from fastproxy.state.datadir import DataDir, read_json
 
@@ -20,12 +20,16 @@ class Control:
                 raise BenchError("fastproxy did not announce its admin port")
             time.sleep(0.05)
         self.pid: int = gateway["children"]["control"]
+        self._workers = [pid for name, pid in gateway["children"].items() if "worker" in name]
         self._http = httpx.Client(
             base_url=gateway["admin_url"],
             headers={"authorization": f"Bearer {gateway['local_token']}"},
             trust_env=False,
             timeout=_WAIT_SECONDS,
         )
+
+    def workers_resident_bytes(self) -> list[int]:
+        return [ProcessTree(pid).resident_bytes()[0] for pid in self._workers]
 
     def close(self) -> None:
         self._http.close()

@@ -96,7 +96,7 @@ def table(workload: Workload, figures: Mapping[str, Figures], reference: str) ->
             "ratio to\ncache_aware",
             "ratio to\nSMG",
         ]
-        columns += [f"{unit}s\n/s", "core\nbusy", "RSS MB\nlargest", "PSS MB\ntree"]
+        columns += [f"{unit}s\n/s", "core\nbusy", "RSS MB\nworker", "PSS MB\ntree"]
         notes = [f"Ratio: {unit}s per CPU-second over {reference}'s (quartiles); higher is better."]
     for name in figures:
         limit = CONTENDERS[name].max_connections if name in CONTENDERS else None

@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import orjson
 
 from bench import chat, mock
-from bench.client import ChatClient
+from bench.client import ChatClient, OnBody
 from bench.command import BenchError
 
 # Opened over this time, streams fall evenly across the interval between two events.
@@ -42,6 +42,7 @@ class Stream:
 
     def __init__(self, seconds: float, dialect: str = "chat", model: str = chat.MODEL) -> None:
         self.received = bytearray()
+        self.on_body: OnBody = self.received.extend
         self._dialect = dialect
         self._model = model
         self._seconds = seconds
@@ -53,7 +54,7 @@ class Stream:
         body = _request_body(self._dialect, self._model, self._tokens)
         try:
             async with asyncio.timeout(self._seconds + _WAIT_SECONDS):
-                self._status = await client.post(body, self.received.extend)
+                self._status = await client.post(body, self.on_body)
         except OSError as error:
             self._network_failure = str(error) or "timeout"
 
@@ -80,7 +81,7 @@ class Window:
     cpu_seconds: float
 
 
-async def _start(client: ChatClient, streams: list[Stream]) -> list[asyncio.Task[None]]:
+async def start_all(client: ChatClient, streams: Sequence[Stream]) -> list[asyncio.Task[None]]:
     async def read(stream: Stream, delay: float) -> None:
         await asyncio.sleep(delay)
         await stream.read(client)
@@ -94,7 +95,7 @@ async def _start(client: ChatClient, streams: list[Stream]) -> list[asyncio.Task
     ]
 
 
-def _check(streams: list[Stream]) -> None:
+def check_all(streams: Sequence[Stream]) -> None:
     if failures := [failure for stream in streams if (failure := stream.failure())]:
         counts = f"{len(failures)} of {len(streams)}"
         raise BenchError(f"{counts} streams failed, the first: {failures[0]}")
@@ -107,9 +108,9 @@ async def measure_whole(
     loop = asyncio.get_running_loop()
     streams = [Stream(seconds) for _ in range(count)]
     began_at, cpu_before = loop.time(), cpu_seconds()
-    await asyncio.gather(*await _start(client, streams))
+    await asyncio.gather(*await start_all(client, streams))
     window = Window(count, loop.time() - began_at, cpu_seconds() - cpu_before)
-    _check(streams)
+    check_all(streams)
     return window
 
 
@@ -129,7 +130,7 @@ async def measure(
     def mark() -> tuple[float, float, list[int]]:
         return loop.time(), cpu_seconds(), [len(stream.received) for stream in streams]
 
-    reads = await _start(client, streams)
+    reads = await start_all(client, streams)
     ended: set[asyncio.Task[None]] = set()
     while not ended and not all(stream.received for stream in streams):
         ended, _ = await asyncio.wait(reads, timeout=0.05, return_when=asyncio.FIRST_COMPLETED)
@@ -138,7 +139,7 @@ async def measure(
     ended_at, cpu_after, ends = mark()
     await asyncio.gather(*reads)
 
-    _check(streams)
+    check_all(streams)
     events = sum(
         stream.received.count(b"\n\n", start, end)
         for stream, start, end in zip(streams, starts, ends, strict=True)

@@ -85,7 +85,7 @@ class Round:
     count: int  # requests, or events
     seconds: float
     cpu_seconds: float
-    resident_bytes: list[int]  # of each process, at the end
+    resident_bytes: list[int]  # at the end, of each process that serves requests
     proportional_bytes: int  # of the whole tree
     median_us: int = 0  # latencies are measured only at one connection
     p99_us: int = 0
