@@ -42,7 +42,7 @@ MODULES = {
     "services/placement": "outbox placer",
     "services/snapshot": "compiled live",
     "state": (
-        "accounts activity caches cells counters end_users engines frames leases locks prefixes "
+        "accounts activity caches cells counters end_users engines frames leases mutex prefixes "
         "speeds spool"
     ),
     "state/ledger": "blocks callers charges tallies",

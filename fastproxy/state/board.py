@@ -10,7 +10,6 @@ import ctypes
 import mmap
 import secrets
 from array import array
-from functools import cached_property
 from pathlib import Path
 from time import monotonic
 from typing import TypeVar
@@ -36,6 +35,7 @@ from fastproxy.state.issuer import IssuerCells
 from fastproxy.state.layout import Layout
 from fastproxy.state.leases import LEASE_CELLS, Lease, Membership
 from fastproxy.state.locks import FileLock
+from fastproxy.state.mutex import MUTEX_CELLS, Mutex
 from fastproxy.state.prefixes import DEMAND_CELLS, INDEX_CELLS, PrefixIndex
 from fastproxy.state.queue import SHARE_CELLS, SHARES_OF_A_WORKER, TURN_CELLS, Shares, Turns
 from fastproxy.state.sessions import SESSION_ROWS, Sessions
@@ -56,6 +56,8 @@ class Board:
     def __init__(self, path: Path, generations: "memoryview[int]", layout: Layout) -> None:
         self._path = path
         self.workers = workers = len(generations)
+        self.lock = Mutex(layout.ints(MUTEX_CELLS))
+        """For testing a limit and counting against it in one step. Not for the supervisor."""
         self._draining = layout.ints(1)
 
         # One cell a worker, written by that worker.
@@ -146,17 +148,9 @@ class Board:
         with open(ctypes.CDLL(None).memfd_create(b"fastproxy-board", 0), "r+b") as memory:
             memory.truncate(measure.size)
             board = cls(path, generations, Layout(mmap.mmap(memory.fileno(), 0)))
+        board.lock.create()
         board.end_users.scatter(secrets.randbits(32))
         return board
-
-    @cached_property
-    def lock(self) -> FileLock:
-        """For testing a limit and counting against it in one step. Not for the supervisor."""
-        return self.new_lock()
-
-    def new_lock(self) -> FileLock:
-        """`lock` for another thread."""
-        return FileLock(self._path)
 
     @property
     def draining(self) -> bool:

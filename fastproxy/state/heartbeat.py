@@ -2,6 +2,8 @@
 
 import asyncio
 import mmap
+import threading
+from contextlib import AbstractContextManager, nullcontext
 
 BEAT_SECONDS = 0.25
 _BEATS, _EXCUSES = 0, 1
@@ -50,3 +52,8 @@ def keep_beating() -> None:
 def excused() -> Heartbeat:
     """A `with` block that may rightly hold up the loop, such as a wait for another process."""
     return _own
+
+
+def waiting() -> AbstractContextManager[None]:
+    """A `with` block that waits for a lock. If the wait is long, it is the holder that is stuck."""
+    return _own if threading.current_thread() is threading.main_thread() else nullcontext()

@@ -51,7 +51,7 @@ class Layout:
     """Hands out consecutive runs of cells. Without memory it only measures."""
 
     def __init__(self, memory: mmap.mmap | None) -> None:
-        self._bytes = memoryview(memory or b"")
+        self._bytes = memoryview(memory or bytearray())
         self.size = 0
 
     def ints(self, count: int) -> "memoryview[int]":

@@ -1,7 +1,6 @@
 """A lock between processes."""
 
 import os
-import threading
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from pathlib import Path
 from typing import Final
@@ -23,7 +22,8 @@ class FileLock:
         try:
             flock(self._descriptor, _IF_FREE)
         except BlockingIOError:
-            self._wait()
+            with heartbeat.waiting():
+                flock(self._descriptor, LOCK_EX)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         flock(self._descriptor, LOCK_UN)
@@ -31,10 +31,3 @@ class FileLock:
     def __del__(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
-
-    def _wait(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            with heartbeat.excused():  # If the wait is long, it is the holder that is stuck.
-                flock(self._descriptor, LOCK_EX)
-        else:
-            flock(self._descriptor, LOCK_EX)

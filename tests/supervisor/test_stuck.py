@@ -1,7 +1,6 @@
 """Processes that are alive but stuck, and those that only look it."""
 
 import contextlib
-import fcntl
 import os
 import signal
 import subprocess
@@ -69,7 +68,10 @@ def test_stopped_children_are_replaced_and_what_they_held_comes_back(impatient, 
     assert "private matter" not in gateway.log
 
 
-BOARD = "lock = open({data!r} + '/board'); fcntl.flock(lock, fcntl.LOCK_EX)"
+BOARD = (
+    "from fastproxy.state.board import Board; gc.unfreeze(); "
+    "next(each for each in gc.get_objects() if type(each) is Board and each.pids).lock.__enter__()"
+)
 CACHE = "lock = lmdb.open(glob.glob({data!r} + '/cache/[0-9]*')[0]).begin(write=True)"
 
 
@@ -88,7 +90,7 @@ def test_the_holder_of_a_lock_is_replaced_and_not_its_waiter(
 
     # The holder beats for a while yet, so that its waiter has been silent for longer.
     code = f"""
-        import fcntl, glob, re, time, lmdb
+        import gc, glob, re, time, lmdb
         from fastproxy.state import heartbeat
         {taking_the_lock.format(data=str(gateway.data_dir))}
         print("staged", flush=True)
@@ -108,10 +110,10 @@ def test_no_excuse_lasts_for_ever(impatient, upstream):
     config = chain(upstream(max_inflight=5))
     gateway = impatient(config, workers=1, env={"TEST_EXCUSED_SECONDS": "3"})
     worker = gateway.info["children"]["worker-0"]
-    with (gateway.data_dir / "board").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        gateway.begin()
-        wait_until(lambda: f"(pid {worker}) has been stuck for" in gateway.log, "the kill")
+    stage(gateway, "scraper", f"import gc; {BOARD}; print('staged', flush=True)")
+    gateway.begin()
+    wait_until(lambda: f"(pid {worker}) has been stuck for" in gateway.log, "the kill")
+    gateway.kill_child("scraper")
     assert gateway.chat().status_code == 200
 
 

@@ -20,7 +20,7 @@ class EndUserSharing:
     def __init__(self, client: RedisClient, node: str, board: Board) -> None:
         self._shared = SharedUse(client, node)
         self._table = board.end_users
-        self._lock = board.new_lock()  # flock does not keep two threads apart.
+        self._lock = board.lock
         self._position = 0
         self._due: set[int] = set()
         self._holding: set[int] = set()

@@ -42,7 +42,7 @@ class Leasing:
         self._claims = Claims(client)
         self._node_settings = node_settings
         self._board = board
-        self._lock = board.new_lock()  # flock does not keep two threads apart.
+        self._lock = board.lock
         self._touched = np.frombuffer(board.touched_leases, np.uint8)
         self._compiled: CompiledSnapshot | None = None
         self._by_name: dict[str, _Held] = {}

@@ -13,7 +13,7 @@ from fastproxy.gateway.dispatch.mending import may_be_mended
 from fastproxy.gateway.dispatch.plan import Plan
 from fastproxy.gateway.peers import HedgePolicy
 from fastproxy.state.counters import HEDGES, HEDGES_WON
-from fastproxy.state.locks import FileLock
+from fastproxy.state.mutex import Mutex
 from fastproxy.upstream.errors import UpstreamError
 
 _SHORTEST_DELAY_SECONDS: Final = 0.01
@@ -30,7 +30,7 @@ class Race:
         plan: Plan,
         attempts: list[Attempt],
         policy: HedgePolicy,
-        lock: FileLock,
+        lock: Mutex,
         note_failure: Callable[[Attempt, Failure], None],
     ) -> None:
         self._call = call
