@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from fastproxy.errors import OperatorError
-from fastproxy.state.ledger import blocks, database, tallies
+from fastproxy.state.ledger import blocks, database
 from fastproxy.state.ledger.database import DIMENSIONS, reading, transaction
 from fastproxy.state.ledger.sums import read_tallies
 from fastproxy.state.ledger.tallies import DAY, HOUR, LATENCY, percentiles, read_bill
@@ -238,15 +238,15 @@ def test_the_oldest_rows_go_by_size_and_the_file_shrinks(writer, tmp_path):
     assert (billed(writer), tallied(writer)) == ((40_000, 120_000), {"": 40_000})
 
 
-def test_a_batch_that_fails_is_taken_again_and_counted_once(writer, tmp_path, monkeypatch):
-    def disk_full(*_):
-        raise sqlite3.OperationalError("database or disk is full")
-
+def test_a_batch_that_fails_is_taken_again_and_counted_once(writer, tmp_path):
+    writer.connection.execute(
+        "CREATE TRIGGER fault BEFORE INSERT ON tallies BEGIN SELECT RAISE(FAIL, 'staged'); END"
+    )
     with closing(SpoolWriter(tmp_path / "spool")) as spool:
         assert all(spool.append_all([row_at(START + n, n)]) for n in range(300))
-        with monkeypatch.context() as patch, pytest.raises(sqlite3.OperationalError):
-            patch.setattr(tallies, "store_tallies", disk_full)
+        with pytest.raises(sqlite3.Error, match="staged"):
             writer.take_batch()
+        writer.connection.execute("DROP TRIGGER fault")
         assert (kept(writer), billed(writer)) == ([], (0, 0))
         assert [len(writer.take_batch()[0]) for _ in range(2)] == [300, 0]
 
