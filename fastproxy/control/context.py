@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Annotated, TypeVar
-from weakref import WeakKeyDictionary
 
 from fastapi import Depends, Request
 
@@ -65,7 +64,6 @@ class Control(PlainWatcher):
         self._access_log = access_log
         self._writer = ThreadPoolExecutor(1)
         self.audit = Auditor(self.store, self._writer, None)
-        self._verifiers: WeakKeyDictionary[CompiledSnapshot, Verifier] = WeakKeyDictionary()
 
     async def start(self) -> None:
         await super().start()
@@ -121,12 +119,12 @@ class Control(PlainWatcher):
     def compile(self, snapshot: Snapshot) -> CompiledSnapshot:
         compiled = super().compile(snapshot)
         if (oidc := compiled.config.oidc) is not None:
-            self._verifiers[compiled] = Verifier(oidc, self.data_dir.issuer_keys, self.board.issuer)
+            compiled.verifier = Verifier(oidc, self.data_dir.issuer_keys, self.board.issuer)
         return compiled
 
     @property
     def verifier(self) -> Verifier | None:
-        return self._verifiers.get(self.current) if self.current else None
+        return self.current.verifier if self.current else None
 
     def caught_up(self, previous: CompiledSnapshot | None) -> None:
         if self.current is not None:

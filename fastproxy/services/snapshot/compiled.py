@@ -6,6 +6,7 @@ from typing import Self
 from fastproxy.config.schema import Config
 from fastproxy.routing.compiler import compile_table
 from fastproxy.services.budgets.payers import Payers
+from fastproxy.services.oidc.verifier import Verifier
 from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.services.snapshot.live import LiveView
 from fastproxy.services.snapshot.providers import resolve_providers
@@ -28,6 +29,8 @@ class CompiledSnapshot:
         """With `stable`, it is a rollout's candidate."""
         self.is_candidate = stable is not None
         self.candidate: Self | None = None
+        self.verifier: Verifier | None = None
+        """Of sign-on tokens. Control sets it."""
         self.config = config = Config.model_validate(snapshot.document)
         self.version = snapshot.version
         self.published = snapshot.time
