@@ -7,7 +7,6 @@ from fastproxy.hooks.chains import Chains
 from fastproxy.hooks.registry import SERVED
 from fastproxy.services.admin.keys import configured_keys, digest_of
 from fastproxy.services.inference.facts import OPTION_HEADERS
-from fastproxy.services.oidc.verifier import Verifier
 from fastproxy.services.snapshot.compiled import CompiledSnapshot
 from fastproxy.services.snapshot.endpoints import EndpointReader
 from fastproxy.services.snapshot.fingerprints import model_fingerprints
@@ -37,7 +36,6 @@ class Runtime(CompiledSnapshot):
         """The same snapshot compiled again, as it is when its endpoints change."""
         config = self.config
         self.configured_keys = configured_keys(config, self.secrets)
-        self.verifier: Verifier | None = None
         self.origins = frozenset(config.cors.origins)
         self.retry = config.retry
         self.timeouts = TimeoutSeconds.of(config.timeouts)

@@ -30,7 +30,7 @@ class CompiledSnapshot:
         self.is_candidate = stable is not None
         self.candidate: Self | None = None
         self.verifier: Verifier | None = None
-        """Of sign-on tokens. Control sets it."""
+        """Of sign-on tokens. Workers and control set it."""
         self.config = config = Config.model_validate(snapshot.document)
         self.version = snapshot.version
         self.published = snapshot.time
