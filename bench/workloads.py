@@ -67,7 +67,13 @@ _ALL = (
         most_rounds=3,
         is_streamed=True,
     ),
-    Workload("64-engines", "1 KB requests, 64 engines", 64, upstreams=Upstreams(engines=64)),
+    Workload(
+        "64-engines",
+        "1 KB requests, 64 engines",
+        64,
+        upstreams=Upstreams(engines=64),
+        round_seconds=2,  # In one second, vllm-router's cache_aware may answer nothing.
+    ),
     Workload(
         "slow",
         "1 KB requests that take 200 ms, 500 connections",
