@@ -199,7 +199,8 @@ def main(
         with running_site(upstreams, entrants, builds, profiles, contender_core) as site:
             for workload in group:
                 servers = {report.DIRECT: site.mock} if workload.measures_latency else {}
-                servers |= site.servers
+                unable = {each.name for each in entrants if workload.dialect not in each.dialects}
+                servers |= {name: one for name, one in site.servers.items() if name not in unable}
                 measured = run_rounds(workload, servers, site.controls, rounds, site.end_users)
                 figures = report.summarise(measured, reference)
                 command.results.print(report.table(workload, figures, reference), "")

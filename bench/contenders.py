@@ -37,6 +37,7 @@ class Contender:
     # For one so slow that the full load would finish nothing in a round.
     max_connections: int | None = None
     round_seconds: int = 1
+    dialects: tuple[str, ...] = ("chat", "messages")  # those that it forwards as they are
     build: Callable[[], Build] | None = None  # None for a peer. A commit's can take minutes.
 
 
@@ -201,7 +202,12 @@ _ALL = (
     Contender(SMG, lambda upstreams, _: smg.launch_over(upstreams), *_in_peers("smg")),
     Contender("nginx", _launch_nginx, _NGINX is not None, "apt-get install nginx"),
     Contender(
-        "litellm", _launch_litellm, *_in_peers("litellm"), max_connections=8, round_seconds=4
+        "litellm",
+        _launch_litellm,
+        *_in_peers("litellm"),
+        max_connections=8,
+        round_seconds=4,
+        dialects=("chat",),
     ),
 )
 CONTENDERS = {contender.name: contender for contender in _ALL}
