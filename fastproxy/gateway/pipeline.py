@@ -222,13 +222,15 @@ class Pipeline:
         """Writes the row before the last bytes leave, so that a whole answer always has a row."""
         self._open_requests[self._index] -= 1
         self._watchdog.remove(call)
+        # `on_finish` runs once the answer has left, so its request can't wait for a batch.
+        hooked = call.hooked if call.hooked is not None and call.hooked.chain.on_finish else None
         try:
             row = self._accountant.settle(call, attempts)
         finally:
             call.downstream.release(call.downstream.reserved)
-            self._accountant.spooler.finish(call, may_wait=call.hooked is None)
-        if call.hooked is not None and call.hooked.chain.on_finish:
-            self._finishing.start(call, call.hooked, row)
+            self._accountant.spooler.finish(call, may_wait=hooked is None)
+        if hooked is not None:
+            self._finishing.start(call, hooked, row)
         if call.trial is not None:
             self._canary.count(call, call.trial, row)
         if call.runtime.shadows and attempts:
