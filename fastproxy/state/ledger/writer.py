@@ -32,7 +32,6 @@ class LedgerWriter:
 
     def __init__(self, path: Path, spool: Path) -> None:
         self.connection = connect(path)
-        self.connection.execute("PRAGMA cache_size = -16384")  # In KiB: a busy batch's totals.
         self.connection.create_function("add_packed", 2, tallies.add_packed)
         self._path, self._file = path, path.stat()
         self._spool = spool
