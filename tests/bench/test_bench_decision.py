@@ -1,11 +1,32 @@
+import subprocess
+import sys
 from pathlib import Path
 
-import pytest
-
-from bench import decision
-from bench.command import BenchError
 from bench.ruleset import fresh_facts, live_view
 from fastproxy.routing.decide import decide
+
+CHECK = """
+import sys
+from pathlib import Path
+from bench import decision
+from bench.ruleset import live_view
+
+kept = []
+decision.decide = {decide}
+views = {{n: live_view(n, Path(sys.argv[1])) for n in (20, 200)}}
+decision.check_memory({{n: decision.memory(view, 50) for n, view in views.items()}})
+"""
+
+
+def check_memory(folder: Path, decide: str) -> subprocess.CompletedProcess[str]:
+    """In a process of its own, since tracemalloc would count what pytest's threads allocate."""
+    return subprocess.run(
+        [sys.executable, "-c", CHECK.format(decide=decide), str(folder)],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
 
 
 def test_the_request_passes_every_rule_to_the_fallback(tmp_path: Path) -> None:
@@ -15,17 +36,15 @@ def test_the_request_passes_every_rule_to_the_fallback(tmp_path: Path) -> None:
 
 
 def test_deciding_keeps_nothing_and_its_peak_does_not_grow(tmp_path: Path) -> None:
-    decision.check_memory({n: decision.memory(live_view(n, tmp_path), 50) for n in (20, 200)})
+    done = check_memory(tmp_path, "decision.decide")
+    assert done.returncode == 0, done.stderr
 
 
-def test_kept_memory_fails_the_run(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    kept = []
-    monkeypatch.setattr(decision, "decide", lambda facts, view: kept.append(facts))
-    with pytest.raises(BenchError, match="kept"):
-        decision.check_memory({20: decision.memory(live_view(20, tmp_path), 50)})
+def test_kept_memory_fails_the_run(tmp_path: Path) -> None:
+    done = check_memory(tmp_path, "lambda facts, view: kept.append(facts)")
+    assert "BenchError: decisions over 20 rules kept" in done.stderr
 
 
-def test_a_growing_peak_fails_the_run(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(decision, "decide", lambda _, view: list(view.table.entries["chat"].rules))
-    with pytest.raises(BenchError, match="peak is higher"):
-        decision.check_memory({n: decision.memory(live_view(n, tmp_path), 50) for n in (20, 200)})
+def test_a_growing_peak_fails_the_run(tmp_path: Path) -> None:
+    done = check_memory(tmp_path, "lambda _, view: list(view.table.entries['chat'].rules)")
+    assert "BenchError: the peak is higher" in done.stderr
