@@ -204,7 +204,10 @@ def test_no_depth_of_nesting_is_a_failure_of_the_gateway(serve, upstream):
     # Just past the limit lie the depths that can be read, and not written.
     limit = bisect_left(range(200_000), True, lo=1, key=is_too_deep)
     assert limit > 100
-    assert all(map(is_too_deep, range(limit, limit + 10)))
+    # The limit is what is left of the stack, which differs by a few frames between requests.
+    around = [is_too_deep(depth) for depth in range(limit - 10, limit + 20)]
+    assert not any(around[:5])
+    assert all(around[15:])
 
 
 @pytest.mark.parametrize("streams", [False, True])
