@@ -40,6 +40,7 @@ MODULES = {
     "services/budgets": "calendar end_user_limits end_users payers",
     "services/inference": "facts large",
     "services/placement": "outbox placer",
+    "services/replay": "recorded router",
     "services/snapshot": "compiled live",
     "state": (
         "accounts activity caches cells counters end_users engines frames leases mutex prefixes "
